@@ -1,0 +1,32 @@
+"""Fast, exact kernels for any OpenCL device, behind one Python API.
+
+Importing this package touches no driver: devices are found on first use.
+"""
+
+from portable_kernels.device.discovery import Device, devices
+from portable_kernels.dispatch import to_device, to_numpy
+from portable_kernels.errors import ConvergenceError, DeviceError, Error, InputError
+from portable_kernels.ops.norm.api import add_rms_norm, layer_norm, mvn, rms_norm
+from portable_kernels.ops.registry import plan
+from portable_kernels.planning.layout import Spec
+from portable_kernels.planning.plan import Plan
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "InputError",
+    "Plan",
+    "Spec",
+    "add_rms_norm",
+    "devices",
+    "layer_norm",
+    "mvn",
+    "plan",
+    "rms_norm",
+    "to_device",
+    "to_numpy",
+]

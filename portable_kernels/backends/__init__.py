@@ -1,0 +1,1 @@
+"""Backends run any plan and know no operator."""

@@ -1,0 +1,133 @@
+"""Builds programs through the disk cache, and makes kernels that threads can share."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from portable_kernels.backends import program_cache
+from portable_kernels.device.drivers import disable_pyopencl_cache
+from portable_kernels.device.profile import Profile
+from portable_kernels.errors import DeviceError
+from portable_kernels.planning.plan import Launch
+from portable_kernels.planning.program import Program
+
+_SCALAR_TYPES = {"int": np.int32, "long": np.int64, "float": np.float32, "double": np.float64}
+_PROGRAMS_IN_MEMORY = 512
+
+# One build at a time: PoCL's compiler and `warnings.catch_warnings` are not safe in threads.
+_build_lock = threading.Lock()
+
+
+class UnlaunchableError(DeviceError):
+    """A kernel was built, but its own limits rule out the planned launch."""
+
+
+class Kernel:
+    """A kernel with the sizes and scalars of one launch."""
+
+    def __init__(self, handle: cl.Kernel, lock: threading.Lock, launch: Launch) -> None:
+        self.launch = launch
+        self._handle = handle
+        self._lock = lock  # a kernel object holds its arguments until it is enqueued
+        self._scalars = [scalar.value for scalar in launch._scalars]
+
+    def enqueue(
+        self, queue: cl.CommandQueue, arrays: Sequence[Any], wait_for: Sequence[cl.Event]
+    ) -> cl.Event:
+        """Launches the kernel. `arrays` has a buffer and a byte offset for each array."""
+        sizes = self.launch.global_size, self.launch.local_size
+        with self._lock:
+            return self._handle(queue, *sizes, *arrays, *self._scalars, wait_for=wait_for)
+
+
+class Compiler:
+    """The programs of one device in one context."""
+
+    def __init__(self, context: cl.Context, device: cl.Device, profile: Profile) -> None:
+        self._context, self._device, self._profile = context, device, profile
+        platform = device.platform
+        self._identity = (platform.name, platform.version, device.name, device.driver_version)
+        self._program = lru_cache(_PROGRAMS_IN_MEMORY)(self._build)
+        self._handle = lru_cache(_PROGRAMS_IN_MEMORY)(self._make_handle)
+
+    def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
+        """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
+        options = launch._program.options
+        if large_buffers:
+            options += f" {self._profile.large_buffer_option}"
+        types = (None, np.int64) * len(launch._arrays)
+        types += tuple(_SCALAR_TYPES[scalar.type] for scalar in launch._scalars)
+        with _build_lock:
+            handle, lock = self._handle(launch._program, options, launch.kernel, types)
+        self._check_limits(handle, launch)
+        return Kernel(handle, lock, launch)
+
+    def _make_handle(
+        self, program: Program, options: str, name: str, types: tuple[Any, ...]
+    ) -> tuple[cl.Kernel, threading.Lock]:
+        built = self._program(program, options)
+
+        def make() -> cl.Kernel:
+            handle = cl.Kernel(built, name)
+            handle.set_scalar_arg_dtypes(types)
+            return handle
+
+        try:
+            return make(), threading.Lock()
+        except cl.Error:
+            raise
+        except Exception:  # pyopencl keeps a database of its own, and fails if that is damaged
+            disable_pyopencl_cache()
+            return make(), threading.Lock()
+
+    def _build(self, program: Program, options: str) -> Any:
+        # pyopencl's plain program class is used because `cl.Program` adds a second disk cache.
+        source = program.source()
+        key = program_cache.make_key(*self._identity, self._device.extensions, options, source)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            if binary := program_cache.load(key):
+                try:
+                    built = cl._cl._Program(self._context, [self._device], [binary])
+                    return built.build(options.encode(), [self._device])
+                except cl.Error:
+                    pass  # the driver has changed without saying so: build again
+            try:
+                built = cl._cl._Program(self._context, source)
+                built.build(options.encode(), [self._device])
+            except cl.Error as error:
+                raise DeviceError(f"{self._profile.name} failed to build a kernel: {error}") from None
+        if self._profile.caches_programs:
+            return built
+        devices = built.get_info(cl.program_info.DEVICES)
+        if binary := built.get_info(cl.program_info.BINARIES)[devices.index(self._device)]:
+            program_cache.store(key, binary)
+        return built
+
+    def _check_limits(self, handle: cl.Kernel, launch: Launch) -> None:
+        device, info, profile = self._device, cl.kernel_work_group_info, self._profile
+        group_limit = handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
+        local_memory = handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
+        if launch.local_size[0] > group_limit and not profile.understates_group_limit:
+            fault = f"allows work-groups of {group_limit}, not {launch.local_size[0]}"
+        elif local_memory > profile.local_memory:
+            fault = f"needs {local_memory} bytes of local memory, of {profile.local_memory}"
+        elif launch._program.assumed_subgroup not in (0, size := self._subgroup(handle, launch)):
+            fault = f"has sub-groups of {size}, not {launch._program.assumed_subgroup}"
+        else:
+            return
+        raise UnlaunchableError(f"{launch.kernel} as built for {profile.name} {fault}")
+
+    def _subgroup(self, handle: cl.Kernel, launch: Launch) -> object:
+        if not launch._program.assumed_subgroup:
+            return 0
+        query = cl.kernel_sub_group_info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE
+        try:
+            return handle.get_sub_group_info(self._device, query, launch.local_size)
+        except cl.Error:
+            return "unknown size"

@@ -1,0 +1,104 @@
+"""The context, queue and memory of each OpenCL device in use."""
+
+import threading
+import warnings
+from functools import lru_cache
+from typing import Any
+
+import pyopencl as cl
+import pyopencl.tools
+
+from portable_kernels.backends.opencl_compiler import Compiler
+from portable_kernels.device import discovery
+from portable_kernels.device.discovery import Device, DeviceLike
+from portable_kernels.device.probe import probe
+from portable_kernels.device.profile import Profile
+from portable_kernels.errors import DeviceError
+
+_FOREIGN_CONTEXTS = 16  # of callers' own, whose programs are kept
+_POOLED_QUEUES = 8
+_POOL_SHARE = 8  # freed buffers are kept for reuse up to this fraction of the device's memory
+
+
+class Runtime:
+    """One device in one context."""
+
+    def __init__(self, context: cl.Context, device: cl.Device, profile: Profile) -> None:
+        self.context, self.device, self.profile = context, device, profile
+        self.compiler = Compiler(context, device, profile)
+        self.queue = cl.CommandQueue(context, device)
+        self._pool = lru_cache(_POOLED_QUEUES)(_make_pool)
+        self._pool_limit = device.global_mem_size // _POOL_SHARE
+
+    def check_size(self, name: str, size: int) -> None:
+        """Refuses an array that no single buffer can hold."""
+        if size > self.profile.max_allocation:
+            raise DeviceError(
+                f"{name} spans {size:,} bytes, and the largest buffer of {self.profile.name} is "
+                f"{self.profile.max_allocation:,}; pass the array in parts"
+            )
+
+    def allocate(self, name: str, size: int, queue: cl.CommandQueue, *, kept: bool = False) -> Any:
+        """A buffer for work on `queue`; `kept` if the caller gets it.
+
+        Drivers take longer to allocate than a kernel takes to run, so freed buffers are reused by
+        later commands of the same in-order queue. A caller with queues of its own may take a result
+        to any of them, and gets a fresh buffer.
+        """
+        self.check_size(name, size)
+        pool = None if kept and queue != self.queue else self._pool(queue)
+        if pool is not None and size <= self._pool_limit:
+            if pool.managed_bytes - pool.active_bytes > self._pool_limit:
+                pool.free_held()
+            return pool.allocate(size)
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+
+    def hold_reuse(self, queue: cl.CommandQueue, done: cl.Event) -> None:
+        """Keeps the own queue's buffers from being reused before work on another queue is done."""
+        queue.flush()
+        cl.enqueue_barrier(self.queue, wait_for=[done])
+
+
+def _make_pool(queue: cl.CommandQueue) -> "cl.tools.MemoryPool | None":
+    if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        return None
+    return cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+
+
+_lock = threading.Lock()
+_own: dict[Device, Runtime] = {}
+
+
+def runtime_for(device: DeviceLike) -> Runtime:
+    """The runtime of the device that a caller names, or of the best one that works."""
+    while True:
+        chosen = discovery.select(device)
+        try:
+            return _open(chosen)
+        except cl.Error as error:
+            if not discovery.is_unspecified(device):
+                raise DeviceError(f"{chosen} could not be opened: {error}") from None
+            discovery.skip_device(chosen, f"it could not be opened: {error}")
+            warnings.warn(f"skipping {chosen}, which could not be opened: {error}", stacklevel=2)
+
+
+def _open(device: Device) -> Runtime:
+    with _lock:
+        if device not in _own:
+            _own[device] = Runtime(cl.Context([device._handle]), device._handle, device.profile)
+        return _own[device]
+
+
+def runtime_of(queue: cl.CommandQueue) -> Runtime:
+    """The runtime that serves a queue, which may be in a context of the caller's own."""
+    context = queue.context
+    with _lock:
+        for runtime in _own.values():
+            if runtime.context == context:
+                return runtime
+        return _foreign(context, queue.device)
+
+
+@lru_cache(_FOREIGN_CONTEXTS)
+def _foreign(context: cl.Context, device: cl.Device) -> Runtime:
+    return Runtime(context, device, probe(device))

@@ -1,0 +1,1 @@
+"""Checks against the references, and timings beside the peers."""

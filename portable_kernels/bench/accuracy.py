@@ -1,0 +1,47 @@
+"""Random arguments for a case, and the error of a result against its reference."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.ops.case import Shape
+from portable_kernels.planning.layout import DTYPES
+
+TOLERANCE = {"float64": 1e-14, "float32": 2e-6, "float16": 5e-4, "bfloat16": 4e-3}
+"""The largest `error` that passes. For the half types it is that of rounding the result once."""
+
+_PERIOD = 2**22 + 15  # a prime: the numbers repeat, which is quick to make, but no two rows do
+_STAGGER = 1_000_003  # how far apart in the period two arguments start
+
+
+def random_arguments(shapes: Sequence[Shape], dtype: str) -> list[NDArray[Any]]:
+    """Arrays of normal random numbers with a mean of a half, the same on every call."""
+    numbers = _numbers(dtype)
+    sizes = map(math.prod, shapes)
+    return [
+        np.resize(np.roll(numbers, -k * _STAGGER)[:size], shape)
+        for k, (shape, size) in enumerate(zip(shapes, sizes, strict=True))
+    ]
+
+
+@lru_cache(len(DTYPES))
+def _numbers(dtype: str) -> NDArray[Any]:
+    return np.random.default_rng(0).normal(0.5, 1.0, _PERIOD).astype(DTYPES[dtype])
+
+
+def error(result: Any, reference: Any) -> float:
+    """The largest difference, relative to the reference where that is above 1. NaN never passes.
+
+    Tuples are compared entry by entry.
+    """
+    if isinstance(reference, tuple):
+        return max(error(a, b) for a, b in zip(result, reference, strict=True))
+    if result.shape != reference.shape:
+        return math.inf
+    difference = np.abs(result.astype(np.float64) - reference) / np.maximum(np.abs(reference), 1)
+    worst = float(np.max(difference, initial=0))
+    return math.inf if math.isnan(worst) else worst

@@ -1,0 +1,126 @@
+"""PyTorch as a peer: the same operators, eager and compiled, on the same hardware."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from portable_kernels.bench.timing import DEVICE_REPEATS
+from portable_kernels.device.discovery import Device
+from portable_kernels.ops.case import Case
+
+VERSION = str(torch.__version__)
+
+
+def _rms_norm(x: Any, weight: Any) -> Any:
+    return functional.rms_norm(x, weight.shape, weight, 1e-6)
+
+
+def _add_rms_norm(x: Any, residual: Any, weight: Any) -> Any:
+    total = x + residual
+    return _rms_norm(total, weight), total
+
+
+def _layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+    return functional.layer_norm(x, weight.shape, weight, bias, 1e-5)
+
+
+def _mvn(x: Any, axes: tuple[int, ...]) -> Any:
+    """Through torch's fused operators where one fits the axes."""
+    if axes == tuple(range(axes[0], x.ndim)):
+        return functional.layer_norm(x, x.shape[axes[0] :], eps=1e-9)
+    if axes == (0, *range(2, x.ndim)):
+        return functional.batch_norm(x, None, None, training=True, eps=1e-9)
+    variance, mean = torch.var_mean(x, axes, correction=0, keepdim=True)
+    return (x - mean) * torch.rsqrt(variance + 1e-9)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "rms_norm": _rms_norm,
+    "add_rms_norm": _add_rms_norm,
+    "layer_norm": _layer_norm,
+    "mvn": _mvn,
+}
+
+
+def same_device(device: Device) -> torch.device | None:
+    """The device as torch knows it, if it does."""
+    if device.kind == "cpu":
+        return torch.device("cpu")
+    for kind in ("cuda", "xpu"):
+        module = getattr(torch, kind)
+        for index in range(module.device_count() if module.is_available() else 0):
+            if module.get_device_name(index) == device.name:
+                module.set_device(index)
+                return torch.device(kind, index)
+    return None
+
+
+def to_tensor(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """The array on a torch device. On the CPU the two share their memory."""
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    return torch.from_numpy(array).to(device)
+
+
+def to_float64(tensor: torch.Tensor) -> NDArray[np.float64]:
+    """A tensor's values in host memory."""
+    return tensor.cpu().double().numpy()
+
+
+def eager(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
+    """The case as a call of torch's own operators."""
+    return partial(_FUNCTIONS[case.op], *tensors, **case.keywords)
+
+
+def compiled(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
+    """The case through `torch.compile`, specialised to its shapes."""
+    torch.compiler.reset()  # or torch would stop compiling after a few shapes
+    function = torch.compile(_FUNCTIONS[case.op], dynamic=False, fullgraph=True)
+    return partial(function, *tensors, **case.keywords)
+
+
+def copy(x: torch.Tensor) -> Callable[[], Any]:
+    """Torch's copy of x into an existing tensor, which uses every thread on a CPU."""
+    return partial(torch.empty_like(x).copy_, x)
+
+
+def finished(call: Callable[[], Any], device: torch.device) -> Callable[[], None]:
+    """The call, followed by a wait for the GPU."""
+
+    def run() -> None:
+        call()
+        getattr(torch, device.type).synchronize()
+
+    return run
+
+
+def device_seconds(call: Callable[[], Any], device: torch.device) -> float:
+    """The GPU's time for a call: by graph replay on CUDA, and between events elsewhere."""
+
+    def repeat() -> None:
+        for _ in range(DEVICE_REPEATS):
+            call()
+
+    run: Callable[[], object] = repeat
+    call()
+    if device.type == "cuda":
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            repeat()
+        run = graph.replay
+    samples = []
+    for _ in range(3):
+        start, end = (getattr(torch, device.type).Event(enable_timing=True) for _ in "ab")
+        run()  # keeps the GPU busy while the timed round is enqueued
+        start.record()
+        run()
+        end.record()
+        end.synchronize()
+        samples.append(start.elapsed_time(end) * 1e-3 / DEVICE_REPEATS)
+    return float(statistics.median(samples))

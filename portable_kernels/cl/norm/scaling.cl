@@ -1,0 +1,57 @@
+// From moments to the transform, and the rescue of rows whose squares leave the range of `real`.
+//
+// Such a row is measured again, multiplied by a power of two. The scale is the square of its
+// `root`, so that the ratio of two scales can be applied without overflowing.
+//
+// Constants: DIVISOR, CENTRE, and from the planner's table of ranges ROOT, TINY and SMALLEST.
+
+#define NO_DIVISOR 0    // x - mean
+#define INSIDE_SQRT 1   // sqrt(variance + guard^2)
+#define OUTSIDE_SQRT 2  // sqrt(variance) + guard
+
+// Two values that differ and are at least this large have a square difference above TINY.
+#define SMALL_PIVOT 0x1p-10f
+
+#if STAT_SIZE == 1
+#define ANY(condition) (condition)
+#else
+#define ANY(condition) any(condition)
+#endif
+
+// The root of the scale that brings these unscaled moments into range: 1 for nearly every row.
+INLINE stat choose_root(const Moments* moments, stat pivot, real guard) {
+  const stat size = moments->squares * (1 / max(moments->count, (real)1)) + guard * guard;
+  const stat root = (size < TINY && fabs(pivot) < SMALL_PIVOT) ? (stat)ROOT : (stat)1;
+  return size < (real)INFINITY ? root : (stat)(1 / ROOT);
+}
+
+// The moments of the same values multiplied by ratio * ratio.
+INLINE Moments rescale(Moments moments, stat ratio) {
+  moments.centre = moments.centre * ratio * ratio;
+  moments.sum = moments.sum * ratio * ratio;
+  moments.squares = moments.squares * ratio * ratio * ratio * ratio;
+  return moments;
+}
+
+INLINE Transform make_transform(const Moments* moments, stat scale, real guard) {
+  const real share = 1 / moments->count;
+  const stat shift = moments->sum * share;
+  stat variance = moments->squares * share;
+  if (CENTRE) {
+    variance -= shift * shift;
+    variance = variance < 0 ? (stat)0 : variance;
+  }
+  // A positive eps keeps a constant row finite, even when it is too small to survive scaling.
+  const real least = guard > 0 ? SMALLEST : 0;
+  const stat scaled_guard = guard * scale;
+  Transform transform = {scale, moments->centre};
+  if (DIVISOR == INSIDE_SQRT) {
+    transform.gain = rsqrt(variance + scaled_guard * scaled_guard + least);
+  } else if (DIVISOR == OUTSIDE_SQRT) {
+    transform.gain = 1 / (sqrt(variance) + scaled_guard + least);
+  } else {
+    transform.gain = 1 / scale;
+  }
+  transform.offset = -shift * transform.gain;
+  return transform;
+}

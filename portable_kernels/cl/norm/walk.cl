@@ -1,0 +1,140 @@
+// Which elements a work-item owns.
+//
+// A row is the elements that are normalised together, wherever they lie in memory. The kept axes
+// number the rows and the reduced axes the elements of a row, each list outermost first.
+//
+// A team owns one row and moves packs along it. With ACROSS, it owns VECTOR neighbouring rows, and
+// a pack holds one element of each. A split row is cut into chunks, with a team for each. The team
+// takes its packs in batches of SLOTS per lane, lane after lane.
+//
+// Elements that fill no pack are edges, at most EDGES per lane: those after the last pack and,
+// with PEEL, those before y's first boundary of PEEL elements. They go with the row's first batch.
+//
+// Further constants: KEPT_AXES, REDUCED_AXES, BLOCK_IO.
+
+// A position in each of the arrays, in elements.
+typedef struct {
+  index x, residual, weight, bias, y, sum;
+} Offsets;
+
+typedef struct {
+  index size;  // with ACROSS, the last kept axis counts packs
+  Offsets stride;
+} Axis;
+
+typedef struct {
+  index teams;    // in one chunk
+  index columns;  // with ACROSS, the rows along the last kept axis
+  index width;    // elements in a row
+  index splits;   // chunks in a row
+  index chunk;    // packs in a chunk
+  Axis kept[KEPT_AXES], reduced[REDUCED_AXES];
+} Geometry;
+
+typedef struct {
+  const __global x_bits* x;
+  const __global residual_bits* residual;
+  const __global weight_bits* weight;
+  const __global bias_bits* bias;
+  __global y_bits* y;
+  __global sum_bits* sum;
+} Arrays;
+
+// One team's share of the work.
+typedef struct {
+  Geometry geometry;
+  Arrays arrays;
+  index team, split;
+  bool active;       // false for the teams that pad the last work-group
+  Offsets origin;    // of the row's first element
+  Offsets step;      // between the elements of a pack
+  index begin, end;  // the chunk's packs
+  int head, edges;   // the edges before the packs, and all of them
+  int live;          // how many elements of a pack exist
+} Walk;
+
+#define PACK_LENGTH (ACROSS ? 1 : VECTOR)  // elements of one row in a pack
+#define BATCH_PACKS (LANES * SLOTS)
+
+INLINE Offsets advance(Offsets from, Offsets stride, index count) {
+  from.x += count * stride.x;
+  from.residual += count * stride.residual;
+  from.weight += count * stride.weight;
+  from.bias += count * stride.bias;
+  from.y += count * stride.y;
+  from.sum += count * stride.sum;
+  return from;
+}
+
+// The offsets of element `flat`, in row-major order, of the block that `axes` span.
+INLINE Offsets unravel(Offsets from, const Axis* axes, const int rank, index flat) {
+  UNROLL for (int a = rank - 1; a > 0; a--) {
+    const index outer = (PASTE(u, INDEX))flat / (PASTE(u, INDEX))axes[a].size;
+    from = advance(from, axes[a].stride, flat - outer * axes[a].size);
+    flat = outer;
+  }
+  return advance(from, axes[0].stride, flat);
+}
+
+// The share of this work-item's team, if its work-group is number `group`.
+INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, const bool split) {
+  Walk walk = {*geometry, *arrays};
+  // Work-groups that run at the same time take the same chunk, and so the same weights.
+  const uint groups_per_chunk = (geometry->teams + TEAMS - 1) / TEAMS;
+  walk.split = split ? group / groups_per_chunk : 0;
+  walk.team = (index)(group - walk.split * groups_per_chunk) * TEAMS + team_id();
+  walk.active = TEAMS == 1 || walk.team < geometry->teams;
+  const index team = walk.active ? walk.team : 0;
+
+  const Offsets zero = {0, 0, 0, 0, 0, 0};
+  Axis* const last_kept = &walk.geometry.kept[KEPT_AXES - 1];
+  walk.step = ACROSS ? last_kept->stride : geometry->reduced[REDUCED_AXES - 1].stride;
+  if (ACROSS) last_kept->stride = advance(zero, walk.step, VECTOR);
+  walk.origin = unravel(zero, walk.geometry.kept, KEPT_AXES, team);
+  walk.live = VECTOR;
+  if (PARTIAL_PACKS) {
+    walk.live = min((index)VECTOR, geometry->columns - team % last_kept->size * VECTOR);
+  }
+
+#if PEEL
+  const uint address = (size_t)(arrays->y + walk.origin.y) / sizeof(y_bits);
+  walk.head = min((index)(-address % PEEL), geometry->width);
+#endif
+  const index packs = (geometry->width - walk.head) / PACK_LENGTH;
+  walk.begin = split ? min(walk.split * geometry->chunk, packs) : 0;
+  walk.end = !walk.active ? walk.begin : split ? min(walk.begin + geometry->chunk, packs) : packs;
+  if (EDGES && walk.active && walk.split == 0) walk.edges = geometry->width - packs * PACK_LENGTH;
+  return walk;
+}
+
+// The start of a chunk's last batch. Even a chunk without packs has one batch, for its edges.
+INLINE index last_batch(const Walk* walk) {
+  return walk->begin + max(walk->end - walk->begin - 1, (index)0) / BATCH_PACKS * BATCH_PACKS;
+}
+
+// One pack or edge of a batch.
+typedef struct {
+  bool exists;
+  Offsets at;
+  Extent extent;
+} Place;
+
+INLINE Place pack_place(const Walk* walk, index batch, int slot) {
+  const index number = batch + slot * LANES + lane_id();
+  Place place = {number < walk->end};
+  const index element = walk->head + number * PACK_LENGTH;
+  place.at = unravel(walk->origin, walk->geometry.reduced, REDUCED_AXES, element);
+  place.extent.live = walk->live;
+#if BLOCK_IO
+  place.extent.block = number - (index)(lane_id() % SUBGROUP) + SUBGROUP <= walk->end;
+#endif
+  return place;
+}
+
+INLINE Place edge_place(const Walk* walk, int slot) {
+  const int number = slot * LANES + lane_id();
+  Place place = {number < walk->edges};
+  const index element = number < walk->head ? number : walk->geometry.width - walk->edges + number;
+  place.at = advance(walk->origin, walk->step, element);
+  return place;
+}

@@ -1,0 +1,106 @@
+// Loads and stores for one array. A program holds one copy of this file for each array.
+//
+// Constants, for this copy only: ARRAY (its name), DTYPE, BYTES (of an element), READS and WRITES
+// (ALIGNED, UNALIGNED or STRIDED), SHARED (many work-groups read it, and none writes it).
+// With ARRAY set to x this defines the element type x_bits and:
+//
+//   x_load(p, step, extent)           the pack at p, whose elements are `step` apart
+//   x_store(p, step, extent, value)
+//   x_load_one(p), x_store_one(p, value)
+//   x_round(value)                    what a store and a load would give back
+//
+// A block deals the sub-group's elements to its work-items in another order than single packs do.
+// The order is the same for every array, which is all that elementwise work and sums need.
+
+#define NAMED(suffix) PASTE(ARRAY, suffix)
+#define BITS PASTE(DTYPE, _bits)
+#define DECODE PASTE(decode_, DTYPE)
+#define ENCODE PASTE(encode_, DTYPE)
+#define PIECES (VECTOR * BYTES / 16)
+
+typedef BITS NAMED(_bits);
+
+typedef union {
+  PACK_OF(BITS) whole;
+  BITS part[VECTOR];
+#if PIECES
+  uint4 piece[PIECES];
+#endif
+} NAMED(_raw);
+
+INLINE pack NAMED(_load)(const __global BITS* p, index step, Extent extent) {
+  NAMED(_raw) raw;
+  bool apart = READS == STRIDED || extent.live < VECTOR;
+#if BLOCK_IO
+  if (extent.block) {
+    const index member = local_id() % SUBGROUP;
+    p -= member * VECTOR * step;
+    if (READS == ALIGNED) return DECODE(BLOCK_READ(BITS)(p));
+    p += member * step;
+    step *= SUBGROUP;
+    apart = true;
+  }
+#endif
+  if (apart) {
+    UNROLL for (int k = 0; k < VECTOR; k++) raw.part[k] = p[min(k, extent.live - 1) * step];
+  } else if (READS == UNALIGNED) {
+    raw.whole = LOAD_PACK(p);
+  } else {
+#if PIECES
+    UNROLL for (int k = 0; k < PIECES; k++) {
+      raw.piece[k] = read_16_bytes((const __global uint4*)p + k, !SHARED);
+    }
+#else
+    raw.whole = *(const __global PACK_OF(BITS)*)p;
+#endif
+  }
+  return DECODE(raw.whole);
+}
+
+INLINE void NAMED(_store)(__global BITS* p, index step, Extent extent, pack value) {
+  const NAMED(_raw) raw = {ENCODE(value)};
+  bool apart = WRITES == STRIDED || extent.live < VECTOR;
+#if BLOCK_IO
+  if (extent.block) {
+    const index member = local_id() % SUBGROUP;
+    p -= member * VECTOR * step;
+    if (WRITES == ALIGNED) {
+      BLOCK_WRITE(BITS)(p, raw.whole);
+      return;
+    }
+    p += member * step;
+    step *= SUBGROUP;
+    apart = true;
+  }
+#endif
+  if (apart) {
+    UNROLL for (int k = 0; k < VECTOR; k++) {
+      if (k < extent.live) p[k * step] = raw.part[k];
+    }
+  } else if (WRITES == UNALIGNED) {
+    STORE_PACK(raw.whole, p);
+  } else {
+#if PIECES
+    UNROLL for (int k = 0; k < PIECES; k++) write_16_bytes((__global uint4*)p + k, raw.piece[k]);
+#else
+    *(__global PACK_OF(BITS)*)p = raw.whole;
+#endif
+  }
+}
+
+INLINE real NAMED(_load_one)(const __global BITS* p) {
+  return pack_first(DECODE((PACK_OF(BITS))(*p)));
+}
+
+INLINE void NAMED(_store_one)(__global BITS* p, real value) {
+  const NAMED(_raw) raw = {ENCODE((pack)value)};
+  *p = raw.part[0];
+}
+
+INLINE pack NAMED(_round)(pack value) { return DECODE(ENCODE(value)); }
+
+#undef NAMED
+#undef BITS
+#undef DECODE
+#undef ENCODE
+#undef PIECES

@@ -1,0 +1,21 @@
+// Sub-group operations from cl_khr_subgroups or OpenCL C 3.0. Constant: SUBGROUP.
+//
+// A kernel cannot ask for a sub-group size here, so the backend checks the one it was built with.
+
+#ifdef cl_khr_subgroups
+#pragma OPENCL EXTENSION cl_khr_subgroups : enable
+#endif
+
+// The sum over each aligned run of `width` work-items, a power of two up to SUBGROUP. Shuffles
+// are a separate extension, so a run narrower than the sub-group takes a reduction of its own.
+INLINE real subgroup_sum(real value, const uint width) {
+  real total = 0;
+  for (uint run = 0; run < SUBGROUP / width; run++) {
+    const bool mine = width == SUBGROUP || get_sub_group_local_id() / width == run;
+    const real sum = sub_group_reduce_add(mine ? value : (real)0);
+    if (mine) total = sum;
+  }
+  return total;
+}
+
+INLINE bool subgroup_any(bool flag) { return sub_group_any(flag); }

@@ -1,0 +1,7 @@
+// Teams of one work-item: there is nothing to reduce. See team.cl.
+
+#define TEAM_SCRATCH(name, most, total) __local real* const name = 0
+
+INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {}
+INLINE bool team_vote(bool flag, __local real* scratch) { return flag; }
+INLINE void team_restart(void) {}

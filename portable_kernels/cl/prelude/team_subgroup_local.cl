@@ -1,0 +1,33 @@
+// One team of several sub-groups: each sums itself, and they meet in local memory. See team.cl.
+//
+// Each value has local memory of its own, so a reduction needs only one barrier.
+
+#define PARTS (LANES / SUBGROUP)
+#define FEW_PARTS 8  // reading this many sums costs less than a second sub-group reduction
+#define TEAM_SCRATCH(name, most, total) __local real name[PARTS * (total)]
+
+INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
+  const uint part = local_id() / SUBGROUP, member = local_id() % SUBGROUP;
+  scratch += done * PARTS;
+  UNROLL for (int k = 0; k < count; k++) {
+    const real sum = subgroup_sum(values[k], SUBGROUP);
+    if (member == 0) scratch[k * PARTS + part] = sum;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  UNROLL for (int k = 0; k < count; k++) {
+    real sum = 0;
+#if PARTS <= FEW_PARTS
+    UNROLL for (uint p = 0; p < PARTS; p++) sum += scratch[k * PARTS + p];
+#else
+    UNROLL for (uint p = 0; p < PARTS; p += SUBGROUP) {
+      if (p + member < PARTS) sum += scratch[k * PARTS + p + member];
+    }
+    sum = subgroup_sum(sum, SUBGROUP);
+#endif
+    values[k] = sum;
+  }
+}
+
+// The work-group is one team, and a flag made from its sums is the same in every lane.
+INLINE bool team_vote(bool flag, __local real* scratch) { return flag; }
+INLINE void team_restart(void) { barrier(CLK_LOCAL_MEM_FENCE); }

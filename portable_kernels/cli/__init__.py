@@ -1,0 +1,1 @@
+"""The `portable-kernels` command, a module for each subcommand."""

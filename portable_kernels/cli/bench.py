@@ -1,0 +1,149 @@
+"""`portable-kernels bench`."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from portable_kernels.bench.check import supported_dtypes
+from portable_kernels.cli import output
+from portable_kernels.device.discovery import select
+from portable_kernels.errors import InputError
+from portable_kernels.ops.registry import cases_of
+
+if TYPE_CHECKING:
+    from portable_kernels.bench.measure import Result
+
+_GPU_MIB, _CPU_MIB = 256, 64
+_GPU_DTYPES, _CPU_DTYPES = ["float32", "float16", "bfloat16"], ["float32"]
+
+
+def bench(
+    ops: output.Operators = None,
+    device: output.RunDevice = None,
+    dtype: Annotated[
+        list[str] | None,
+        typer.Option(help="May be repeated. Default: float32, and on a GPU the half types too."),
+    ] = None,
+    case: Annotated[
+        list[str] | None, typer.Option(help="Only this case, as in 'width 4096'. May be repeated.")
+    ] = None,
+    peers: Annotated[
+        str, typer.Option(help="Which of the installed peers to time, or 'none'.")
+    ] = "torch,torch.compile,openvino",
+    mib: Annotated[
+        int | None, typer.Option(min=1, help="MiB in x. Default: 256 on a GPU, 64 on a CPU.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the results into this file.")] = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """Time each operator beside the installed peers and the device's copy bandwidth."""
+    from portable_kernels.backends.opencl_runtime import runtime_for
+    from portable_kernels.bench.measure import PEERS, Bench
+
+    draw = _plotter(plot) if plot else None
+    wanted = [] if peers == "none" else _among("--peers", peers.split(","), PEERS)
+    chosen = select(device)
+    is_gpu = chosen.profile.is_gpu
+    cases = cases_of(ops, typical=not is_gpu and not case)
+    if case:
+        _among("--case", case, [c.name for c in cases])
+        cases = [c for c in cases if c.name in case]
+    dtypes = dtype or (_GPU_DTYPES if is_gpu else _CPU_DTYPES)
+    dtypes = _among("--dtype", dtypes, supported_dtypes(chosen))
+    size = (mib or (_GPU_MIB if is_gpu else _CPU_MIB)) * 2**20
+    runtime_for(chosen).check_size(f"x of --mib {mib}", size)
+
+    runner = Bench(chosen, size, wanted)
+    work = [(c, t) for c in cases for t in dtypes]
+    results = [runner.measure(c, t) for c, t in output.with_progress(work, "Timing")]
+    speedups = _mean_speedups(results, is_gpu)
+    if as_json:
+        output.show_json(
+            {
+                "device": str(chosen),
+                "driver": chosen.driver,
+                "peers": runner.versions,
+                "copy_bandwidths": runner.copies,
+                "results": [asdict(r) | {"share_of_copy": r.share_of_copy} for r in results],
+                "mean_speedups": speedups,
+            }
+        )
+    else:
+        _show(results, is_gpu)
+        copy = statistics.median(result.copy_bandwidth for result in results)
+        versions = ", ".join(f"{name} {version}" for name, version in runner.versions.items())
+        output.show(f"{chosen} copies at {copy / 1e9:.0f} GB/s. Peers: {versions or 'none'}.")
+        for op, means in speedups.items():
+            for peer, mean in means.items():
+                output.show(f"{op}: {mean:.2f}x {peer} in geometric mean")
+    if draw:
+        draw(results, str(chosen), plot)
+    if not all(result.passed for result in results):
+        raise typer.Exit(1)
+
+
+def _among(option: str, values: Sequence[str], known: Sequence[str]) -> list[str]:
+    for value in values:
+        if value not in known:
+            raise InputError(f"{option} {value!r} is not one of: {'; '.join(dict.fromkeys(known))}")
+    return list(dict.fromkeys(values))
+
+
+def _plotter(path: Path) -> Any:
+    """The function that draws, once it is known that it can: a benchmark takes minutes."""
+    try:
+        from portable_kernels.bench.plot import FORMATS, plot
+    except ImportError:
+        raise InputError("--plot needs matplotlib: pip install matplotlib") from None
+    if path.suffix[1:].lower() not in FORMATS:
+        raise InputError(f"--plot {path} must end in an image format, such as .png, .svg or .pdf")
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"--plot {path} must name a file in a folder that exists")
+    return plot
+
+
+def _speedup(result: "Result", peer: str, is_gpu: bool) -> float:
+    """Like against like: on a CPU torch allocates its result, and OpenVINO reuses its own."""
+    allocates = not is_gpu and peer != "openvino"
+    return result.peer_seconds[peer] / (result.wall_seconds if allocates else result.seconds)
+
+
+def _mean_speedups(results: Sequence["Result"], is_gpu: bool) -> dict[str, dict[str, float]]:
+    ratios: dict[str, dict[str, list[float]]] = {}
+    for result in results:
+        for peer in result.peer_seconds:
+            ratio = _speedup(result, peer, is_gpu)
+            ratios.setdefault(result.op, {}).setdefault(peer, []).append(ratio)
+    return {
+        op: {peer: statistics.geometric_mean(values) for peer, values in by_peer.items()}
+        for op, by_peer in ratios.items()
+    }
+
+
+def _show(results: Sequence["Result"], is_gpu: bool) -> None:
+    peers = list(dict.fromkeys(peer for result in results for peer in result.peer_seconds))
+    eager = is_gpu and "torch" in peers
+    columns = ["operator", "case", "dtype", ">time", ">of copy", ">target"]
+    columns += [*(f">vs {peer}" for peer in peers), ">wall", *[">torch wall"] * eager, "result"]
+    rows = []
+    for r in results:
+        missed = r.target is not None and r.share_of_copy < r.target
+        rows.append(
+            [
+                r.op,
+                r.case,
+                r.dtype,
+                output.format_seconds(r.seconds),
+                f"{r.share_of_copy:.2f}",
+                "-" if r.target is None else f"{r.target:.2f}",
+                *(f"{_speedup(r, p, is_gpu):.2f}x" if p in r.peer_seconds else "-" for p in peers),
+                output.format_seconds(r.wall_seconds),
+                *[output.format_seconds(r.peer_wall_seconds.get("torch"))] * eager,
+                "WRONG" if not r.passed else "slow" if missed else "ok",
+            ]
+        )
+    output.show_table(columns, rows)

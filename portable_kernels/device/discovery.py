@@ -1,0 +1,172 @@
+"""Finds the devices of this machine and picks the one that a caller names."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from portable_kernels.device.forks import claim_driver
+from portable_kernels.device.profile import Profile, stored_profiles
+from portable_kernels.errors import DeviceError, InputError
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_VARIABLE = "PORTABLE_KERNELS_DEVICE"
+_KINDS = ("discrete", "integrated", "cpu")  # best first
+_NICKNAMES = {"Portable Computing Language": "PoCL"}
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    """A device that can run the operators. Get one from `devices()`."""
+
+    name: str
+    platform: str
+    driver: str
+    """The driver's version."""
+    profile: Profile = field(repr=False)
+    """The limits and quirks that planners see."""
+    _handle: "cl.Device" = field(repr=False)
+
+    @property
+    def kind(self) -> str:
+        """`"discrete"` or `"integrated"` for a GPU, or `"cpu"`."""
+        return self.profile.kind
+
+    def __str__(self) -> str:
+        return f"{self.name} ({_NICKNAMES.get(self.platform, self.platform)})"
+
+
+DeviceLike: TypeAlias = Device | int | str | None
+
+
+class Discovery(NamedTuple):
+    """The usable devices, best first, and the reason for each driver or device left out."""
+
+    devices: list[Device]
+    skipped: dict[str, str]
+
+
+_lock = threading.Lock()
+_found: Discovery | None = None
+
+
+def devices() -> list[Device]:
+    """The usable devices: discrete GPUs first, then integrated ones, then CPUs."""
+    return list(discover().devices)
+
+
+def discover() -> Discovery:
+    """Starts the drivers on the first call, and remembers what they offer."""
+    global _found
+    claim_driver()
+    with _lock:
+        if _found is None:
+            from portable_kernels.device.drivers import start_drivers
+
+            _found = _survey(*start_drivers())
+        return _found
+
+
+def _survey(platforms: "Iterable[cl.Platform]", failures: dict[str, str]) -> Discovery:
+    from portable_kernels.device.probe import bus_address
+
+    skipped = dict(failures)
+    listed: dict[object, Device] = {}
+    for platform in platforms:
+        twins: Counter[str] = Counter()  # two cards of one model are not duplicates
+        for device in _platform_devices(platform, skipped):
+            twins[device.name] += 1
+            listed.setdefault((device.platform, device.name, twins[device.name]), device)
+    # Among equals, a driver with sub-groups is the vendor's own and the faster one.
+    ranked = sorted(
+        listed.values(), key=lambda d: (_KINDS.index(d.kind), d.profile.subgroups == "none")
+    )
+    owners: dict[object, Device] = {}
+    for device in ranked:
+        address = bus_address(device._handle)
+        if address and owners.setdefault(address, device).platform != device.platform:
+            skipped[str(device)] = f"it is the same card as {owners[address]}"
+    return Discovery([device for device in ranked if str(device) not in skipped], skipped)
+
+
+def _platform_devices(platform: "cl.Platform", skipped: dict[str, str]) -> Iterator[Device]:
+    import pyopencl as cl
+
+    from portable_kernels.device.probe import probe
+
+    name = "a platform without a name"
+    try:
+        name = platform.name.strip()
+        handles = platform.get_devices()
+    except cl.Error as error:
+        skipped[name] = f"listing its devices failed: {error}"
+        return
+    if not handles:
+        skipped[name] = "the driver found no device"
+    for number, handle in enumerate(handles):
+        try:
+            profile = probe(handle)
+            yield Device(profile.name, name, handle.driver_version.strip(), profile, handle)
+        except (cl.Error, DeviceError) as error:
+            skipped[f"device {number} of {name}"] = str(error)
+
+
+def skip_device(device: Device, reason: str) -> None:
+    """Takes a device that turned out to be broken off the list."""
+    found = discover()
+    with _lock:
+        if device in found.devices:
+            found.devices.remove(device)
+            found.skipped[str(device)] = reason
+
+
+def is_unspecified(device: DeviceLike) -> bool:
+    """Whether the choice of device is left to the library."""
+    return device is None and not os.environ.get(_VARIABLE, "").strip()
+
+
+def select(device: DeviceLike) -> Device:
+    """The device that `device=` or PORTABLE_KERNELS_DEVICE names, or else the best one."""
+    found = discover()
+    if isinstance(device, Device):
+        return device
+    if not found.devices:
+        reasons = "".join(f"\n  {name}: {why}" for name, why in found.skipped.items())
+        raise DeviceError(
+            "no OpenCL device was found; install your GPU's OpenCL driver, or PoCL for the CPU "
+            f"(Debian and Ubuntu: pocl-opencl-icd){reasons}"
+        )
+    if is_unspecified(device):
+        return found.devices[0]
+    if device is None:
+        return _match(_VARIABLE, os.environ[_VARIABLE], found.devices)
+    return _match("device", device, found.devices)
+
+
+def _match(argument: str, wanted: object, listed: list[Device]) -> Device:
+    if isinstance(wanted, bool) or not isinstance(wanted, Integral | str):
+        raise InputError(f"{argument}={wanted!r} must be a pk.Device, an index or part of a name")
+    text = str(wanted).strip().casefold()
+    matches: list[Device] = []
+    if text in map(str, range(len(listed))):
+        matches = [listed[int(text)]]
+    elif text in ("gpu", "cpu"):
+        matches = [d for d in listed if d.profile.is_gpu == (text == "gpu")]
+    elif isinstance(wanted, str) and text and not (text.isdecimal() and len(text) <= 2):
+        # "4090" is part of a name, but "2" is an index even when there is no such device.
+        matches = [d for d in listed if text in f"{d}\n{d.platform}".casefold()]
+    if matches:
+        return matches[0]
+    choices = ", ".join(f"{number}: {device}" for number, device in enumerate(listed))
+    hint = " (a stored profile serves only for planning)" if text in stored_profiles() else ""
+    raise InputError(f"{argument}={wanted!r} matches no device{hint}; the devices are {choices}")
+
+
+def stored_profile(device: DeviceLike) -> Profile | None:
+    """The stored profile that `device` names, if it names one. This touches no driver."""
+    return stored_profiles().get(device.strip().casefold()) if isinstance(device, str) else None

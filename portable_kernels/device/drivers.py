@@ -1,0 +1,88 @@
+"""Starts the OpenCL drivers, the embedded CPU runtime among them, and lists their platforms."""
+
+import atexit
+import ctypes
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import platformdirs
+import pyopencl as cl
+
+from portable_kernels.device.libraries import embedded_library, load_failure, registered_libraries
+
+_MOST_PLATFORMS = 8  # of one driver
+_PLATFORM_LISTER = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def start_drivers() -> tuple[list[cl.Platform], dict[str, str]]:
+    """Every platform, perhaps more than once, and the reason for each driver that gave none."""
+    _survive_read_only_home()
+    # Oclgrind replaces the loader's functions, and would crash on another driver's objects.
+    if "oclgrind" in os.environ.get("LD_PRELOAD", ""):
+        return list(cl.get_platforms()), {}
+    embedded = embedded_library()
+    platforms = _loader_platforms(embedded)
+    failures = {}
+    for library in [*registered_libraries(), *filter(None, [embedded])]:
+        if reason := load_failure(library):
+            failures[library] = reason
+    if embedded and embedded not in failures:
+        platforms += _direct_platforms(embedded)
+    return platforms, failures
+
+
+def _loader_platforms(embedded: str | None) -> list[cl.Platform]:
+    """The loader's platforms. It reads OCL_ICD_FILENAMES once, at its first query."""
+    before = os.environ.get("OCL_ICD_FILENAMES")
+    if embedded:
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [before, embedded]))
+    try:
+        return list(cl.get_platforms())
+    except cl.Error:  # the loader reports an empty list as an error
+        return []
+    finally:
+        if before is None:
+            os.environ.pop("OCL_ICD_FILENAMES", None)
+        else:
+            os.environ["OCL_ICD_FILENAMES"] = before
+
+
+def _direct_platforms(library: str) -> list[cl.Platform]:
+    """A driver's platforms without the loader, whose list is frozen if it was queried before."""
+    find = ctypes.CDLL(library).clGetExtensionFunctionAddress
+    find.restype = ctypes.c_void_p
+    address = find(b"clIcdGetPlatformIDsKHR")
+    handles, count = (ctypes.c_void_p * _MOST_PLATFORMS)(), ctypes.c_uint()
+    if not address or _PLATFORM_LISTER(address)(len(handles), handles, ctypes.byref(count)):
+        return []
+    return [cl.Platform.from_int_ptr(handle) for handle in handles[: count.value]]
+
+
+def _survive_read_only_home() -> None:
+    """PoCL offers no device, and pyopencl makes no kernel, unless each can write its own cache."""
+    if not _writable(platformdirs.user_cache_path("pytools")):
+        disable_pyopencl_cache()
+    if "POCL_CACHE_DIR" not in os.environ and not _writable(platformdirs.user_cache_path("pocl")):
+        try:
+            folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="pocl-")
+        except OSError:
+            return
+        owner = os.getpid()
+        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+
+def disable_pyopencl_cache() -> None:
+    """Does what PYOPENCL_NO_CACHE does, which pyopencl reads only when it is imported."""
+    cl._PYOPENCL_NO_CACHE = True
+
+
+def _writable(folder: Path) -> bool:
+    """Whether files can be made in the folder, or in the nearest parent that exists."""
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError:
+        return False
+    return True

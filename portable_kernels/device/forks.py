@@ -1,0 +1,40 @@
+"""Turns the use of a driver in a forked child into an error.
+
+A driver's threads do not survive a fork, so a child that used the driver would wait for ever.
+"""
+
+import os
+import sys
+
+from portable_kernels.device.libraries import any_driver_loaded
+from portable_kernels.errors import DeviceError
+
+_driver_started = False
+_driver_inherited = False
+
+
+def claim_driver() -> None:
+    """Call this before any use of a driver, and before taking any lock that guards one."""
+    global _driver_started
+    if _driver_inherited:
+        raise DeviceError(
+            "this process was forked after its parent had started an OpenCL driver, and drivers "
+            'do not survive a fork; use multiprocessing.get_context("spawn"), or fork before '
+            "the first call"
+        )
+    _driver_started = True
+
+
+def _before_fork() -> None:
+    global _driver_started
+    if not _driver_started and "pyopencl" in sys.modules:
+        _driver_started = any_driver_loaded()
+
+
+def _in_child() -> None:
+    global _driver_inherited
+    _driver_inherited = _driver_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)

@@ -1,0 +1,110 @@
+"""Reads a profile off an OpenCL device."""
+
+import ctypes
+import re
+import sys
+from dataclasses import replace
+from typing import Any
+
+import pyopencl as cl
+
+from portable_kernels.device.profile import Kind, Profile, Vendor
+from portable_kernels.errors import DeviceError
+
+_VENDORS: dict[int, Vendor] = {0x8086: "intel", 0x10DE: "nvidia", 0x1002: "amd"}
+_BLOCK_EXTENSIONS = {
+    2: "cl_intel_subgroups_short",
+    4: "cl_intel_subgroups",
+    8: "cl_intel_subgroups_long",
+}
+_OLDEST_PTX_TARGET = 70  # the PTX prelude's cache hints need Volta
+_SUB_GROUP_SIZES_INTEL, _PCI_BUS_INFO_KHR = 0x4108, 0x410F
+_LONGEST_ANSWER = 32
+
+
+def probe(device: cl.Device) -> Profile:
+    """The device's profile. Raises `DeviceError` if the library cannot use the device."""
+    if not device.available or not device.compiler_available:
+        raise DeviceError("it is unavailable or has no compiler")
+    if _version(device.opencl_c_version) < (1, 2):
+        raise DeviceError(f"it has {device.opencl_c_version.strip()}, and 1.2 is needed")
+    if not device.endian_little:
+        raise DeviceError("it is big-endian")
+    kind = _kind(device)
+    extensions = set(device.extensions.split())
+    generic = Profile(
+        name=device.name.strip(),
+        vendor=_VENDORS.get(device.vendor_id, "unknown"),
+        kind=kind,
+        compute_units=device.max_compute_units,
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_memory=device.local_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+        fp64="cl_khr_fp64" in extensions,
+        vector_bytes=max(16, 4 * device.native_vector_width_float) if kind == "cpu" else 16,
+        host_pointers=kind == "cpu",
+        caches_programs="PoCL" in device.platform.version,
+    )
+    return _with_extensions(generic, device, extensions)
+
+
+def _with_extensions(profile: Profile, device: cl.Device, extensions: set[str]) -> Profile:
+    """Adds what the vendor's own driver offers. Other drivers keep the generic profile."""
+    if {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= extensions and (
+        sizes := _query(device, _SUB_GROUP_SIZES_INTEL, ctypes.c_size_t)
+    ):
+        return replace(
+            profile,
+            subgroups="intel",
+            subgroup_sizes=sizes,
+            block_io=tuple(size for size, name in _BLOCK_EXTENSIONS.items() if name in extensions),
+            large_buffer_option=(
+                "-cl-intel-greater-than-4GB-buffer-required" if profile.is_gpu else ""
+            ),
+        )
+    if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
+        capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+        profile = replace(profile, compute_capability=capability, understates_group_limit=True)
+        if capability >= _OLDEST_PTX_TARGET:
+            return replace(profile, subgroups="ptx", subgroup_sizes=(32,))
+    if {"cl_khr_subgroups", "cl_amd_device_attribute_query"} <= extensions and profile.is_gpu:
+        return replace(
+            profile,
+            subgroups="khronos",
+            subgroup_sizes=(device.wavefront_width_amd,),
+            subgroup_standard="CL2.0" if _version(device.version) < (3, 0) else "CL3.0",
+        )
+    return profile
+
+
+def _kind(device: cl.Device) -> Kind:
+    # A simulator such as Oclgrind claims every type; it gets a GPU's plans and no host pointers.
+    if device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU:
+        return "cpu"
+    try:
+        return "integrated" if device.host_unified_memory else "discrete"
+    except cl.Error:  # the query is deprecated since OpenCL 2.0
+        return "discrete"
+
+
+def _version(text: str) -> tuple[int, int]:
+    found = re.search(r"(\d+)\.(\d+)", text)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def bus_address(device: cl.Device) -> tuple[int, ...]:
+    """The place on the PCI bus, by which two drivers of one card are recognised; may be empty."""
+    if "cl_khr_pci_bus_info" not in device.extensions.split():
+        return ()
+    return _query(device, _PCI_BUS_INFO_KHR, ctypes.c_uint)
+
+
+def _query(device: cl.Device, code: int, element: Any) -> tuple[int, ...]:
+    """A list of numbers that pyopencl has no name for, through the loader that pyopencl uses."""
+    loader = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)
+    answer, size = (element * _LONGEST_ANSWER)(), ctypes.c_size_t()
+    room = ctypes.c_size_t(ctypes.sizeof(answer))
+    handle = ctypes.c_void_p(device.int_ptr)
+    if loader.clGetDeviceInfo(handle, code, room, answer, ctypes.byref(size)):
+        return ()
+    return tuple(answer[: size.value // ctypes.sizeof(element)])

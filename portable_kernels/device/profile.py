@@ -1,0 +1,74 @@
+"""What a planner may know about a device, and the profiles stored with the package."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib import resources
+from typing import Any, Literal
+
+_FORMAT_VERSION = 1
+
+Vendor = Literal["intel", "nvidia", "amd", "unknown"]
+Kind = Literal["discrete", "integrated", "cpu"]
+Subgroups = Literal["intel", "khronos", "ptx", "none"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A device's limits and its driver's quirks. The defaults are plain OpenCL 1.2."""
+
+    name: str
+    vendor: Vendor
+    kind: Kind
+    compute_units: int
+    max_group_size: int
+    local_memory: int
+    """Bytes for one work-group."""
+    max_allocation: int
+    """Bytes in one buffer."""
+    fp64: bool
+    subgroups: Subgroups = "none"
+    """Where sub-group operations come from."""
+    subgroup_sizes: tuple[int, ...] = ()
+    block_io: tuple[int, ...] = ()
+    """Element sizes, in bytes, that Intel's sub-group block reads and writes can move."""
+    subgroup_standard: str = "CL1.2"
+    """The OpenCL C version that sub-group operations need."""
+    compute_capability: int = 0
+    """NVIDIA's, as 90 for 9.0."""
+    vector_bytes: int = 16
+    """The widest load that one work-item makes in one instruction."""
+    host_pointers: bool = False
+    """Kernels can work on host memory in place."""
+    understates_group_limit: bool = False
+    """Kernels report a work-group limit of 256 although the size they require runs."""
+    caches_programs: bool = False
+    """The driver has a disk cache of its own, and compiles again to hand out a binary."""
+    large_buffer_option: str = ""
+    """The build option that a kernel needs to address a buffer of 4 GiB or more."""
+    compile_target: str = ""
+    """The name by which an offline compiler knows the device."""
+
+    @property
+    def is_gpu(self) -> bool:
+        """True for discrete and integrated GPUs."""
+        return self.kind != "cpu"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The profile as JSON data, in the format of the stored ones."""
+        fields = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        return {"version": _FORMAT_VERSION, **fields}
+
+
+@cache
+def stored_profiles() -> dict[str, Profile]:
+    """The profiles of well-known devices, by name."""
+    profiles = {}
+    folder = resources.files("portable_kernels.device") / "profiles"
+    for file in sorted(folder.iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".json"):
+            data = json.loads(file.read_text(encoding="utf-8"))
+            del data["version"]
+            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
+            profiles[data["name"]] = Profile(**fields)
+    return profiles

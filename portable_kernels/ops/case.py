@@ -1,0 +1,36 @@
+"""A case is a call that the tests, `check` and `bench` all make, each at a size of its own."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from portable_kernels.planning.layout import DTYPES
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    """An operator, a shape with one size left open, and the remaining arguments."""
+
+    op: str
+    name: str
+    pattern: tuple[int | None, ...]
+    """The first argument's shape. None stands for the size that grows with the budget."""
+    shapes: Callable[[Shape, Mapping[str, Any]], list[Shape]]
+    """The shapes of all the array arguments, from the first one's and the keywords."""
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    gpu_target: float | None = None
+    """The share of copy bandwidth that the case should reach on an H100 or H200."""
+    typical: bool = False
+    """Whether `info`, `check` and a CPU's `bench` use it; the rest sweep a GPU."""
+
+    def shape(self, dtype: str, size: int) -> Shape:
+        """The first argument's shape, for at least `size` bytes."""
+        fixed = math.prod(n for n in self.pattern if n is not None) * DTYPES[dtype].itemsize
+        return tuple(-(-size // fixed) if n is None else n for n in self.pattern)
+
+    def argument_shapes(self, dtype: str, size: int) -> list[Shape]:
+        """The shape of each array argument, for a first one of at least `size` bytes."""
+        return self.shapes(self.shape(dtype, size), self.keywords)

@@ -1,0 +1,70 @@
+"""The normalisations' cases, with the share of copy bandwidth that each should reach."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from portable_kernels.ops.case import Case, Shape
+
+_EVEN, _ODD, _WIDE, _SPLIT, _NOT_TRAILING = 0.93, 0.85, 0.65, 0.55, 0.55
+_WIDTHS = {
+    **dict.fromkeys((64, 128, 256, 512, 768, 1024, 2048, 2560, 4096, 5120, 8192, 16384), _EVEN),
+    **dict.fromkeys((1001, 4097), _ODD),
+    **dict.fromkeys((32768, 65536, 262144), _WIDE),
+}
+_TYPICAL_WIDTHS = (128, 1001, 4096)
+
+
+def _trailing(x: Shape, keywords: Mapping[str, Any]) -> Shape:
+    return x[keywords.get("axis", -1) :]
+
+
+def rms_norm_shapes(x: Shape, keywords: Mapping[str, Any]) -> list[Shape]:
+    """x and weight."""
+    return [x, _trailing(x, keywords)]
+
+
+def add_rms_norm_shapes(x: Shape, keywords: Mapping[str, Any]) -> list[Shape]:
+    """x, residual and weight."""
+    return [x, x, x[-1:]]
+
+
+def layer_norm_shapes(x: Shape, keywords: Mapping[str, Any]) -> list[Shape]:
+    """x, weight and bias."""
+    return [x, _trailing(x, keywords), _trailing(x, keywords)]
+
+
+def mvn_shapes(x: Shape, keywords: Mapping[str, Any]) -> list[Shape]:
+    """x alone."""
+    return [x]
+
+
+def _sweep(op: str, shapes: Any, widths: Any = tuple(_WIDTHS)) -> list[Case]:
+    return [
+        Case(op, f"width {n}", (None, n), shapes, {}, _WIDTHS[n], typical=n in _TYPICAL_WIDTHS)
+        for n in widths
+    ]
+
+
+def _mvn(name: str, pattern: Any, axes: Shape, target: float | None, typical: bool = False) -> Case:
+    return Case("mvn", name, pattern, mvn_shapes, {"axes": axes}, target, typical)
+
+
+RMS_NORM = [
+    *_sweep("rms_norm", rms_norm_shapes),
+    Case("rms_norm", "8 long rows", (8, None), rms_norm_shapes, {}, _SPLIT),
+]
+ADD_RMS_NORM = _sweep("add_rms_norm", add_rms_norm_shapes, (128, 1001, 4096, 16384))
+LAYER_NORM = [
+    *_sweep("layer_norm", layer_norm_shapes),
+    Case("layer_norm", "8 long rows", (8, None), layer_norm_shapes, {}, _SPLIT),
+]
+MVN = [
+    _mvn("width 4096", (None, 4096), (1,), _EVEN),
+    _mvn("8 long rows", (8, None), (1,), _SPLIT, typical=True),
+    _mvn("NCHW instance", (None, 64, 112, 112), (2, 3), _EVEN),
+    _mvn("NHWC instance", (None, 112, 112, 64), (1, 2), _NOT_TRAILING, typical=True),
+    _mvn("NCHW channels", (None, 256, 56, 56), (1,), _NOT_TRAILING, typical=True),
+    _mvn("NCHW channels, odd", (None, 96, 55, 55), (1,), _NOT_TRAILING),
+    _mvn("NCHW batch", (None, 256, 28, 28), (0, 2, 3), _NOT_TRAILING),
+    _mvn("columns", (None, 4096), (0,), _NOT_TRAILING),
+]

@@ -1,0 +1,103 @@
+"""The launch parameters of a normalisation, and which of their combinations can run."""
+
+from dataclasses import dataclass
+
+from portable_kernels.device.profile import Profile
+from portable_kernels.errors import InputError
+from portable_kernels.ops.norm.problem import Problem
+from portable_kernels.planning.prelude import REDUCTIONS, Team
+
+VECTORS = (1, 2, 4, 8, 16)
+WIDEST_BLOCK = 8  # elements per work-item in one of Intel's block reads
+
+# A work-group's private memory has to fit a CPU thread's stack.
+_MOST_HELD_BY_LANE = 2**13
+_MOST_HELD_BY_GROUP = 2**18
+_MOST_BATCH = 32
+_MOST_SPLITS = 2**16
+
+
+@dataclass(frozen=True)
+class Config:
+    """The entries of a norm's `config`."""
+
+    lanes: int
+    """Work-items per row, or per chunk of a split row."""
+    items: int
+    """Elements of the row per work-item."""
+    cache: bool
+    """Keep the row in registers, where otherwise it is read twice."""
+    reduction: str
+    subgroup: int
+    """The sub-group size, or 0 if the reduction uses none."""
+    rows_per_group: int
+    """Teams in a work-group. A team that works across rows takes `vector` of them."""
+    vector: int
+    """Elements in one load or store."""
+    batch: int
+    """Loads in flight per work-item, when the row is not cached."""
+    splits: int
+    """Work-groups per row."""
+    block_io: bool
+    """Use Intel's sub-group block reads and writes."""
+    streaming: bool
+    """Ask a CPU to write past its caches."""
+
+    def team(self, problem: Problem) -> Team:
+        """The work-items of a row. Across rows, neighbours take neighbouring packs if they can."""
+        interleaved = problem.across and self.reduction == "local"
+        return Team(self.lanes, self.rows_per_group, self.reduction, self.subgroup, interleaved)
+
+
+def check_entry(key: str, value: object) -> None:
+    """Raises `InputError` for a value that no problem and no device can take."""
+    if key == "reduction" and value not in REDUCTIONS:
+        raise InputError(f"reduction={value!r} must be one of {', '.join(REDUCTIONS)}")
+    if key == "vector" and value not in VECTORS:
+        raise InputError(f"vector={value!r} must be one of {', '.join(map(str, VECTORS))}")
+    least = 0 if key == "subgroup" else 1
+    if type(value) is int and value < least:
+        raise InputError(f"{key}={value} must be at least {least}")
+    most = {"batch": _MOST_BATCH, "splits": _MOST_SPLITS}.get(key)
+    if most and isinstance(value, int) and value > most:
+        raise InputError(f"{key}={value} must be at most {most}")
+
+
+def check(config: Config, problem: Problem, profile: Profile) -> None:
+    """Raises `InputError` unless the entries fit each other, the problem and the device."""
+    team = config.team(problem)
+    team.check(profile)
+    if config.lanes * config.items * config.splits < problem.width:
+        raise InputError(
+            f"lanes={config.lanes} with items={config.items} and splits={config.splits} does not "
+            f"cover a row of {problem.width}; raise one of them or leave it out"
+        )
+    if config.cache and config.splits > 1:
+        raise InputError(f"cache=True needs splits=1, not {config.splits}")
+    held = config.batch * config.vector
+    if config.cache:
+        held = -(-problem.packs(config.vector) // config.lanes) * config.vector
+    if held > _MOST_HELD_BY_LANE or held * team.group_size > _MOST_HELD_BY_GROUP:
+        raise InputError(
+            f"each of {team.group_size} work-items would hold {held} elements, past the limit of "
+            f"{_MOST_HELD_BY_LANE} each and {_MOST_HELD_BY_GROUP} together; use cache=False"
+        )
+    if not problem.across and not problem.is_plain and problem.inner.size % config.vector:
+        raise InputError(
+            f"vector={config.vector} must divide the innermost axis, of {problem.inner.size}"
+        )
+    if config.block_io and (reason := why_no_block_io(problem, profile, team, config.vector)):
+        raise InputError(f"block_io=True needs {reason}")
+
+
+def why_no_block_io(problem: Problem, profile: Profile, team: Team, vector: int) -> str | None:
+    """What block reads and writes would need, or None if they can be used."""
+    if any(layout.itemsize not in profile.block_io for layout in problem.layouts.values()):
+        return f"Intel's sub-group block extensions, which {profile.name} lacks"
+    if not team.uses_subgroups or team.lanes % team.subgroup:
+        return "rows of whole sub-groups"
+    if not problem.is_plain:
+        return "rows that are one run in memory"
+    if vector > WIDEST_BLOCK:
+        return f"a vector of at most {WIDEST_BLOCK}"
+    return None

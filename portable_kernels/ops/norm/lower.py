@@ -1,0 +1,218 @@
+"""Turns a configuration into kernel constants, arguments and launch sizes."""
+
+import math
+from typing import Literal, NamedTuple
+
+from portable_kernels.device.profile import Profile
+from portable_kernels.ops.norm.config import Config, check
+from portable_kernels.ops.norm.problem import ARRAYS, PARAMETERS, Axis, Problem
+from portable_kernels.planning.arithmetic import ceil_div, round_up
+from portable_kernels.planning.layout import ALIGNMENT
+from portable_kernels.planning.plan import Launch, Scalar, Schedule
+from portable_kernels.planning.prelude import Access, ArrayAccess, assemble
+from portable_kernels.planning.program import Constants
+
+_FILES = [f"norm/{name}.cl" for name in ("walk", "batch", "moments", "scaling", "kernels")]
+_INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
+_PARTIAL_FIELDS, _TRANSFORM_FIELDS = 5, 4  # of the structs of these names
+
+
+class _Real(NamedTuple):
+    """An arithmetic type, and the powers of two with which `scaling.cl` keeps rows in its range."""
+
+    name: Literal["float", "double"]
+    bytes: int
+    root: int
+    """Squared, it brings both the largest and the smallest numbers within reach of squaring."""
+    tiny: int
+    """A mean square below this may have lost terms to underflow."""
+    smallest: int
+    """The smallest normal number."""
+
+
+_FLOAT = _Real("float", 4, root=48, tiny=-100, smallest=-126)
+_DOUBLE = _Real("double", 8, root=384, tiny=-900, smallest=-1022)
+
+
+def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
+    """The launches that run `problem` with `config`."""
+    check(config, problem, profile)
+    if problem.rows == 0 or problem.width == 0:
+        return Schedule((), {})
+    real = _DOUBLE if problem.layouts["x"].dtype == "float64" else _FLOAT
+    team, vector, split = config.team(problem), config.vector, config.splits > 1
+    teams, packs = problem.teams(vector), problem.packs(vector)
+    slots = max(1, ceil_div(packs, config.lanes)) if config.cache else config.batch
+    chunk = round_up(max(1, ceil_div(packs, config.splits)), config.lanes * slots)
+    splits = max(1, ceil_div(packs, chunk))
+    index = _index_type(problem, chunk * splits * vector)
+    peel = _peel(problem, config, profile)
+    geometry, sizes = _geometry(problem, vector, [teams, problem.inner.size, problem.width, splits, chunk])
+
+    constants = {
+        **_arithmetic_constants(problem, real),
+        "ACROSS": problem.across,
+        "PARTIAL_PACKS": problem.across and problem.inner.size % vector != 0,
+        "KEPT_AXES": len(problem.kept),
+        "REDUCED_AXES": len(problem.reduced),
+        "SLOTS": slots,
+        "PEEL": peel,
+        "EDGES": ceil_div(_most_edges(problem, vector, peel), config.lanes),
+        "CACHE": config.cache,
+        "SPLIT": split,
+        "REVERSE": profile.is_gpu,
+        "GEOMETRY": geometry,
+        "GEOMETRY_PARAMETERS": ", ".join(f"index g{k}" for k in range(len(sizes))),
+    }
+    program = assemble(
+        profile,
+        _FILES,
+        constants,
+        team=team,
+        arrays=[_array_access(name, problem, config, profile, peel) for name in ARRAYS],
+        real=real.name,
+        index=index,
+        vector=vector,
+        block_io=config.block_io,
+        streaming=config.streaming,
+    )
+    # The kernel never touches an array that the call lacks, so any other stands in for it.
+    arrays = tuple(name if name in problem.layouts else "y" for name in ARRAYS)
+    scalars = (Scalar(real.name, _guard(problem, real)), *(Scalar(index, n) for n in sizes))
+    stat = vector if problem.across else 1
+    most, total = (2, 3) if problem.settings.centre else (1, 1)  # as in MOMENTS_SCRATCH
+    local_memory = team.local_values(most * stat, total * stat) * real.bytes
+
+    def launch(kernel: str, chunks: int, memory: int, *scratch: str) -> Launch:
+        items = ceil_div(teams, team.per_group) * chunks * team.group_size
+        return Launch(
+            kernel, (items,), (team.group_size,), memory, program, arrays + scratch, scalars
+        )
+
+    if not split:
+        return Schedule((launch("norm_rows", 1, local_memory),), {})
+    launches = (
+        launch("norm_measure", splits, local_memory, "partials"),
+        launch("norm_merge", 1, local_memory, "partials", "transforms"),
+        launch("norm_apply", splits, 0, "transforms"),
+    )
+    field = teams * stat * real.bytes
+    scratch = {"partials": field * _PARTIAL_FIELDS * splits, "transforms": field * _TRANSFORM_FIELDS}
+    return Schedule(launches, scratch)
+
+
+def _arithmetic_constants(problem: Problem, real: _Real) -> Constants:
+    suffix = "f" if real is _FLOAT else ""
+    return {
+        "CENTRE": problem.settings.centre,
+        "DIVISOR": problem.settings.divisor,
+        "HAS_RESIDUAL": "residual" in problem.layouts,
+        "HAS_WEIGHT": "weight" in problem.layouts,
+        "HAS_BIAS": "bias" in problem.layouts,
+        "RESCUE": problem.layouts["x"].dtype != "float16",
+        "ROOT": f"0x1p{real.root}{suffix}",
+        "TINY": f"0x1p{real.tiny}{suffix}",
+        "SMALLEST": f"0x1p{real.smallest}{suffix}",
+    }
+
+
+def _guard(problem: Problem, real: _Real) -> float:
+    """eps in the units of x, so that it scales with the row. A positive one stays positive."""
+    _, _, divisor, eps = problem.settings
+    if divisor == "NO_DIVISOR":
+        return 1.0  # only overflow can then call for a rescue
+    guard = math.sqrt(eps) if divisor == "INSIDE_SQRT" else eps
+    if real is _FLOAT and guard >= 2.0**127:
+        return math.inf
+    return max(guard, 2.0**real.smallest) if eps > 0 else 0.0
+
+
+def _index_type(problem: Problem, padded_width: int) -> Literal["int", "long"]:
+    spans = ((layout.span(), layout.itemsize) for layout in problem.layouts.values())
+    reach = max((high - low) // itemsize for (low, high), itemsize in spans)
+    return "int" if max(reach, padded_width, problem.rows) < _INT_REACH else "long"
+
+
+def _geometry(problem: Problem, vector: int, counts: list[int]) -> tuple[str, list[int]]:
+    """The initialiser of the kernel's `Geometry`, and the arguments g0, g1, ... that it names.
+
+    Sizes and strides are arguments, so that one program serves many shapes. Only the strides that
+    every such shape shares are written as numbers.
+    """
+    arguments: list[int] = []
+
+    def argument(value: int) -> str:
+        arguments.append(value)
+        return f"g{len(arguments) - 1}"
+
+    def initialiser(axis: Axis, kept: bool) -> str:
+        inner = axis is problem.inner
+        size = argument(ceil_div(axis.size, vector) if inner and kept else axis.size)
+        strides = []
+        for name in ARRAYS:
+            if name not in problem.layouts or (kept and name in PARAMETERS):
+                strides.append("0")
+            else:
+                step = axis.strides[name]
+                strides.append("1" if inner and step == 1 else argument(step))
+        return f"{{{size}, {{{', '.join(strides)}}}}}"
+
+    head = ", ".join(map(argument, counts))
+    kept = ", ".join(initialiser(axis, True) for axis in problem.kept)
+    reduced = ", ".join(initialiser(axis, False) for axis in problem.reduced)
+    return f"{{{head}, {{{kept}}}, {{{reduced}}}}}", arguments
+
+
+def _boundary(name: str, problem: Problem, config: Config) -> int:
+    """The bytes that the address of an array's aligned pack is a multiple of."""
+    pack_bytes = config.vector * problem.layouts[name].itemsize
+    return ALIGNMENT if config.block_io else min(pack_bytes, ALIGNMENT)
+
+
+def _misalignment(name: str, problem: Problem, config: Config) -> list[int]:
+    """The array's phase and its outer strides, in bytes past a boundary: all zero if aligned."""
+    layout, boundary = problem.layouts[name], _boundary(name, problem, config)
+    outer = [axis for axis in problem.kept + problem.reduced if axis is not problem.inner]
+    offsets = [layout.phase, *(axis.strides[name] * layout.itemsize for axis in outer)]
+    return [offset % boundary for offset in offsets]
+
+
+def _peel(problem: Problem, config: Config, profile: Profile) -> int:
+    """The boundary, in elements, up to which a row's first elements go singly; 0 for none.
+
+    A CPU moves unaligned packs at full speed. Not peeling there also keeps the order of a sum
+    independent of where the host's allocator has put an array.
+    """
+    if not (profile.is_gpu or config.block_io) or not problem.is_plain:
+        return 0
+    if problem.inner.strides["y"] != 1 or not any(_misalignment("y", problem, config)):
+        return 0
+    return _boundary("y", problem, config) // problem.itemsize
+
+
+def _most_edges(problem: Problem, vector: int, peel: int) -> int:
+    if peel:
+        return peel - 1 + vector - 1
+    return vector - 1 if problem.is_plain and problem.width % vector else 0
+
+
+def _array_access(
+    name: str, problem: Problem, config: Config, profile: Profile, peel: int
+) -> ArrayAccess:
+    if name not in problem.layouts:
+        return ArrayAccess(name, problem.layouts["x"].dtype, "STRIDED", "STRIDED")
+    layout = problem.layouts[name]
+    offsets = _misalignment(name, problem, config)
+    if peel:  # packs start where y is aligned, so this array must be out of step in the same way
+        aligned = layout.itemsize == problem.itemsize and offsets == _misalignment("y", problem, config)
+    else:
+        aligned = not any(offsets)
+    access: Access = "ALIGNED" if aligned else "UNALIGNED"
+    if problem.inner.strides[name] != 1:
+        access = "STRIDED"
+    reads = writes = access
+    if access == "ALIGNED" and not profile.is_gpu and not config.block_io:
+        # One wide unaligned move beats 16-byte pieces, which only streaming stores need.
+        reads = "UNALIGNED"
+        writes = "ALIGNED" if config.streaming and name in ("y", "sum") else "UNALIGNED"
+    return ArrayAccess(name, layout.dtype, reads, writes, shared=name in PARAMETERS)

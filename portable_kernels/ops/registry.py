@@ -1,0 +1,67 @@
+"""The operators by name, for `plan` and the command line."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from portable_kernels import dispatch
+from portable_kernels.device.discovery import DeviceLike
+from portable_kernels.errors import InputError
+from portable_kernels.ops.case import Case
+from portable_kernels.ops.norm import api, cases, reference
+from portable_kernels.planning.plan import Plan
+
+
+class Operator(NamedTuple):
+    """An operator's public function, its argument check, its NumPy reference and its cases."""
+
+    run: Callable[..., Any]
+    call: Callable[..., dispatch.Call]
+    reference: Callable[..., Any]
+    cases: Sequence[Case]
+
+
+OPERATORS = {
+    "rms_norm": Operator(api.rms_norm, api.rms_norm_call, reference.rms_norm, cases.RMS_NORM),
+    "add_rms_norm": Operator(
+        api.add_rms_norm, api.add_rms_norm_call, reference.add_rms_norm, cases.ADD_RMS_NORM
+    ),
+    "layer_norm": Operator(
+        api.layer_norm, api.layer_norm_call, reference.layer_norm, cases.LAYER_NORM
+    ),
+    "mvn": Operator(api.mvn, api.mvn_call, reference.mvn, cases.MVN),
+}
+
+
+def find(name: object) -> Operator:
+    """The operator of that name."""
+    if not isinstance(name, str) or name not in OPERATORS:
+        raise InputError(f"there is no operator {name!r}; the operators are {', '.join(OPERATORS)}")
+    return OPERATORS[name]
+
+
+def cases_of(names: Sequence[str] | None, *, typical: bool) -> list[Case]:
+    """The cases of the named operators, or of all; with `typical`, only the typical ones."""
+    chosen = [find(name) for name in dict.fromkeys(names or OPERATORS)]
+    return [case for operator in chosen for case in operator.cases if case.typical or not typical]
+
+
+def plan(
+    op_name: str,
+    *args: Any,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    config: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> Plan:
+    """The plan of an operator for its own arguments. Nothing is built or run.
+
+    A `Spec` may stand in for any array, and `device` may name a stored profile such as
+    `"arc-b580"`, which needs no driver.
+    """
+    operator = find(op_name)
+    try:
+        inspect.signature(operator.call).bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"{op_name}: {error}") from None
+    return dispatch.plan(operator.call(*args, **kwargs), device, backend, config)

@@ -1,0 +1,26 @@
+"""Integer helpers for planners."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    """a / b, rounded up."""
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is at least `a`."""
+    return ceil_div(a, multiple) * multiple
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    """`value` moved into [low, high]; `high` wins if the two conflict."""
+    return min(max(value, low), high)
+
+
+def floor_power_of_two(value: int) -> int:
+    """The largest power of two that is at most `value`, and at least 1."""
+    return 1 << (max(value, 1).bit_length() - 1)
+
+
+def ceil_power_of_two(value: int) -> int:
+    """The least power of two that is at least `value`."""
+    return 1 << (max(value, 1) - 1).bit_length()

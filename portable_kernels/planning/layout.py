@@ -1,0 +1,110 @@
+"""Arrays as planners see them: shape, strides, dtype and alignment, but no data."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from portable_kernels.errors import InputError
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float64": np.dtype(np.float64),
+}
+ALIGNMENT = 16
+"""No kernel needs an address that is a multiple of more bytes than this."""
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """Stands in for a C-contiguous array in `plan`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: int | Iterable[int], dtype: Any) -> None:
+        try:
+            sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        except TypeError:
+            raise InputError(f"shape={shape!r} must be whole numbers, such as (8, 512)") from None
+        if any(size < 0 for size in sizes):
+            raise InputError(f"shape={shape!r} must have no negative size")
+        try:
+            parsed = np.dtype(dtype)
+        except (TypeError, ValueError, SyntaxError):
+            raise InputError(f"dtype={dtype!r} is unknown; use {', '.join(DTYPES)}") from None
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "dtype", parsed)
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie, relative to the first."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    dtype: str
+    """A key of `DTYPES`."""
+    phase: int = 0
+    """The first element's address modulo `ALIGNMENT`."""
+
+    @classmethod
+    def packed(
+        cls, shape: tuple[int, ...], dtype: str, order: Iterable[int] | None = None
+    ) -> "Layout":
+        """A layout without gaps whose axes lie in `order`, outermost first; by default C's."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(list(range(len(shape)) if order is None else order)):
+            strides[axis] = step
+            step *= max(shape[axis], 1)
+        return cls(shape, tuple(strides), dtype)
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes in an element."""
+        return DTYPES[self.dtype].itemsize
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    def order(self) -> list[int]:
+        """The axes, outermost in memory first. Those with no step of their own keep their place."""
+        moving = [a for a, n in enumerate(self.shape) if n > 1 and self.strides[a]]
+        order = list(range(len(self.shape)))
+        for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(self.strides[a])), strict=True):
+            order[place] = axis
+        return order
+
+    def compacted(self) -> "Layout":
+        """The layout of a new array with the same shape and the same order of axes in memory."""
+        return Layout.packed(self.shape, self.dtype, self.order())
+
+    def span(self) -> tuple[int, int]:
+        """The bytes that the elements lie within, as offsets [low, high) from the first."""
+        low = high = 0
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size == 0:
+                return 0, 0
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        itemsize = self.itemsize
+        return low * itemsize, (high + 1) * itemsize
+
+    def may_repeat(self) -> bool:
+        """False if every element certainly has an address of its own."""
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return self.size > 0
+            reach += max(size - 1, 0) * stride
+        return False

@@ -1,0 +1,110 @@
+"""What every planner offers, and the order in which its configurations are tried."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import asdict, dataclass, fields
+from numbers import Integral
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from portable_kernels.device.profile import Profile
+from portable_kernels.errors import DeviceError, InputError
+from portable_kernels.planning.layout import Layout
+from portable_kernels.planning.plan import Origin, Plan, Schedule
+
+Problem = TypeVar("Problem")
+Config = TypeVar("Config")
+Overrides: TypeAlias = tuple[tuple[str, Any], ...]
+Layouts: TypeAlias = tuple[tuple[str, Layout], ...]
+
+_MOST_GROUPS = 2**31 - 1  # NVIDIA's limit, and what the kernels' group_id() can count
+
+
+@dataclass(frozen=True, eq=False)
+class Planner(Generic[Problem, Config]):
+    """An operator family's pure functions."""
+
+    config_type: Any
+    """A frozen dataclass of bools, ints and strings; its fields are the keys of `config=`."""
+    problem: Callable[[Any, Mapping[str, Layout]], Problem]
+    """Joins the call's settings and the layouts of its arrays."""
+    default: Callable[[Problem, Profile, Mapping[str, Any]], Config]
+    """The heuristic's configuration around the entries that the caller has fixed."""
+    candidates: Callable[[Problem, Profile], Iterator[Mapping[str, Any]]]
+    """Other entries worth fixing, the likeliest to launch anywhere last."""
+    lower: Callable[[Problem, Config, Profile], Schedule]
+    """Constants and launch sizes. Raises `InputError` for an impossible configuration."""
+    explain: Callable[[Problem, Config], str]
+
+    def overrides(self, config: object) -> Overrides:
+        """The caller's `config=` in hashable form, with its keys and their types checked."""
+        if config is None:
+            return ()
+        if not isinstance(config, Mapping):
+            raise InputError(f"config={config!r} must be a mapping, such as a plan's .config")
+        types = {field.name: field.type for field in fields(self.config_type)}
+        for key in config:
+            if key not in types:
+                raise InputError(f"config has no entry {key!r}; its entries are {', '.join(types)}")
+        return tuple((k, _convert(k, config[k], kind)) for k, kind in types.items() if k in config)
+
+    def plans(
+        self, op: str, settings: Hashable, layouts: Layouts, profile: Profile, fixed: Overrides
+    ) -> Iterator[Plan]:
+        """The plan to run, then the plans to fall back on if a kernel cannot launch."""
+        if not profile.fp64 and layouts[0][1].dtype == "float64":
+            raise DeviceError(
+                f"{layouts[0][0]} is float64, which {profile.name} lacks; convert it to float32 "
+                'or pass device="cpu"'
+            )
+        problem = self.problem(settings, dict(layouts))
+        if fixed:
+            try:
+                plan = self._plan(op, problem, profile, dict(fixed), "override")
+            except InputError as error:
+                raise InputError(f"config is impossible: {error}") from None
+            yield plan
+            return
+        refusals, tried = [], []
+        for entries in ({}, *self.candidates(problem, profile)):
+            try:
+                plan = self._plan(op, problem, profile, entries, "heuristic")
+            except InputError as error:
+                refusals.append(error)
+                continue
+            if plan.config not in tried:
+                tried.append(plan.config)
+                yield plan
+        if not tried:
+            raise refusals[0]
+
+    def _plan(
+        self, op: str, problem: Problem, profile: Profile, fixed: Mapping[str, Any], origin: Origin
+    ) -> Plan:
+        config: Any = self.default(problem, profile, fixed)
+        launches, scratch = self.lower(problem, config, profile)
+        for launch in launches:
+            if launch.local_memory > profile.local_memory:
+                raise InputError(
+                    f"{launch.kernel} would need {launch.local_memory} bytes of local memory, and "
+                    f"{profile.name} has {profile.local_memory}; use a smaller work-group"
+                )
+            if launch.global_size[0] // launch.local_size[0] > _MOST_GROUPS:
+                raise InputError(
+                    f"{launch.kernel} would need more than {_MOST_GROUPS} work-groups; "
+                    "pass the array in parts"
+                )
+        reason = self.explain(problem, config)
+        return Plan(op, profile.name, origin, reason, asdict(config), launches, scratch)
+
+
+def _convert(key: str, value: object, kind: object) -> bool | int | str:
+    is_bool = isinstance(value, bool | np.bool_)
+    if kind is bool and is_bool:
+        return bool(value)
+    if kind is int and isinstance(value, Integral) and not is_bool:
+        return int(value)
+    if kind is str and isinstance(value, str):
+        return str(value)
+    wanted = "True or False" if kind is bool else "a whole number" if kind is int else "a string"
+    raise InputError(f"config[{key!r}]={value!r} must be {wanted}")

@@ -1,0 +1,150 @@
+"""Picks the prelude headers for a device, and puts a program together from them."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from portable_kernels.device.profile import Profile
+from portable_kernels.errors import InputError
+from portable_kernels.planning.arithmetic import floor_power_of_two
+from portable_kernels.planning.layout import DTYPES
+from portable_kernels.planning.program import Constants, Part, Program
+
+REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
+Access = Literal["ALIGNED", "UNALIGNED", "STRIDED"]
+
+_PAIRED_CONVERSIONS = 80  # the compute capability that converts two halves in one instruction
+
+
+class Team(NamedTuple):
+    """The work-items that reduce together, and how many such teams share a work-group."""
+
+    lanes: int
+    per_group: int = 1
+    reduction: str = "serial"
+    subgroup: int = 0
+    interleaved: bool = False
+    """Neighbouring work-items belong to neighbouring teams."""
+
+    @property
+    def group_size(self) -> int:
+        """Work-items in a work-group."""
+        return self.lanes * self.per_group
+
+    @property
+    def uses_subgroups(self) -> bool:
+        """Whether the reduction needs sub-group operations."""
+        return self.reduction.startswith("subgroup")
+
+    def local_values(self, most: int, total: int) -> int:
+        """The length of the array that TEAM_SCRATCH declares with these arguments."""
+        if self.reduction == "subgroup+local":
+            return self.lanes // self.subgroup * total
+        return self.group_size * most if self.reduction == "local" else 0
+
+    def check(self, profile: Profile) -> None:
+        """Raises `InputError` unless the device can run such teams."""
+        lanes, size = self.lanes, self.subgroup
+        if self.group_size > profile.max_group_size:
+            raise InputError(
+                f"lanes={lanes} with rows_per_group={self.per_group} makes a work-group of "
+                f"{self.group_size}, and {profile.name} allows {profile.max_group_size}"
+            )
+        if self.reduction == "serial" and lanes != 1:
+            raise InputError(f"reduction='serial' needs lanes=1, not {lanes}")
+        if not self.uses_subgroups:
+            return
+        if not profile.subgroup_sizes:
+            raise InputError(
+                f"reduction={self.reduction!r} needs sub-groups, which {profile.name} lacks; "
+                "use 'local' or 'serial'"
+            )
+        if size not in profile.subgroup_sizes:
+            raise InputError(
+                f"subgroup={size} is not among the sizes of {profile.name}: "
+                f"{', '.join(map(str, profile.subgroup_sizes))}"
+            )
+        if self.reduction == "subgroup" and (size % lanes or self.group_size % size):
+            raise InputError(
+                f"reduction='subgroup' needs lanes to divide the sub-group of {size} and "
+                f"rows_per_group to fill it, not lanes={lanes} and rows_per_group={self.per_group}"
+            )
+        if self.reduction == "subgroup+local" and (lanes % size or self.per_group != 1):
+            raise InputError(
+                f"reduction='subgroup+local' needs lanes to be a multiple of {size} and "
+                f"rows_per_group=1, not lanes={lanes} and rows_per_group={self.per_group}"
+            )
+
+
+class ArrayAccess(NamedTuple):
+    """An array that gets loads and stores of its own from `array.cl`."""
+
+    name: str
+    dtype: str
+    reads: Access
+    writes: Access
+    shared: bool = False
+
+
+def assemble(
+    profile: Profile,
+    files: Sequence[str],
+    constants: Constants,
+    *,
+    team: Team,
+    arrays: Sequence[ArrayAccess] = (),
+    real: str = "float",
+    index: str = "int",
+    vector: int = 1,
+    block_io: bool = False,
+    streaming: bool = False,
+) -> Program:
+    """The kernel `files` behind the prelude that suits the device."""
+    ptx = profile.subgroups == "ptx"
+    headers = ["base"]
+    if ptx:
+        headers.append("indices_ptx")
+    else:
+        headers.append("indices_subgroup" if team.uses_subgroups else "indices")
+    if team.uses_subgroups:
+        headers.append(f"subgroup_{profile.subgroups}")
+    headers += ["team", f"team_{team.reduction.replace('+', '_')}", "move_ptx" if ptx else "move"]
+    paired = ptx and vector > 1 and profile.compute_capability >= _PAIRED_CONVERSIONS
+    headers += ["half_ptx" if paired else "half", "storage"]
+    if block_io:
+        headers.append("block_intel")
+
+    parts = [Part(f"prelude/{header}.cl") for header in headers]
+    parts += [Part("prelude/array.cl", _array_constants(array)) for array in arrays]
+    parts += [Part(file) for file in files]
+    common: Constants = {
+        "REAL": real,
+        "INDEX": index,
+        "VECTOR": vector,
+        "HAS_FP64": profile.fp64,
+        "LANES": team.lanes,
+        "TEAMS": team.per_group,
+        "INTERLEAVED": team.interleaved,
+        "SUBGROUP": team.subgroup,
+        "TREE_TOP": floor_power_of_two(team.lanes - 1) if team.lanes > 1 else 0,
+        "BLOCK_IO": block_io,
+        "BLOCK_SIZES": sum({DTYPES[array.dtype].itemsize for array in arrays}),
+        "STREAMING": streaming,
+    }
+    khronos = team.uses_subgroups and profile.subgroups == "khronos"
+    return Program(
+        (*common.items(), *constants.items()),
+        tuple(parts),
+        standard=profile.subgroup_standard if team.uses_subgroups else "CL1.2",
+        assumed_subgroup=team.subgroup if khronos else 0,
+    )
+
+
+def _array_constants(array: ArrayAccess) -> tuple[tuple[str, int | str], ...]:
+    return (
+        ("ARRAY", array.name),
+        ("DTYPE", array.dtype),
+        ("BYTES", DTYPES[array.dtype].itemsize),
+        ("READS", array.reads),
+        ("WRITES", array.writes),
+        ("SHARED", array.shared),
+    )
