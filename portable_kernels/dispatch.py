@@ -65,7 +65,9 @@ def run(call: Call, device: DeviceLike, backend: str | None, config: object) -> 
     operands = call.operands
     for operand in operands.values():
         if operand.kind == "spec":
-            raise InputError(f"{operand.name} is a pk.Spec, which only pk.plan takes; pass an array")
+            raise InputError(
+                f"{operand.name} is a pk.Spec, which only pk.plan takes; pass an array"
+            )
     _check_outputs_apart(call)
     claim_driver()
     from portable_kernels.backends import opencl
@@ -139,7 +141,9 @@ def to_numpy(array: Any) -> NDArray[Any]:
     if isinstance(array, np.ndarray):
         return array
     if not is_opencl_array(array):
-        raise InputError(f"array is a {type(array).__name__}; pass a NumPy array or a pyopencl array")
+        raise InputError(
+            f"array is a {type(array).__name__}; pass a NumPy array or a pyopencl array"
+        )
     claim_driver()
     from portable_kernels.backends import opencl
 

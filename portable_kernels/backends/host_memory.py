@@ -1,5 +1,6 @@
 """NumPy arrays as the bytes that a driver reads and writes."""
 
+from collections import deque
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,11 +9,45 @@ from numpy.typing import NDArray
 
 from portable_kernels.planning.layout import DTYPES, Layout
 
+_CACHE_LINE = 64
+# The page faults of a fresh block cost more than a kernel that fills it, so the last few blocks
+# that were freed are kept. Smaller ones the C library reuses by itself.
+_RECYCLED_SIZES = range(2**22, 2**27 + 1)
+_spare_blocks: deque[NDArray[np.uint8]] = deque(maxlen=4)
+
+
+class _Lease:
+    """The base of a result and of all its views. When the last is gone, the block is spare."""
+
+    def __init__(self, size: int) -> None:
+        self._give_back = _spare_blocks.append  # still there while the interpreter shuts down
+        self._block = _take_block(size + _CACHE_LINE)
+        start = address(self._block) + -address(self._block) % _CACHE_LINE
+        self.__array_interface__ = _bytes_interface(start, size)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_block"):
+            self._give_back(self._block)
+
+
+def _take_block(size: int) -> NDArray[np.uint8]:
+    for _ in range(len(_spare_blocks)):
+        try:
+            block = _spare_blocks.popleft()  # atomic, so no two threads get one block
+        except IndexError:
+            break
+        if size <= block.size <= size + size // 4:
+            return block
+        _spare_blocks.append(block)
+    return np.empty(size, np.uint8)
+
 
 def empty(layout: Layout) -> NDArray[Any]:
     """A new array with a layout that has no gaps."""
+    size = layout.size * layout.itemsize
+    memory = np.asarray(_Lease(size)) if size in _RECYCLED_SIZES else None
     strides = [stride * layout.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, DTYPES[layout.dtype], strides=strides)
+    return np.ndarray(layout.shape, DTYPES[layout.dtype], memory, strides=strides)
 
 
 def packed_copy(array: NDArray[Any], layout: Layout) -> NDArray[Any]:
@@ -30,8 +65,13 @@ def address(array: NDArray[Any]) -> int:
 
 def span_bytes(array: NDArray[Any], start: int, size: int) -> NDArray[np.uint8]:
     """`size` bytes from address `start`, which lie within `array` and keep it alive."""
-    interface = {"shape": (size,), "typestr": "|u1", "data": (start, False), "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return np.asarray(
+        SimpleNamespace(__array_interface__=_bytes_interface(start, size), owner=array)
+    )
+
+
+def _bytes_interface(start: int, size: int) -> dict[str, Any]:
+    return {"shape": (size,), "typestr": "|u1", "data": (start, False), "version": 3}
 
 
 def is_packed(layout: Layout) -> bool:

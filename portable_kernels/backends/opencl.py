@@ -128,7 +128,9 @@ def upload(array: NDArray[Any], device: DeviceLike) -> cl.array.Array:
     """A copy on the device, in C order and with native bytes."""
     runtime = runtime_for(device)
     runtime.check_size("array", array.nbytes)
-    packed = np.asarray(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, "C")
+    packed = np.asarray(
+        array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, "C"
+    )
     with _driver_errors(runtime):
         data = None
         if packed.nbytes:

@@ -101,7 +101,9 @@ class Compiler:
                 built = cl._cl._Program(self._context, source)
                 built.build(options.encode(), [self._device])
             except cl.Error as error:
-                raise DeviceError(f"{self._profile.name} failed to build a kernel: {error}") from None
+                raise DeviceError(
+                    f"{self._profile.name} failed to build a kernel: {error}"
+                ) from None
         if self._profile.caches_programs:
             return built
         devices = built.get_info(cl.program_info.DEVICES)

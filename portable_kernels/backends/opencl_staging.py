@@ -64,7 +64,10 @@ class Staging:
         self._collectors: list[Callable[[cl.Event], Any]] = []
 
     def stage(
-        self, inputs: Mapping[str, Operand], outputs: Mapping[str, Operand], in_place: Collection[str]
+        self,
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+        in_place: Collection[str],
     ) -> None:
         """Fills `bound` and `events`."""
         for operand in (*inputs.values(), *outputs.values()):
@@ -79,7 +82,9 @@ class Staging:
 
     def collect(self, done: cl.Event) -> list[Any]:
         """The results, given the event of the last kernel."""
-        return [collector(done) for collector in self._collectors]
+        # The collectors refer to this object. Dropping them frees the buffers with their arrays.
+        collectors, self._collectors = self._collectors, []
+        return [collector(done) for collector in collectors]
 
     def _host_input(self, operand: Operand, in_place: bool) -> Bound:
         array, layout = operand.array, operand.layout
@@ -117,10 +122,18 @@ class Staging:
             bound = Bound(buffer, 0, layout._replace(phase=0))
 
         def collect(done: cl.Event) -> Any:
-            if self._wraps_host:  # mapping is how OpenCL makes host memory current; it copies nothing
+            if (
+                self._wraps_host
+            ):  # mapping is how OpenCL makes host memory current; it copies nothing
                 mapped, _ = cl.enqueue_map_buffer(
-                    self._queue, bound.buffer, cl.map_flags.READ, 0, high - low, np.uint8,
-                    wait_for=[done], is_blocking=False,
+                    self._queue,
+                    bound.buffer,
+                    cl.map_flags.READ,
+                    0,
+                    high - low,
+                    np.uint8,
+                    wait_for=[done],
+                    is_blocking=False,
                 )
                 mapped.base.release(self._queue).wait()
             else:
@@ -142,7 +155,9 @@ class Staging:
         view = host_memory.span_bytes(array, first + low, high - low)
         buffer = cl.Buffer(self._runtime.context, flags, hostbuf=view)
         bound = Bound(buffer, -low, layout._replace(phase=first % ALIGNMENT))
-        self._claims.append(_Claim(operand, _Region(_HOST, first + low, first + high), bound, written))
+        self._claims.append(
+            _Claim(operand, _Region(_HOST, first + low, first + high), bound, written)
+        )
         return bound
 
     def _upload(self, operand: Operand, array: Any, layout: Layout) -> Bound:
@@ -169,8 +184,12 @@ class Staging:
         copy = self._runtime.allocate(operand.name, high - low, self._queue)
         self.events.append(
             cl.enqueue_copy(
-                self._queue, copy, bound.buffer, byte_count=high - low,
-                src_offset=bound.offset + low, wait_for=self.events,
+                self._queue,
+                copy,
+                bound.buffer,
+                byte_count=high - low,
+                src_offset=bound.offset + low,
+                wait_for=self.events,
             )
         )
         return Bound(copy, -low, bound.layout._replace(phase=-low % ALIGNMENT))
@@ -204,7 +223,9 @@ class Staging:
 def new_array(runtime: Runtime, queue: cl.CommandQueue, layout: Layout) -> cl.array.Array:
     """A new pyopencl array with a layout that has no gaps."""
     size = layout.size
-    data = runtime.allocate("the result", size * layout.itemsize, queue, kept=True) if size else None
+    data = (
+        runtime.allocate("the result", size * layout.itemsize, queue, kept=True) if size else None
+    )
     strides = tuple(stride * layout.itemsize for stride in layout.strides)
     return cl.array.Array(queue, layout.shape, DTYPES[layout.dtype], strides=strides, data=data)
 

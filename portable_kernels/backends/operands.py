@@ -47,7 +47,9 @@ def describe(name: str, array: Any) -> Operand:
     kind: Literal["host", "opencl"]
     if isinstance(array, np.ndarray):
         if hasattr(array, "mask"):
-            raise InputError(f"{name} is a masked array, whose mask would be ignored; fill it first")
+            raise InputError(
+                f"{name} is a masked array, whose mask would be ignored; fill it first"
+            )
         kind, address = "host", array.__array_interface__["data"][0]
     elif is_opencl_array(array):
         kind, address = "opencl", int(array.offset)
@@ -64,7 +66,9 @@ def describe(name: str, array: Any) -> Operand:
     steps = [int(step) if size > 1 else 0 for size, step in zip(shape, array.strides, strict=True)]
     if array.dtype.isnative and not any(offset % itemsize for offset in (address, *steps)):
         strides = tuple(step // itemsize for step in steps)
-        return Operand(name, kind, array, Layout(shape, strides, dtype, address % ALIGNMENT), address)
+        return Operand(
+            name, kind, array, Layout(shape, strides, dtype, address % ALIGNMENT), address
+        )
     if kind == "opencl":
         raise InputError(
             f"{name} has swapped or misaligned bytes on the device; make it with pk.to_device"
@@ -91,7 +95,9 @@ def describe_output(name: str, out: Any, like: Operand) -> Operand:
     if operand.kind == "host" and not out.flags.writeable:
         raise InputError(f"{name} is read-only; pass a writeable array or leave it out")
     # Bytes serve as the unit here, since a misaligned array has no strides in elements.
-    if Layout(operand.shape, getattr(out, "strides", operand.layout.strides), like.dtype).may_repeat():
+    if Layout(
+        operand.shape, getattr(out, "strides", operand.layout.strides), like.dtype
+    ).may_repeat():
         raise InputError(
             f"{name} has strides {out.strides}, by which elements may share memory; "
             "pass a contiguous array"
@@ -102,5 +108,7 @@ def describe_output(name: str, out: Any, like: Operand) -> Operand:
 def _dtype_name(name: str, array: Any) -> str:
     found = _DTYPE_NAMES.get(array.dtype.type)
     if found is None:
-        raise InputError(f"{name} has dtype {array.dtype}; convert it to one of {', '.join(DTYPES)}")
+        raise InputError(
+            f"{name} has dtype {array.dtype}; convert it to one of {', '.join(DTYPES)}"
+        )
     return found

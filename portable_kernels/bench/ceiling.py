@@ -22,7 +22,9 @@ class Copier:
     def __init__(self, runtime: Runtime, queue: cl.CommandQueue, size: int) -> None:
         self.size = size - size % _PIECE
         self._runtime, self._queue = runtime, queue
-        self._source, self._target = (runtime.allocate("copy", size, queue, kept=True) for _ in "ab")
+        self._source, self._target = (
+            runtime.allocate("copy", size, queue, kept=True) for _ in "ab"
+        )
         (data,) = random_arguments([(self.size // 4,)], "float32")
         cl.enqueue_copy(queue, self._source, data.view(np.uint8))
 
@@ -47,6 +49,8 @@ class Copier:
         lanes = min(lanes, profile.max_group_size)
         program = assemble(profile, ["bench/copy.cl"], {"SLOTS": slots}, team=Team(lanes))
         items = -(-pieces // (lanes * slots)) * lanes
-        launch = Launch("copy", (items,), (lanes,), 0, program, ("x", "y"), (Scalar("long", pieces),))
+        launch = Launch(
+            "copy", (items,), (lanes,), 0, program, ("x", "y"), (Scalar("long", pieces),)
+        )
         kernel = self._runtime.compiler.kernel(launch, large_buffers=self.size >= 2**32)
         return partial(kernel.enqueue, self._queue, [self._source, 0, self._target, 0], [])

@@ -134,9 +134,19 @@ class Bench:
             seconds, bandwidth = walls, 2 * x.nbytes / walls["copy"]
         traffic = x.nbytes * (sum(a.shape == x.shape for a in arrays) + sample.outputs)
         return Result(
-            case.op, case.name, x.shape, dtype, traffic, found, found <= TOLERANCE[dtype],
-            seconds[_OURS], walls[_OURS_ALLOCATING], bandwidth, self._target(case, dtype),
-            {name: seconds[name] for name in peers}, {name: walls[name] for name in peers},
+            case.op,
+            case.name,
+            x.shape,
+            dtype,
+            traffic,
+            found,
+            found <= TOLERANCE[dtype],
+            seconds[_OURS],
+            walls[_OURS_ALLOCATING],
+            bandwidth,
+            self._target(case, dtype),
+            {name: seconds[name] for name in peers},
+            {name: walls[name] for name in peers},
             peer_errors,
         )
 

@@ -23,7 +23,9 @@ def plot(results: Sequence[Result], title: str, path: Path) -> None:
         for panel, dtype in zip(row, dtypes, strict=True):
             shown = [r for r in results if (r.op, r.dtype) == (op, dtype)]
             names = [r.case for r in shown]
-            panel.bar(names, [r.share_of_copy for r in shown], color="0.75", label="portable-kernels")
+            panel.bar(
+                names, [r.share_of_copy for r in shown], color="0.75", label="portable-kernels"
+            )
             peers = shown[0].peer_seconds if shown else {}
             for peer, marker in zip(peers, "o^s", strict=False):
                 shares = [r.share_of_copy * r.seconds / r.peer_seconds[peer] for r in shown]

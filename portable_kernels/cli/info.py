@@ -37,7 +37,12 @@ def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> No
     if as_json:
         skips = [{"name": name, "reason": reason} for name, reason in skipped.items()]
         output.show_json(
-            {"devices": listed, "skipped": skips, "plans": plans, "profiles": list(stored_profiles())}
+            {
+                "devices": listed,
+                "skipped": skips,
+                "plans": plans,
+                "profiles": list(stored_profiles()),
+            }
         )
         return
     for entry in listed:
@@ -46,7 +51,11 @@ def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> No
         output.show(f"Skipped {name}: {reason}")
     output.show(f"\nPlans for {chosen}, in {_DTYPE}:")
     output.show_table(
-        ["operator", "shape", *(key if key in ("cache", "reduction") else f">{key}" for key in _SHOWN)],
+        [
+            "operator",
+            "shape",
+            *(key if key in ("cache", "reduction") else f">{key}" for key in _SHOWN),
+        ],
         [
             [p["op"], output.format_shape(p["shape"]), *(p["config"][key] for key in _SHOWN)]
             for p in plans

@@ -15,13 +15,17 @@ from rich.table import Table
 T = TypeVar("T")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Operators = Annotated[list[str] | None, typer.Argument(help="Operators; all if left out.", metavar="[OP]...")]
+Operators = Annotated[
+    list[str] | None, typer.Argument(help="Operators; all if left out.", metavar="[OP]...")
+]
 RunDevice = Annotated[
     str | None, typer.Option(help="An index, 'gpu', 'cpu', or part of a device's name.")
 ]
 PlanDevice = Annotated[
     str | None,
-    typer.Option(help="An index, 'gpu', 'cpu', part of a name, or a stored profile such as arc-b580."),
+    typer.Option(
+        help="An index, 'gpu', 'cpu', part of a name, or a stored profile such as arc-b580."
+    ),
 ]
 
 _PIPE_WIDTH = 200  # a pipe has no width, and a table in it should not wrap
@@ -61,7 +65,11 @@ def with_progress(items: Sequence[T], label: str) -> Iterable[T]:
     """The items, with a progress bar if standard error is a terminal."""
     console = Console(stderr=True)
     return track(
-        items, label, console=console, transient=True, auto_refresh=False,
+        items,
+        label,
+        console=console,
+        transient=True,
+        auto_refresh=False,
         disable=not console.is_terminal,
     )
 

@@ -12,7 +12,9 @@ from portable_kernels.planning.layout import Spec
 
 
 def plan(
-    op: Annotated[str, typer.Argument(help=f"One of {', '.join(registry.OPERATORS)}.", metavar="OP")],
+    op: Annotated[
+        str, typer.Argument(help=f"One of {', '.join(registry.OPERATORS)}.", metavar="OP")
+    ],
     shape: Annotated[str, typer.Option(help="The shape of x, as in 4096,4096.")],
     dtype: Annotated[str, typer.Option(help="float32, float16, bfloat16 or float64.")] = "float32",
     device: output.PlanDevice = None,
@@ -38,7 +40,9 @@ def plan(
     if as_json:
         output.show_json(made.to_dict())
         return
-    output.show(f"{op} of {output.format_shape(shapes[0])} {dtype} on {made.device} ({made.origin})")
+    output.show(
+        f"{op} of {output.format_shape(shapes[0])} {dtype} on {made.device} ({made.origin})"
+    )
     output.show(made.reason)
     output.show_table(["config", "value"], made.config.items())
     output.show_table(
@@ -59,7 +63,9 @@ def plan(
 
 def _numbers(option: str, text: str) -> tuple[int, ...]:
     try:
-        return tuple(int(part) for part in text.strip("()[], ").lower().replace("x", ",").split(","))
+        return tuple(
+            int(part) for part in text.strip("()[], ").lower().replace("x", ",").split(",")
+        )
     except ValueError:
         raise InputError(f"{option} {text!r} must be whole numbers with commas between") from None
 
@@ -68,4 +74,6 @@ def _mapping(text: str | None) -> Any:
     try:
         return None if text is None else json.loads(text)
     except ValueError as error:
-        raise InputError(f'--config {text!r} must be JSON such as {{"lanes": 64}}: {error}') from None
+        raise InputError(
+            f'--config {text!r} must be JSON such as {{"lanes": 64}}: {error}'
+        ) from None

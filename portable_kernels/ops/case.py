@@ -25,6 +25,8 @@ class Case:
     """The share of copy bandwidth that the case should reach on an H100 or H200."""
     typical: bool = False
     """Whether `info`, `check` and a CPU's `bench` use it; the rest sweep a GPU."""
+    cpu_target: float | None = None
+    """The share of a threaded copy's bandwidth that it should reach on a CPU, in float32."""
 
     def shape(self, dtype: str, size: int) -> Shape:
         """The first argument's shape, for at least `size` bytes."""

@@ -79,7 +79,9 @@ class Layout(NamedTuple):
         """The axes, outermost in memory first. Those with no step of their own keep their place."""
         moving = [a for a, n in enumerate(self.shape) if n > 1 and self.strides[a]]
         order = list(range(len(self.shape)))
-        for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(self.strides[a])), strict=True):
+        for place, axis in zip(
+            moving, sorted(moving, key=lambda a: -abs(self.strides[a])), strict=True
+        ):
             order[place] = axis
         return order
 

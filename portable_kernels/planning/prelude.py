@@ -10,7 +10,7 @@ from portable_kernels.planning.layout import DTYPES
 from portable_kernels.planning.program import Constants, Part, Program
 
 REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
-Access = Literal["ALIGNED", "UNALIGNED", "STRIDED"]
+Move = Literal["ALIGNED", "UNALIGNED", "STRIDED"]
 
 _PAIRED_CONVERSIONS = 80  # the compute capability that converts two halves in one instruction
 
@@ -80,8 +80,8 @@ class ArrayAccess(NamedTuple):
 
     name: str
     dtype: str
-    reads: Access
-    writes: Access
+    reads: Move
+    writes: Move
     shared: bool = False
 
 
@@ -128,6 +128,7 @@ def assemble(
         "TREE_TOP": floor_power_of_two(team.lanes - 1) if team.lanes > 1 else 0,
         "BLOCK_IO": block_io,
         "BLOCK_SIZES": sum({DTYPES[array.dtype].itemsize for array in arrays}),
+        "IS_CPU": not profile.is_gpu,
         "STREAMING": streaming,
     }
     khronos = team.uses_subgroups and profile.subgroups == "khronos"

@@ -1,6 +1,6 @@
 // A batch is the part of a row that one work-item holds in registers at a time.
 //
-// Constants: SLOTS, EDGES, CENTRE (subtract the mean), HAS_RESIDUAL, HAS_WEIGHT, HAS_BIAS.
+// Constants: SLOTS, EDGES, CENTRE (subtract the mean), HAS_RESIDUAL, HAS_WEIGHT, HAS_BIAS, AHEAD.
 
 // A statistic is a number per row, so a pack of them when a team owns several rows.
 #if ACROSS
@@ -69,6 +69,23 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start) {
   }
 }
 
+// A CPU thread takes teams in turn. This fetches the same batch of the team that comes AHEAD teams
+// later, so that memory is busy while the thread computes.
+INLINE void prefetch_batch(const Batch* batch, const Walk* walk) {
+#if AHEAD
+  if (walk->team + AHEAD >= walk->geometry.teams) return;
+  EACH_SLOT(slot) {
+    const Place place = pack_place(walk, batch->start, slot);
+    const Offsets at = advance(place.at, walk->geometry.kept[KEPT_AXES - 1].stride, AHEAD);
+    if (place.exists) {
+      prefetch_line(walk->arrays.x + at.x);
+      if (HAS_RESIDUAL) prefetch_line(walk->arrays.residual + at.residual);
+      if (!STREAMING) prefetch_line(walk->arrays.y + at.y);
+    }
+  }
+#endif
+}
+
 INLINE void scale_batch(Batch* batch, stat scale) {
   EACH_SLOT(slot) batch->body[slot] *= scale;
   EACH_EDGE(slot, batch) batch->edge[slot] *= pack_first((pack)scale);
@@ -83,9 +100,11 @@ INLINE void store_sum(const Batch* batch, const Walk* walk) {
   EACH_EDGE(slot, batch) STORE_ONE(sum, edge_place(walk, slot), batch->edge[slot]);
 }
 
-INLINE pack normalise(pack value, const Transform* transform) {
-  if (!CENTRE) return value * transform->gain;
-  return (value - transform->centre) * transform->gain + transform->offset;
+// The fused operations are spelt out, so that an element gets the same bits as a pack or an edge.
+INLINE pack normalise(pack value, const Transform* transform, pack weight, pack bias) {
+  const pack gain = transform->gain, offset = transform->offset;
+  value = CENTRE ? fma(value - transform->centre, gain, offset) : value * gain;
+  return HAS_BIAS ? fma(value, weight, bias) : value * weight;
 }
 
 // Writes y for a batch that has been multiplied by the transform's scale.
@@ -93,17 +112,15 @@ INLINE void store_result(const Batch* batch, const Walk* walk, const Transform* 
   EACH_SLOT(slot) {
     const Place place = pack_place(walk, batch->start, slot);
     if (place.exists) {
-      pack value = normalise(batch->body[slot], transform);
-      if (HAS_WEIGHT) value *= LOAD(weight, place);
-      if (HAS_BIAS) value += LOAD(bias, place);
-      STORE(y, place, value);
+      const pack weight = HAS_WEIGHT ? LOAD(weight, place) : (pack)1;
+      const pack bias = HAS_BIAS ? LOAD(bias, place) : (pack)0;
+      STORE(y, place, normalise(batch->body[slot], transform, weight, bias));
     }
   }
   EACH_EDGE(slot, batch) {
     const Place place = edge_place(walk, slot);
-    real value = pack_first(normalise((pack)batch->edge[slot], transform));
-    if (HAS_WEIGHT) value *= LOAD_ONE(weight, place);
-    if (HAS_BIAS) value += LOAD_ONE(bias, place);
-    STORE_ONE(y, place, value);
+    const pack weight = HAS_WEIGHT ? LOAD_ONE(weight, place) : 1;
+    const pack bias = HAS_BIAS ? LOAD_ONE(bias, place) : 0;
+    STORE_ONE(y, place, pack_first(normalise(batch->edge[slot], transform, weight, bias)));
   }
 }

@@ -5,7 +5,8 @@
 // work-groups take three launches: norm_measure, norm_merge and norm_apply.
 //
 // Further constants: SPLIT, RESCUE (the dtype's squares can leave the range of `real`), REVERSE
-// (read again from the end, which is still in the cache), GEOMETRY_PARAMETERS and GEOMETRY (the
+// (read again from the end, which is still in the cache), PEEL_SUMS (PEEL holds for the statistics
+// too, and not only for the writing), GEOMETRY_PARAMETERS and GEOMETRY (the
 // scalar arguments that make up a Geometry, and its initialiser).
 //
 // y and sum may be x and residual. A work-item writes only elements that it has read itself, and
@@ -40,6 +41,7 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
     const index last = last_batch(walk);
     NO_UNROLL for (index start = walk->begin; start <= last; start += BATCH_PACKS) {
       load_batch(batch, walk, start);
+      prefetch_batch(batch, walk);
       scale_batch(batch, scale);
       add_batch(&moments, batch);
     }
@@ -83,7 +85,7 @@ INLINE void apply(const Walk* walk, const Transform* transform) {
 KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   MOMENTS_SCRATCH(scratch);
   GATHER_PARAMETERS;
-  const Walk walk = locate(&geometry, &arrays, group_id(), false);
+  const Walk walk = locate(&geometry, &arrays, group_id(), false, PEEL_SUMS);
   Batch batch;
   if (CACHE) load_batch(&batch, &walk, 0);
   const stat pivot = load_pivot(&walk);
@@ -94,7 +96,8 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   if (CACHE) {
     store_result(&batch, &walk, &transform);
   } else {
-    apply(&walk, &transform);
+    const Walk again = locate(&geometry, &arrays, group_id(), false, true);
+    apply(&again, &transform);
   }
 }
 
@@ -108,7 +111,7 @@ typedef struct {
 KERNEL norm_measure(ARRAY_PARAMETERS, OUTPUT(partials), SCALAR_PARAMETERS) {
   MOMENTS_SCRATCH(scratch);
   GATHER_PARAMETERS;
-  const Walk walk = locate(&geometry, &arrays, group_id(), true);
+  const Walk walk = locate(&geometry, &arrays, group_id(), true, PEEL_SUMS);
   Batch batch;
   stat root;
   const Moments moments = measure(&walk, &batch, load_pivot(&walk), guard, &root, scratch);
@@ -136,7 +139,7 @@ INLINE Moments merge_scaled(const Walk* walk, const __global Partial* partials, 
 KERNEL norm_merge(ARRAY_PARAMETERS, INPUT(partials), OUTPUT(transforms), SCALAR_PARAMETERS) {
   MOMENTS_SCRATCH(scratch);
   GATHER_PARAMETERS;
-  const Walk walk = locate(&geometry, &arrays, group_id(), false);
+  const Walk walk = locate(&geometry, &arrays, group_id(), false, false);
   const stat pivot = load_pivot(&walk);
   Moments moments = merge_scaled(&walk, START(partials, Partial), pivot, 1, scratch);
   const stat root = RESCUE ? choose_root(&moments, pivot, guard) : (stat)1;
@@ -152,7 +155,7 @@ KERNEL norm_merge(ARRAY_PARAMETERS, INPUT(partials), OUTPUT(transforms), SCALAR_
 KERNEL norm_apply(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS) {
   GATHER_PARAMETERS;
   const uint group = REVERSE ? group_count() - 1 - group_id() : group_id();
-  const Walk walk = locate(&geometry, &arrays, group, true);
+  const Walk walk = locate(&geometry, &arrays, group, true, true);
   const Transform transform = START(transforms, Transform)[walk.active ? walk.team : 0];
   apply(&walk, &transform);
 }

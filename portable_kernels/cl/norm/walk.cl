@@ -10,7 +10,8 @@
 // Elements that fill no pack are edges, at most EDGES per lane: those after the last pack and,
 // with PEEL, those before y's first boundary of PEEL elements. They go with the row's first batch.
 //
-// Further constants: KEPT_AXES, REDUCED_AXES, BLOCK_IO.
+// Further constants: KEPT_AXES, REDUCED_AXES, BLOCK_IO, PARTIAL_PACKS (with ACROSS, VECTOR does not
+// divide the last kept axis).
 
 // A position in each of the arrays, in elements.
 typedef struct {
@@ -77,7 +78,7 @@ INLINE Offsets unravel(Offsets from, const Axis* axes, const int rank, index fla
 }
 
 // The share of this work-item's team, if its work-group is number `group`.
-INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, const bool split) {
+INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, const bool split, const bool peel) {
   Walk walk = {*geometry, *arrays};
   // Work-groups that run at the same time take the same chunk, and so the same weights.
   const uint groups_per_chunk = (geometry->teams + TEAMS - 1) / TEAMS;
@@ -98,7 +99,7 @@ INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, c
 
 #if PEEL
   const uint address = (size_t)(arrays->y + walk.origin.y) / sizeof(y_bits);
-  walk.head = min((index)(-address % PEEL), geometry->width);
+  if (peel) walk.head = min((index)(-address % PEEL), geometry->width);
 #endif
   const index packs = (geometry->width - walk.head) / PACK_LENGTH;
   walk.begin = split ? min(walk.split * geometry->chunk, packs) : 0;

@@ -12,6 +12,7 @@ _WIDTHS = {
     **dict.fromkeys((32768, 65536, 262144), _WIDE),
 }
 _TYPICAL_WIDTHS = (128, 1001, 4096)
+_ON_CPU = {4096: 0.80}
 
 
 def _trailing(x: Shape, keywords: Mapping[str, Any]) -> Shape:
@@ -40,7 +41,16 @@ def mvn_shapes(x: Shape, keywords: Mapping[str, Any]) -> list[Shape]:
 
 def _sweep(op: str, shapes: Any, widths: Any = tuple(_WIDTHS)) -> list[Case]:
     return [
-        Case(op, f"width {n}", (None, n), shapes, {}, _WIDTHS[n], typical=n in _TYPICAL_WIDTHS)
+        Case(
+            op,
+            f"width {n}",
+            (None, n),
+            shapes,
+            {},
+            _WIDTHS[n],
+            n in _TYPICAL_WIDTHS,
+            _ON_CPU.get(n),
+        )
         for n in widths
     ]
 

@@ -14,7 +14,7 @@ WIDEST_BLOCK = 8  # elements per work-item in one of Intel's block reads
 _MOST_HELD_BY_LANE = 2**13
 _MOST_HELD_BY_GROUP = 2**18
 _MOST_BATCH = 32
-_MOST_SPLITS = 2**16
+_MOST_SPLITS = 2**24
 
 
 @dataclass(frozen=True)

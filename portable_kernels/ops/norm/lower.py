@@ -4,12 +4,12 @@ import math
 from typing import Literal, NamedTuple
 
 from portable_kernels.device.profile import Profile
+from portable_kernels.ops.norm.access import Access
 from portable_kernels.ops.norm.config import Config, check
 from portable_kernels.ops.norm.problem import ARRAYS, PARAMETERS, Axis, Problem
 from portable_kernels.planning.arithmetic import ceil_div, round_up
-from portable_kernels.planning.layout import ALIGNMENT
 from portable_kernels.planning.plan import Launch, Scalar, Schedule
-from portable_kernels.planning.prelude import Access, ArrayAccess, assemble
+from portable_kernels.planning.prelude import assemble
 from portable_kernels.planning.program import Constants
 
 _FILES = [f"norm/{name}.cl" for name in ("walk", "batch", "moments", "scaling", "kernels")]
@@ -46,8 +46,10 @@ def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
     chunk = round_up(max(1, ceil_div(packs, config.splits)), config.lanes * slots)
     splits = max(1, ceil_div(packs, chunk))
     index = _index_type(problem, chunk * splits * vector)
-    peel = _peel(problem, config, profile)
-    geometry, sizes = _geometry(problem, vector, [teams, problem.inner.size, problem.width, splits, chunk])
+    access = Access(problem, config, profile)
+    geometry, sizes = _geometry(
+        problem, vector, [teams, problem.inner.size, problem.width, splits, chunk]
+    )
 
     constants = {
         **_arithmetic_constants(problem, real),
@@ -56,8 +58,10 @@ def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
         "KEPT_AXES": len(problem.kept),
         "REDUCED_AXES": len(problem.reduced),
         "SLOTS": slots,
-        "PEEL": peel,
-        "EDGES": ceil_div(_most_edges(problem, vector, peel), config.lanes),
+        "PEEL": access.peel,
+        "PEEL_SUMS": access.is_aligned_throughout,
+        "EDGES": ceil_div(access.most_edges(), config.lanes),
+        "AHEAD": access.teams_ahead(),
         "CACHE": config.cache,
         "SPLIT": split,
         "REVERSE": profile.is_gpu,
@@ -69,7 +73,7 @@ def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
         _FILES,
         constants,
         team=team,
-        arrays=[_array_access(name, problem, config, profile, peel) for name in ARRAYS],
+        arrays=[access.array(name) for name in ARRAYS],
         real=real.name,
         index=index,
         vector=vector,
@@ -97,7 +101,10 @@ def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
         launch("norm_apply", splits, 0, "transforms"),
     )
     field = teams * stat * real.bytes
-    scratch = {"partials": field * _PARTIAL_FIELDS * splits, "transforms": field * _TRANSFORM_FIELDS}
+    scratch = {
+        "partials": field * _PARTIAL_FIELDS * splits,
+        "transforms": field * _TRANSFORM_FIELDS,
+    }
     return Schedule(launches, scratch)
 
 
@@ -161,58 +168,3 @@ def _geometry(problem: Problem, vector: int, counts: list[int]) -> tuple[str, li
     kept = ", ".join(initialiser(axis, True) for axis in problem.kept)
     reduced = ", ".join(initialiser(axis, False) for axis in problem.reduced)
     return f"{{{head}, {{{kept}}}, {{{reduced}}}}}", arguments
-
-
-def _boundary(name: str, problem: Problem, config: Config) -> int:
-    """The bytes that the address of an array's aligned pack is a multiple of."""
-    pack_bytes = config.vector * problem.layouts[name].itemsize
-    return ALIGNMENT if config.block_io else min(pack_bytes, ALIGNMENT)
-
-
-def _misalignment(name: str, problem: Problem, config: Config) -> list[int]:
-    """The array's phase and its outer strides, in bytes past a boundary: all zero if aligned."""
-    layout, boundary = problem.layouts[name], _boundary(name, problem, config)
-    outer = [axis for axis in problem.kept + problem.reduced if axis is not problem.inner]
-    offsets = [layout.phase, *(axis.strides[name] * layout.itemsize for axis in outer)]
-    return [offset % boundary for offset in offsets]
-
-
-def _peel(problem: Problem, config: Config, profile: Profile) -> int:
-    """The boundary, in elements, up to which a row's first elements go singly; 0 for none.
-
-    A CPU moves unaligned packs at full speed. Not peeling there also keeps the order of a sum
-    independent of where the host's allocator has put an array.
-    """
-    if not (profile.is_gpu or config.block_io) or not problem.is_plain:
-        return 0
-    if problem.inner.strides["y"] != 1 or not any(_misalignment("y", problem, config)):
-        return 0
-    return _boundary("y", problem, config) // problem.itemsize
-
-
-def _most_edges(problem: Problem, vector: int, peel: int) -> int:
-    if peel:
-        return peel - 1 + vector - 1
-    return vector - 1 if problem.is_plain and problem.width % vector else 0
-
-
-def _array_access(
-    name: str, problem: Problem, config: Config, profile: Profile, peel: int
-) -> ArrayAccess:
-    if name not in problem.layouts:
-        return ArrayAccess(name, problem.layouts["x"].dtype, "STRIDED", "STRIDED")
-    layout = problem.layouts[name]
-    offsets = _misalignment(name, problem, config)
-    if peel:  # packs start where y is aligned, so this array must be out of step in the same way
-        aligned = layout.itemsize == problem.itemsize and offsets == _misalignment("y", problem, config)
-    else:
-        aligned = not any(offsets)
-    access: Access = "ALIGNED" if aligned else "UNALIGNED"
-    if problem.inner.strides[name] != 1:
-        access = "STRIDED"
-    reads = writes = access
-    if access == "ALIGNED" and not profile.is_gpu and not config.block_io:
-        # One wide unaligned move beats 16-byte pieces, which only streaming stores need.
-        reads = "UNALIGNED"
-        writes = "ALIGNED" if config.streaming and name in ("y", "sum") else "UNALIGNED"
-    return ArrayAccess(name, layout.dtype, reads, writes, shared=name in PARAMETERS)

@@ -1,0 +1,87 @@
+"""How a normalisation's kernel moves each array: aligned or not, peeled or not."""
+
+from portable_kernels.device.profile import Profile
+from portable_kernels.ops.norm.config import Config
+from portable_kernels.ops.norm.problem import PARAMETERS, Problem
+from portable_kernels.planning.layout import ALIGNMENT
+from portable_kernels.planning.prelude import ArrayAccess, Move
+
+_CACHE_LINE = 64
+_PEEL_PACKS = 32  # a CPU's row needs this many packs to make up for its edges
+_PREFETCH_BYTES = 2**17  # a team's share, up to which the next one's fits a CPU's cache beside it
+
+
+class Access:
+    """The memory accesses of one problem under one configuration.
+
+    A GPU needs aligned packs, so it peels a row's first elements off when y is not aligned. A CPU
+    moves unaligned packs at full speed, and peels only to write whole cache lines when streaming.
+    That keeps the order of its sums independent of where the host's allocator has put an array.
+    """
+
+    def __init__(self, problem: Problem, config: Config, profile: Profile) -> None:
+        self._problem, self._config, self._is_gpu = problem, config, profile.is_gpu
+        self.is_aligned_throughout = profile.is_gpu or config.block_io
+        self.peel = self._peel_bytes() // problem.itemsize
+        """The boundary, in elements of y, up to which a row's first elements go singly, or 0."""
+
+    def most_edges(self) -> int:
+        """The most elements of a row that lie outside its packs."""
+        problem, vector = self._problem, self._config.vector
+        if self.peel:
+            return self.peel - 1 + vector - 1
+        return vector - 1 if problem.is_plain and problem.width % vector else 0
+
+    def teams_ahead(self) -> int:
+        """How many teams ahead a CPU prefetches, or 0."""
+        problem, config = self._problem, self._config
+        pack_bytes = config.vector * problem.itemsize
+        share = problem.packs(config.vector) * pack_bytes
+        if self._is_gpu or config.lanes > 1 or config.splits > 1 or share > _PREFETCH_BYTES:
+            return 0
+        return max(1, 2 * _CACHE_LINE // pack_bytes) if problem.across else 1
+
+    def array(self, name: str) -> ArrayAccess:
+        """The loads and stores of one of the kernel's arrays."""
+        layouts = self._problem.layouts
+        if name not in layouts:
+            return ArrayAccess(name, layouts["x"].dtype, "STRIDED", "STRIDED")
+        reads: Move = "UNALIGNED"
+        writes: Move = "UNALIGNED"
+        if self._problem.inner.strides[name] != 1:
+            reads = writes = "STRIDED"
+        elif self._is_aligned(name):
+            if self.is_aligned_throughout:
+                reads = writes = "ALIGNED"
+            elif self._config.streaming and name in ("y", "sum"):
+                writes = "ALIGNED"
+        return ArrayAccess(name, layouts[name].dtype, reads, writes, shared=name in PARAMETERS)
+
+    def _peel_bytes(self) -> int:
+        problem, config = self._problem, self._config
+        if not problem.is_plain or problem.inner.strides["y"] != 1:
+            return 0
+        if self.is_aligned_throughout:
+            return self._boundary("y") if any(self._misalignment("y")) else 0
+        if config.streaming and not config.cache and problem.packs(config.vector) >= _PEEL_PACKS:
+            return min(config.vector * problem.itemsize, _CACHE_LINE)
+        return 0
+
+    def _is_aligned(self, name: str) -> bool:
+        if not self.peel:
+            return not any(self._misalignment(name))
+        # Packs start where y is aligned, so this array must be out of step in the same way.
+        same_size = self._problem.layouts[name].itemsize == self._problem.itemsize
+        return same_size and self._misalignment(name) == self._misalignment("y")
+
+    def _boundary(self, name: str) -> int:
+        """The bytes that the address of an array's aligned pack is a multiple of."""
+        pack_bytes = self._config.vector * self._problem.layouts[name].itemsize
+        return ALIGNMENT if self._config.block_io else min(pack_bytes, ALIGNMENT)
+
+    def _misalignment(self, name: str) -> list[int]:
+        """The array's phase and outer strides, in bytes past a boundary: all zero if aligned."""
+        problem, layout = self._problem, self._problem.layouts[name]
+        outer = [axis for axis in problem.kept + problem.reduced if axis is not problem.inner]
+        offsets = [layout.phase, *(axis.strides[name] * layout.itemsize for axis in outer)]
+        return [offset % self._boundary(name) for offset in offsets]

@@ -1,0 +1,51 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The tests build into a folder of their own, which their subprocesses and workers inherit.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="portable-kernels-tests-")
+    os.environ["PORTABLE_KERNELS_CACHE_DIR"] = _cache.name
+os.environ.pop("PORTABLE_KERNELS_DEVICE", None)
+
+import harness
+
+import portable_kernels as pk
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    """`device` is each CPU runtime in turn, and the GPU where there is one."""
+    if "device" in metafunc.fixturenames:
+        gpu = ["gpu"] if any(d.kind != "cpu" for d in pk.devices()) else []
+        metafunc.parametrize("device", [*gpu, "intel", "pocl"], indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return harness.find_device(request.param)
+
+
+@pytest.fixture(scope="session")
+def intel():
+    return harness.find_device("intel")
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return next(d for d in pk.devices() if d.kind == "cpu")
+
+
+@pytest.fixture(scope="session")
+def best():
+    return pk.devices()[0]

@@ -1,0 +1,150 @@
+"""What the tests of every operator share: devices, tools, and a run between guard bands."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pyopencl.array
+import pytest
+
+import portable_kernels as pk
+from portable_kernels.bench.accuracy import TOLERANCE, error
+from portable_kernels.ops.registry import OPERATORS
+from portable_kernels.planning.layout import DTYPES
+
+ROOT = Path(__file__).parent.parent
+IS_X86 = platform.machine() in ("x86_64", "AMD64")
+GUARD = 64  # elements of NaN on each side of an array
+
+
+def missing(what, *, x86_only=False):
+    """Skips the test, or fails it where CI has promised the tool."""
+    if x86_only and not IS_X86:
+        pytest.skip(f"{what} exists only for x86-64")
+    if os.environ.get("PORTABLE_KERNELS_REQUIRE_TOOLS"):
+        pytest.fail(f"{what} is not installed")
+    pytest.skip(f"{what} is not installed")
+
+
+def find_tool(*names, x86_only=False):
+    return next(filter(None, map(shutil.which, names)), None) or missing(
+        names[0], x86_only=x86_only
+    )
+
+
+def find_device(name):
+    for device in pk.devices():
+        if name == "gpu" and device.kind != "cpu":
+            return device
+        if name == "intel" and device.kind == "cpu" and device.profile.subgroups == "intel":
+            return device
+        if name == "pocl" and device.platform == "Portable Computing Language":
+            return device
+    if name == "intel":
+        return missing("Intel's CPU runtime (intel-opencl-rt)", x86_only=True)
+    return missing("PoCL (pocl-opencl-icd)")
+
+
+def needs_dtype(device, dtype):
+    if dtype == "float64" and not device.profile.fp64:
+        pytest.skip(f"{device} has no float64")
+
+
+def python(code, *, env=None, prefix=(), timeout=240):
+    """Runs code in a new interpreter that has `np` and `pk`, and returns what it printed."""
+    script = "import numpy as np\nimport portable_kernels as pk\n" + textwrap.dedent(code)
+    done = run([*prefix, sys.executable, "-c", script], env=env, timeout=timeout)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run(command, *, env=None, timeout=240):
+    paths = [str(ROOT), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    merged = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **(env or {})}
+    merged = {name: str(value) for name, value in merged.items() if value is not None}
+    return subprocess.run(command, env=merged, capture_output=True, text=True, timeout=timeout)
+
+
+def random(shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).normal(0.5, 1, shape).astype(DTYPES[dtype])
+
+
+def arguments(op, shape, dtype="float32", **keywords):
+    """Random arrays for every array argument of the operator."""
+    shapes = OPERATORS[op].cases[0].shapes(shape, keywords)
+    return [random(s, dtype, seed) for seed, s in enumerate(shapes)]
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+class Guarded:
+    """A copy of an array, with its strides, in memory that is NaN everywhere else.
+
+    A read outside the array spoils the result, and a write outside it shows in `surroundings`.
+    """
+
+    def __init__(self, array, device=None, shift=0):
+        reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
+        self._geometry = array.shape, array.dtype
+        self._strides = array.strides
+        self._offset = (GUARD + shift) * array.itemsize - sum(r for r in reaches if r < 0)
+        length = sum(map(abs, reaches)) // array.itemsize + 1 + 2 * GUARD + shift
+        self._memory = np.full(length, np.nan, array.dtype)
+        self.array = self._view(self._memory)
+        self.array[...] = array
+        if device is not None:
+            self._memory = pk.to_device(self._memory, device)
+            self.array = pyopencl.array.Array(
+                self._memory.queue,
+                *self._geometry,
+                data=self._memory.base_data,
+                offset=self._offset,
+                strides=self._strides,
+            )
+
+    def _view(self, memory):
+        return np.ndarray(*self._geometry, memory, self._offset, self._strides)
+
+    def surroundings(self):
+        memory = pk.to_numpy(self._memory).copy()
+        self._view(memory)[...] = np.nan
+        return memory.astype(np.float64)
+
+
+def assert_close(result, reference):
+    for got, wanted in zip(as_tuple(result), as_tuple(reference), strict=True):
+        got = pk.to_numpy(got)
+        found, limit = error(got, np.asarray(wanted, np.float64)), TOLERANCE[got.dtype.name]
+        assert found <= limit, f"the error is {found:.3g}, and the limit {limit:.3g}"
+
+
+def verify(op, arrays, device, *, config=None, shift=0, reference=None, **keywords):
+    """Runs the operator between guard bands on the device, and compares it with its reference.
+
+    `shift` moves the inputs off their alignment by that many elements.
+    """
+    operator = OPERATORS[op]
+    if reference is None:
+        reference = operator.reference(*arrays, **keywords)
+    inputs = [Guarded(array, device, shift) for array in arrays]
+    blank = np.full_like(arrays[0], np.nan)
+    outputs = [Guarded(blank, device) for _ in as_tuple(reference)]
+    out = tuple(output.array for output in outputs)
+    result = operator.run(
+        *(guarded.array for guarded in inputs),
+        **keywords,
+        config=config,
+        out=out if len(out) > 1 else out[0],
+    )
+    assert_close(result, reference)
+    for guarded in (*inputs, *outputs):
+        assert np.isnan(guarded.surroundings()).all(), "something was written out of bounds"
+    for guarded, original in zip(inputs, arrays, strict=True):
+        assert pk.to_numpy(guarded.array).tobytes() == original.tobytes(), "an input was changed"

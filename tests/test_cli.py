@@ -1,0 +1,103 @@
+"""The command line."""
+
+import json
+import sys
+
+import harness
+import numpy as np
+import pytest
+
+import portable_kernels as pk
+from portable_kernels.cli.main import main
+from portable_kernels.ops.registry import OPERATORS
+
+SMALL_BENCH = "bench rms_norm --dtype float32 --peers none --mib 2"
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def cli(line, *more):
+        monkeypatch.setattr(sys, "argv", ["portable-kernels", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return cli
+
+
+def test_info(cli):
+    status, text, _ = cli("info")
+    assert status == 0
+    assert all(word in text for word in [*OPERATORS, *(device.name for device in pk.devices())])
+    report = json.loads(cli("info --json --device arc-a770")[1])
+    assert [device["profile"]["fp64"] for device in report["devices"]] == [False]
+    assert {plan["device"] for plan in report["plans"]} == {"arc-a770"}
+
+
+def test_plan(cli):
+    line = "plan mvn --shape 8,64,112,112 --axes 2,3 --dtype bfloat16 --device h100"
+    wanted = pk.plan("mvn", pk.Spec((8, 64, 112, 112), "bfloat16"), (2, 3), device="h100")
+    assert json.loads(cli(line, "--json")[1]) == wanted.to_dict()
+    assert wanted.reason in cli(line)[1]
+    assert json.loads(cli(line, "--json", "--config", '{"lanes": 64}')[1])["origin"] == "override"
+
+
+def test_check(cli):
+    status, text, _ = cli("check layer_norm --json")
+    report = json.loads(text)
+    assert (status, report["passed"]) == (0, True)
+    assert {result["op"] for result in report["results"]} == {"layer_norm"}
+    assert "checks pass" in cli("check layer_norm")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "word"), [("check rms_norm", "FAIL"), (f"{SMALL_BENCH} --json", '"passed": false')]
+)
+def test_a_wrong_result_fails(cli, monkeypatch, line, word):
+    wrong = OPERATORS["rms_norm"]._replace(reference=lambda x, weight: np.zeros(x.shape))
+    monkeypatch.setitem(OPERATORS, "rms_norm", wrong)
+    status, text, _ = cli(line)
+    assert status == 1
+    assert word in text
+
+
+def test_bench(cli, tmp_path):
+    status, text, _ = cli(
+        SMALL_BENCH, "--case", "width 128", "--json", "--plot", tmp_path / "a.png"
+    )
+    (result,) = json.loads(text)["results"]
+    assert (status, result["passed"], result["bytes"]) == (0, True, 2**22)
+    assert result["share_of_copy"] > 0
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert "of copy" in cli(SMALL_BENCH, "--case", "width 128")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("plan softmax --shape 4,4", "no operator 'softmax'"),
+        ("plan rms_norm --shape 4,a", "--shape '4,a'"),
+        ("plan rms_norm --shape 4,4 --dtype int8", "int8"),
+        ("plan rms_norm --shape 4,4 --axes 1", "axes"),
+        ("plan rms_norm --shape 4,4 --config lanes", "JSON"),
+        ("plan rms_norm", "--shape"),
+        ("info --device [/red]", "[/red]"),
+        ("check --backend metal", "metal"),
+        ("bench --case nothing", "--case 'nothing'"),
+        ("bench --dtype int8", "--dtype 'int8'"),
+        ("bench --plot /no/such/folder/a.png", "folder that exists"),
+        ("bench --plot a.txt", "image format"),
+    ],
+)
+def test_bad_input(cli, line, message):
+    status, text, errors = cli(line)
+    assert (status, text) == (2, "")
+    assert message in errors
+
+
+def test_python_dash_m():
+    done = harness.run(
+        [sys.executable, "-m", "portable_kernels", "plan", "nothing", "--shape", "1"]
+    )
+    assert done.returncode == 2
+    assert len(done.stderr.splitlines()) == 1

@@ -1,0 +1,66 @@
+"""Threads and forks."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import harness
+import pytest
+
+import portable_kernels as pk
+from portable_kernels.ops.norm import reference
+
+
+def test_many_threads(device):
+    def work(seed):
+        x = harness.random((1 + seed % 5, 1024 * (1 + seed % 2)), seed=seed)
+        config = {"splits": 2} if seed % 3 == 0 else None
+        placed = pk.to_device(x, device) if seed % 4 < 2 else x
+        harness.assert_close(
+            pk.rms_norm(placed, device=device, config=config), reference.rms_norm(x)
+        )
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(list(pool.map(work, range(400)))) == 400
+
+
+def test_threads_that_race_to_the_first_call():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(8) as pool:
+            results = pool.map(lambda k: pk.rms_norm(np.full(64, k + 1.0, "f4")), range(8))
+        print(all(abs(y - 1).max() < 1e-5 for y in results))
+    """
+    assert harness.python(code).strip() == "True"
+
+
+FORK = """
+import os, sys
+x = np.ones(64, "float32")
+{before}
+if (child := os.fork()) == 0:
+    for call in (lambda: pk.rms_norm(x), lambda: pk.to_device(x), pk.devices):
+        try:
+            call()
+            print("works")
+        except pk.DeviceError as error:
+            print("refused" if "spawn" in str(error) else error)
+    print(pk.plan("rms_norm", x, device="h100").device)
+    sys.exit(0)
+print(os.waitpid(child, 0)[1], round(float(pk.rms_norm(x)[0]), 3))
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "verdict"), [("", "works"), ("kept = pk.rms_norm(pk.to_device(x))", "refused")]
+)
+def test_a_forked_child(device, before, verdict):
+    env = {"PORTABLE_KERNELS_DEVICE": str(device)}
+    printed = harness.python(FORK.format(before=before), env=env, timeout=60)
+    assert printed.split() == [verdict] * 3 + ["h100", "0", "1.0"]
+
+
+def test_a_fork_after_the_caller_has_started_a_driver():
+    harness.find_device("pocl")
+    printed = harness.python(
+        FORK.format(before="import pyopencl; pyopencl.create_some_context(False)"), timeout=60
+    )
+    assert printed.split()[:3] == ["refused"] * 3

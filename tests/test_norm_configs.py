@@ -1,0 +1,118 @@
+"""Every case, and every reduction and cache mode, against the references."""
+
+import harness
+import numpy as np
+import pytest
+from harness import DTYPES
+
+import portable_kernels as pk
+from portable_kernels.ops.registry import cases_of
+
+REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
+CASES = cases_of(None, typical=False)
+
+
+def _skip_without_subgroups(device, config):
+    """Asserts the refusal where the configuration needs what the device lacks."""
+    if config.get("reduction", "").startswith("subgroup") and not device.profile.subgroup_sizes:
+        with pytest.raises(pk.InputError, match="needs sub-groups"):
+            pk.rms_norm(harness.random((2, 64)), config=config, device=device)
+        return True
+    return False
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.op} {case.name}")
+def test_case(case, dtype, best):
+    harness.needs_dtype(best, dtype)
+    arrays = harness.arguments(case.op, case.shape(dtype, 2**19), dtype)
+    harness.verify(case.op, arrays, best, **case.keywords)
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize(
+    ("op", "dtype", "width"), [("layer_norm", "float32", 203), ("add_rms_norm", "float16", 208)]
+)
+def test_every_reduction_and_cache_mode(device, op, dtype, width, reduction, cache):
+    config = {"reduction": reduction, "cache": cache}
+    if _skip_without_subgroups(device, config):
+        return
+    arrays = harness.arguments(op, (11, width), dtype)
+    assert pk.plan(op, *arrays, config=config, device=device).config.items() >= config.items()
+    harness.verify(op, arrays, device, config=config)
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_every_reduction_across_rows(best, reduction, cache):
+    config = {"reduction": reduction, "cache": cache, "vector": 4}
+    if not _skip_without_subgroups(best, config):
+        harness.verify("mvn", [harness.random((3, 45, 10), "float16")], best, config=config, axes=1)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "keywords", "config"),
+    [
+        ("layer_norm", (3, 1003), {}, {"lanes": 12, "rows_per_group": 2, "reduction": "local"}),
+        ("add_rms_norm", (3, 1003), {}, {"lanes": 1, "batch": 2}),
+        ("mvn", (2, 301, 7), {"axes": 1}, {"lanes": 4, "vector": 4, "batch": 1}),
+        ("mvn", (90, 3, 12), {"axes": (0, 2)}, {"lanes": 1, "batch": 2}),
+    ],
+)
+def test_split_rows(device, op, shape, keywords, config):
+    arrays, config = harness.arguments(op, shape, "float16"), {**config, "splits": 5}
+    plan = pk.plan(op, *arrays, **keywords, config=config, device=device)
+    assert [launch.kernel for launch in plan.launches] == [
+        "norm_measure",
+        "norm_merge",
+        "norm_apply",
+    ]
+    harness.verify(op, arrays, device, config=config, **keywords)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_streaming_stores_at_every_alignment(cpu, dtype):
+    x, residual, weight = harness.arguments("add_rms_norm", (33, 1001), dtype)
+    config = {"streaming": True}
+    harness.verify("add_rms_norm", [x, residual, weight], cpu, config=config, shift=1)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_block_io(intel, dtype, shift):
+    """Whole blocks, a partial block and edges; shifted inputs are gathered in the blocks' order."""
+    config = {"lanes": 16, "cache": False, "batch": 1, "block_io": True}
+    arrays = harness.arguments("add_rms_norm", (9, 299), dtype)
+    harness.verify("add_rms_norm", arrays, intel, config=config, shift=shift)
+
+
+@pytest.mark.parametrize("weight_dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_weights_of_another_dtype(best, dtype, weight_dtype):
+    harness.needs_dtype(best, dtype)
+    arrays = [harness.random((3, 520), dtype), harness.random(520, weight_dtype, 1)]
+    harness.verify("layer_norm", [*arrays, harness.random(520, "float32", 2)], best)
+
+
+def test_bias_without_weight(best):
+    x, bias = harness.random((3, 40)), harness.random(40, seed=1)
+    reference = harness.OPERATORS["layer_norm"].reference(x, None, bias)
+    harness.assert_close(pk.layer_norm(x, None, bias, device=best), reference)
+
+
+def test_same_bits_on_every_call(device):
+    x = harness.random((2, 100_003))
+    first = pk.mvn(x, 1, device=device)
+    for shift in range(4):
+        out = harness.Guarded(x, shift=shift).array
+        assert np.array_equal(pk.mvn(out, 1, device=device, out=out), first)
+
+
+def test_same_bits_wherever_streamed_results_lie(cpu):
+    x, weight, bias = harness.arguments("layer_norm", (4, 1001))
+    results = [
+        pk.layer_norm(x, weight, bias, device=cpu, config={"streaming": True}, out=guarded.array)
+        for guarded in (harness.Guarded(x, shift=shift) for shift in range(16))
+    ]
+    assert len({result.tobytes() for result in results}) == 1

@@ -1,0 +1,48 @@
+"""Random shapes, strides, axes and alignments against the references."""
+
+import harness
+import numpy as np
+import strategies
+from hypothesis import given, settings
+
+import portable_kernels as pk
+
+
+@settings(max_examples=60)
+@given(strategies.norm_calls())
+def test_on_the_device(best, call):
+    harness.verify(call.op, call.arrays, best, shift=call.shift, **call.keywords)
+
+
+@settings(max_examples=12)
+@given(strategies.norm_calls())
+def test_shared_among_work_items(intel, call):
+    config = {"lanes": 8, "reduction": "local", "batch": 1, "cache": False}
+    harness.verify(call.op, call.arrays, intel, config=config, shift=call.shift, **call.keywords)
+
+
+@settings(max_examples=12)
+@given(strategies.norm_calls())
+def test_from_the_host(device, call):
+    operator = harness.OPERATORS[call.op]
+    result = operator.run(*call.arrays, **call.keywords, device=device)
+    harness.assert_close(result, operator.reference(*call.arrays, **call.keywords))
+    assert all(y.dtype == call.arrays[0].dtype for y in harness.as_tuple(result))
+
+
+def test_channels_last_stays_channels_last(best):
+    x = harness.random((2, 9, 7, 16)).transpose(0, 3, 1, 2)
+    y = pk.mvn(x, (2, 3), device=best)
+    assert y.strides == x.strides
+    harness.assert_close(y, harness.OPERATORS["mvn"].reference(x, (2, 3)))
+
+
+def test_alternating_axes(best):
+    harness.verify("mvn", [harness.random((2, 3) * 4)], best, axes=(0, 2, 4, 6))
+
+
+def test_broadcast_input(best):
+    x = np.broadcast_to(harness.random((1, 40)), (5, 40))
+    for axes in (0, 1):
+        reference = harness.OPERATORS["mvn"].reference(x, axes)
+        harness.assert_close(pk.mvn(x, axes, device=best), reference)

@@ -1,0 +1,107 @@
+"""Rows at the limits of the number formats."""
+
+import harness
+import ml_dtypes
+import numpy as np
+import pytest
+from harness import DTYPES
+
+import portable_kernels as pk
+from portable_kernels.ops.norm import reference
+
+WIDTH = 403
+PATHS = {
+    "default": None,
+    "shared sub-group": {"lanes": 4, "rows_per_group": 8, "cache": False},
+    "wide": {"lanes": 64},
+    "local": {"lanes": 16, "reduction": "local", "cache": False},
+    "split": {"lanes": 4, "reduction": "local", "splits": 3, "batch": 1},
+}
+
+
+def _scaled_rows(dtype):
+    """Rows of every magnitude side by side, and the same rows before they were scaled."""
+    limits = ml_dtypes.finfo(DTYPES[dtype])
+    powers = [0, limits.maxexp - 4, 0, limits.minexp + 30, limits.maxexp // 2, limits.minexp // 2]
+    x = harness.random((len(powers), WIDTH), dtype)
+    x[:, : WIDTH // 2] *= DTYPES[dtype].type(2**-9)  # so that chunks differ in magnitude
+    return np.ldexp(x.astype(np.float64), np.array(powers)[:, None]).astype(x.dtype), x
+
+
+@pytest.mark.parametrize(
+    ("dtype", "path"),
+    [*(("float32", path) for path in PATHS), ("bfloat16", "default"), ("float64", "default")],
+)
+@pytest.mark.parametrize("op", ["rms_norm", "layer_norm"])
+def test_squares_that_overflow_or_underflow(best, op, dtype, path):
+    """With eps = 0 a norm does not depend on the scale, even where float64 itself would fail."""
+    harness.needs_dtype(best, dtype)
+    scaled, x = _scaled_rows(dtype)
+    wanted = harness.OPERATORS[op].reference(x, eps=0)
+    harness.verify(op, [scaled], best, config=PATHS[path], reference=wanted, eps=0)
+
+
+@pytest.mark.parametrize("config", [None, {"lanes": 4, "splits": 2, "vector": 2, "batch": 1}])
+def test_overflow_across_rows(device, config):
+    scaled, _ = _scaled_rows("float32")
+    harness.verify("mvn", [scaled.T.copy()], device, config=config, axes=0, eps=0)
+
+
+@pytest.mark.parametrize("eps", [1e-60, 1e-5, 1e50])
+@pytest.mark.parametrize("eps_mode", ["inside_sqrt", "outside_sqrt"])
+def test_eps_is_scaled_with_the_row(best, eps, eps_mode):
+    harness.verify("mvn", [_scaled_rows("float32")[0]], best, axes=1, eps=eps, eps_mode=eps_mode)
+
+
+def test_mean_of_huge_rows(best):
+    x = np.array([3e38, 3e38, 1e38, 1e38], np.float32)
+    y = pk.mvn(x, 0, normalize_variance=False, device=best)
+    np.testing.assert_allclose(y, [1e38, 1e38, -1e38, -1e38], rtol=1e-6)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_constant_rows_give_exact_zeros(best, path):
+    values = np.array([0, 0.1, 1234.567, 1e20, -3e38, 1e-30], np.float32)
+    x = np.repeat(values[:, None], WIDTH, axis=1)
+    for eps in (1e-5, 1e-70):
+        assert (pk.layer_norm(x, eps=eps, config=PATHS[path], device=best) == 0).all()
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_mean_far_above_the_spread(best, path):
+    x = harness.random((6, WIDTH)) + np.array([1e3, 1e5, 1e7, 0, 0, 0], np.float32)[:, None]
+    x[3] = 1e6
+    x[3, 17] = np.nextafter(x[3, 17], np.float32(2e6))
+    x[4, 0] = 1e6  # the pivot is an outlier
+    x[5, :200] += 1e5
+    harness.verify("layer_norm", [x], best, config=PATHS[path], eps=1e-12)
+
+
+@pytest.mark.parametrize("op", ["rms_norm", "layer_norm"])
+def test_one_work_item_sums_millions(cpu, op):
+    x = np.tile(np.array([0.1, 0.7], np.float32), (1, 2**21 + 1))
+    harness.verify(op, [x], cpu, config={"splits": 1})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("op", ["rms_norm", "layer_norm"])
+def test_nan_and_infinity_stay_in_their_rows(best, op, dtype):
+    x = harness.random((4, WIDTH), dtype)
+    x[1, 5], x[2, 400] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        wanted = harness.OPERATORS[op].reference(x)
+    y = harness.OPERATORS[op].run(x, device=best)
+    assert np.array_equal(np.isnan(y.astype(np.float32)), np.isnan(wanted))
+    harness.assert_close(y[~np.isnan(wanted)], wanted[~np.isnan(wanted)])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_types_round_like_numpy(device, dtype):
+    """Every bit pattern, added to another: ties, subnormals, overflow and NaN among them."""
+    x = np.arange(2**16, dtype=np.uint16).view(DTYPES[dtype]).reshape(256, 256)
+    residual = np.roll(x, 131)
+    with np.errstate(all="ignore"):
+        wanted = reference.add_rms_norm(x, residual)[1]
+    total = pk.add_rms_norm(x, residual, device=device)[1]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(total.astype(np.float64), wanted)

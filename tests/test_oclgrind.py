@@ -1,0 +1,65 @@
+"""Small shapes in a simulator that reports races, overruns and uninitialised values."""
+
+import harness
+import pytest
+
+CALLS = {
+    "cached": """
+        verify("rms_norm", (5, 37), "float32")
+        verify("layer_norm", (3, 203), "bfloat16")
+        verify("add_rms_norm", (3, 64), "float16")
+        verify("layer_norm", (3, 1), "float64")
+    """,
+    "reread": """
+        verify("layer_norm", (3, 131), "float32", config={"lanes": 6, "cache": False})
+        verify("add_rms_norm", (3, 45), "float32", config={"reduction": "serial", "cache": False})
+    """,
+    "split": """
+        verify("layer_norm", (3, 301), "float32", config={"lanes": 8, "splits": 3, "batch": 1})
+        verify("mvn", (2, 50, 7), "float32", axes=1, config={"lanes": 4, "splits": 2, "vector": 4})
+    """,
+    "axes": """
+        verify("mvn", (2, 19, 12), "float16", axes=1)
+        verify("mvn", (4, 3, 12), "float32", axes=(0, 2))
+    """,
+    "rescued": """
+        verify("layer_norm", (3, 70), "float32", scale=2.0**100)
+        verify("rms_norm", (3, 70), "float32", scale=2.0**100, config={"lanes": 4, "splits": 2})
+    """,
+}
+
+# Each array has a buffer of its exact size here, so the simulator sees every overrun.
+VERIFY = """
+import harness
+assert [device.platform for device in pk.devices()] == ["Oclgrind"]
+def verify(op, shape, dtype, config=None, scale=1, **keywords):
+    operator, arrays = harness.OPERATORS[op], harness.arguments(op, shape, dtype)
+    arrays[0][0] *= arrays[0].dtype.type(scale)
+    reference = operator.reference(*arrays, **keywords)
+    harness.assert_close(operator.run(*arrays, **keywords, config=config), reference)
+    x, *rest = map(pk.to_device, arrays)
+    harness.assert_close(operator.run(x, *rest, **keywords, config=config, out=x), reference)
+"""
+
+
+def _log(code, folder):
+    log = folder / "oclgrind.log"
+    tool = [harness.find_tool("oclgrind"), "--data-races", "--uninitialized", "--log", str(log)]
+    harness.python(code, prefix=tool)
+    return log.read_text()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_log_is_empty(name, tmp_path):
+    calls = "\n".join(line.strip() for line in CALLS[name].splitlines())
+    assert _log(VERIFY + calls, tmp_path) == ""
+
+
+def test_a_missing_barrier_is_reported(tmp_path):
+    planted = """
+from portable_kernels.planning import program
+read = program._read
+program._read = lambda file: read(file).replace("barrier(CLK_LOCAL_MEM_FENCE);", "")
+pk.rms_norm(np.ones((1, 64), np.float16))
+"""
+    assert "data race" in _log(planted, tmp_path)

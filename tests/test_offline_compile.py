@@ -1,0 +1,93 @@
+"""The stored profiles' programs, compiled for GPUs that are not here."""
+
+import re
+import subprocess
+from functools import cache
+
+import harness
+import pytest
+
+import portable_kernels as pk
+from portable_kernels.device.profile import stored_profiles
+from portable_kernels.ops.registry import cases_of
+
+PROFILES = stored_profiles()
+STAND_IN = "pvc"  # for targets that the installed compiler predates: it has their sub-group sizes
+TRIVIAL = "kernel void f(global int* p) { *p = 1; }"
+
+
+def _ocloc(source, target, folder, options="-cl-std=CL1.2"):
+    (folder / "k.cl").write_text(source)
+    command = [harness.find_tool("ocloc", x86_only=True), "compile", "-file", "k.cl"]
+    command += ["-device", target, "-options", options]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="session")
+def target_of(tmp_path_factory):
+    @cache
+    def target_of(target):
+        known = _ocloc(TRIVIAL, target, tmp_path_factory.mktemp("ocloc"))[0] == 0
+        return target if known else STAND_IN
+
+    return target_of
+
+
+def _program(case, dtype, name):
+    specs = [pk.Spec(shape, dtype) for shape in case.argument_shapes(dtype, 2**28)]
+    return pk.plan(case.op, *specs, **case.keywords, device=name).launches[0]._program
+
+
+def _selection():
+    """Every case in one dtype, in turn; the widest cached rows and the split ones in all."""
+    dtypes = list(harness.DTYPES)
+    for number, case in enumerate(cases_of(None, typical=False)):
+        demanding = case.name in ("width 16384", "NCHW channels") and case.op != "rms_norm"
+        for dtype in dtypes if demanding else [dtypes[number % 3]]:
+            yield pytest.param(case, dtype, id=f"{case.op} {case.name} {dtype}")
+
+
+@pytest.mark.parametrize(("case", "dtype"), list(_selection()))
+def test_intel_plans_compile_without_spills(case, dtype, target_of, tmp_path):
+    jobs = {
+        (_program(case, dtype, name), target_of(profile.compile_target))
+        for name, profile in PROFILES.items()
+        if profile.vendor == "intel" and (profile.fp64 or dtype != "float64")
+    }
+    assert jobs
+    for program, target in jobs:
+        status, log = _ocloc(program.source(), target, tmp_path, program.options)
+        assert status == 0, log
+        assert "spill" not in log.lower(), f"{target}: {log}"
+
+
+def test_a_spill_is_reported(tmp_path):
+    case = next(case for case in cases_of(["rms_norm"], typical=True) if case.name == "width 4096")
+    config = {"lanes": 16, "cache": True, "vector": 8}
+    plan = pk.plan(case.op, pk.Spec((8, 4096), "float32"), device="arc-a770", config=config)
+    assert "spill" in _ocloc(plan.launches[0]._program.source(), "dg2", tmp_path)[1].lower()
+
+
+CLANG_TARGETS = {
+    "nvidia": ["--target=nvptx64-nvidia-nvcl", "-march=sm_80"],
+    "amd": ["--target=amdgcn-amd-amdhsa", "-nogpulib"],
+}
+
+
+@pytest.mark.parametrize("name", [n for n, p in PROFILES.items() if p.vendor in CLANG_TARGETS])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_other_gpus_programs_pass_clang(name, dtype):
+    clang = harness.find_tool("clang", "clang-15")
+    for case in cases_of(["layer_norm", "mvn"], typical=True):
+        program = _program(case, dtype, name)
+        command = [clang, "-x", "cl", program.options, *CLANG_TARGETS[PROFILES[name].vendor]]
+        done = subprocess.run(
+            [*command, "-S", "-emit-llvm", "-O1", "-o", "-", "-"],
+            input=program.source(),
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == 0, done.stderr
+        assert re.search(r"define .*@norm_", done.stdout)
