@@ -123,10 +123,10 @@ def to_device(array: Any, device: DeviceLike = None) -> "pyopencl.array.Array":
     A NumPy array is copied. A pyopencl array is returned as it is, unless `device` is another one.
     """
     claim_driver()
-    from portable_kernels.backends import opencl
+    from portable_kernels.backends import opencl, opencl_runtime
 
     if is_opencl_array(array) and (
-        device is None or opencl.runtime_for(device).context == array.context
+        device is None or opencl_runtime.runtime_for(device).context == array.context
     ):
         resident: pyopencl.array.Array = array
         return resident

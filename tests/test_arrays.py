@@ -118,7 +118,8 @@ def test_a_queue_of_the_callers_own_is_not_waited_for(device):
 
 def test_arrays_in_two_contexts(best):
     x = harness.random(SHAPE)
-    foreign = cl.array.to_device(cl.CommandQueue(cl.Context([best._handle])), x[0])
+    context = cl.Context([best._handle])
+    foreign = cl.array.to_device(cl.CommandQueue(context), x[0])
     with pytest.raises(pk.InputError, match="weight and x are on different"):
         pk.rms_norm(pk.to_device(x), foreign)
     assert_close(

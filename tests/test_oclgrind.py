@@ -59,7 +59,7 @@ def test_a_missing_barrier_is_reported(tmp_path):
     planted = """
 from portable_kernels.planning import program
 read = program._read
-program._read = lambda file: read(file).replace("barrier(CLK_LOCAL_MEM_FENCE);", "")
+program._read = lambda file: read(file).replace("barrier(", "(void)(")
 pk.rms_norm(np.ones((1, 64), np.float16))
 """
     assert "data race" in _log(planted, tmp_path)

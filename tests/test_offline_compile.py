@@ -63,9 +63,8 @@ def test_intel_plans_compile_without_spills(case, dtype, target_of, tmp_path):
 
 
 def test_a_spill_is_reported(tmp_path):
-    case = next(case for case in cases_of(["rms_norm"], typical=True) if case.name == "width 4096")
     config = {"lanes": 16, "cache": True, "vector": 8}
-    plan = pk.plan(case.op, pk.Spec((8, 4096), "float32"), device="arc-a770", config=config)
+    plan = pk.plan("rms_norm", pk.Spec((8, 2048), "float32"), device="arc-a770", config=config)
     assert "spill" in _ocloc(plan.launches[0]._program.source(), "dg2", tmp_path)[1].lower()
 
 

@@ -85,7 +85,7 @@ def run(
     in_place: Collection[str],
     prepare: Callable[[Layouts, bool], Compiled],
 ) -> list[Any]:
-    """Stages the arrays, launches what `prepare` makes of their layouts, and returns the results."""
+    """Stages the arrays, launches what `prepare` plans for them, and returns the results."""
     runtime, queue = target
     waits = any(output.kind == "host" for output in outputs.values())
     staging = Staging(runtime, queue, waits)
@@ -139,7 +139,7 @@ def upload(array: NDArray[Any], device: DeviceLike) -> cl.array.Array:
         return cl.array.Array(runtime.queue, packed.shape, packed.dtype, data=data)
 
 
-def download(array: cl.array.Array) -> NDArray[Any]:
+def download(array: Any) -> NDArray[Any]:
     """A copy in host memory, of an array with any strides."""
     if array.size == 0:
         return np.empty(array.shape, array.dtype)

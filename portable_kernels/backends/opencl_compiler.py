@@ -57,10 +57,11 @@ class Compiler:
 
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
-        options = launch._program.options
+        # Without -w, some compilers print their warnings to standard error.
+        options = f"{launch._program.options} -w {self._profile.build_options}"
         if large_buffers:
             options += f" {self._profile.large_buffer_option}"
-        types = (None, np.int64) * len(launch._arrays)
+        types: tuple[Any, ...] = (None, np.int64) * len(launch._arrays)
         types += tuple(_SCALAR_TYPES[scalar.type] for scalar in launch._scalars)
         with _build_lock:
             handle, lock = self._handle(launch._program, options, launch.kernel, types)
@@ -106,8 +107,9 @@ class Compiler:
                 ) from None
         if self._profile.caches_programs:
             return built
-        devices = built.get_info(cl.program_info.DEVICES)
-        if binary := built.get_info(cl.program_info.BINARIES)[devices.index(self._device)]:
+        devices: Any = built.get_info(cl.program_info.DEVICES)
+        binaries: Any = built.get_info(cl.program_info.BINARIES)
+        if binary := binaries[devices.index(self._device)]:
             program_cache.store(key, binary)
         return built
 

@@ -122,20 +122,8 @@ class Staging:
             bound = Bound(buffer, 0, layout._replace(phase=0))
 
         def collect(done: cl.Event) -> Any:
-            if (
-                self._wraps_host
-            ):  # mapping is how OpenCL makes host memory current; it copies nothing
-                mapped, _ = cl.enqueue_map_buffer(
-                    self._queue,
-                    bound.buffer,
-                    cl.map_flags.READ,
-                    0,
-                    high - low,
-                    np.uint8,
-                    wait_for=[done],
-                    is_blocking=False,
-                )
-                mapped.base.release(self._queue).wait()
+            if self._wraps_host:
+                self._make_current(bound.buffer, done)
             else:
                 view = host_memory.span_bytes(array, host_memory.address(array), high)
                 cl.enqueue_copy(self._queue, view, bound.buffer, wait_for=[done])
@@ -146,6 +134,20 @@ class Staging:
 
         self._collectors.append(collect)
         return bound
+
+    def _make_current(self, buffer: cl.Buffer, done: cl.Event) -> None:
+        """Mapping is how OpenCL makes wrapped memory current. On a CPU it copies nothing."""
+        mapping: Any = cl.enqueue_map_buffer(
+            self._queue,
+            buffer,
+            cl.map_flags.READ,
+            0,
+            (buffer.size,),
+            np.dtype(np.uint8),
+            wait_for=[done],
+            is_blocking=False,
+        )
+        mapping[0].base.release(self._queue).wait()
 
     def _wrap(self, operand: Operand, array: Any, layout: Layout, written: bool = False) -> Bound:
         first, (low, high) = host_memory.address(array), layout.span()
@@ -234,7 +236,7 @@ def _bind(operand: Operand) -> Bound:
     """A pyopencl array, once it is known to lie within its buffer."""
     buffer, offset, layout = operand.array.base_data, operand.address, operand.layout
     low, high = layout.span()
-    if not isinstance(buffer, cl.MemoryObjectHolder):
+    if not hasattr(buffer, "get_host_array"):
         raise InputError(f"{operand.name} is in shared virtual memory; put it in a pyopencl Buffer")
     size = buffer.get_info(cl.mem_info.SIZE)
     if offset + low < 0 or offset + high > size:

@@ -70,7 +70,7 @@ def to_tensor(array: NDArray[Any], device: torch.device) -> torch.Tensor:
 
 def to_float64(tensor: torch.Tensor) -> NDArray[np.float64]:
     """A tensor's values in host memory."""
-    return tensor.cpu().double().numpy()
+    return np.asarray(tensor.cpu().double().numpy())
 
 
 def eager(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:

@@ -29,7 +29,7 @@ def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> No
             for index, d in enumerate(found)
             if device is None or d is chosen
         ]
-    plans = []
+    plans: list[dict[str, Any]] = []
     for case in cases_of(None, typical=True):
         specs = [Spec(shape, _DTYPE) for shape in case.argument_shapes(_DTYPE, _SIZE)]
         about = {"case": case.name, "shape": specs[0].shape, "dtype": _DTYPE}
@@ -72,12 +72,13 @@ def _show_device(entry: dict[str, Any]) -> None:
     profile = entry["profile"]
     number = f"{entry['index']}: " if "index" in entry else ""
     kind = "CPU" if entry["kind"] == "cpu" else f"{entry['kind']} GPU"
+    local_memory = output.format_bytes(profile["local_memory"])
     sizes = ", ".join(map(str, profile["subgroup_sizes"]))
     output.show(
         f"{number}{entry['name']}{'  (chosen)' if entry['chosen'] and number else ''}\n"
         f"   {kind}; {entry['platform']} {entry.get('driver', '')}\n"
         f"   {profile['compute_units']} compute units, work-groups up to "
-        f"{profile['max_group_size']}, {output.format_bytes(profile['local_memory'])} local memory\n"
+        f"{profile['max_group_size']}, {local_memory} local memory\n"
         f"   buffers up to {output.format_bytes(profile['max_allocation'])}, "
         f"{'float64' if profile['fp64'] else 'no float64'}, "
         + (f"sub-groups of {sizes} ({profile['subgroups']})" if sizes else "no sub-groups")

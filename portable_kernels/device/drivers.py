@@ -57,7 +57,7 @@ def _direct_platforms(library: str) -> list[cl.Platform]:
     handles, count = (ctypes.c_void_p * _MOST_PLATFORMS)(), ctypes.c_uint()
     if not address or _PLATFORM_LISTER(address)(len(handles), handles, ctypes.byref(count)):
         return []
-    return [cl.Platform.from_int_ptr(handle) for handle in handles[: count.value]]
+    return [cl.Platform.from_int_ptr(handle) for handle in handles[: count.value] if handle]
 
 
 def _survive_read_only_home() -> None:
@@ -69,8 +69,12 @@ def _survive_read_only_home() -> None:
             folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="pocl-")
         except OSError:
             return
-        owner = os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+        atexit.register(_remove_folder, folder, os.getpid())
+
+
+def _remove_folder(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child runs its parent's exit handlers too
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def disable_pyopencl_cache() -> None:

@@ -43,6 +43,8 @@ def probe(device: cl.Device) -> Profile:
         fp64="cl_khr_fp64" in extensions,
         vector_bytes=max(16, 4 * device.native_vector_width_float) if kind == "cpu" else 16,
         host_pointers=kind == "cpu",
+        # Oclgrind's check for uninitialised values fails on instructions that its optimiser emits.
+        build_options="-cl-opt-disable -DUNOPTIMISED" if device.platform.name == "Oclgrind" else "",
         caches_programs="PoCL" in device.platform.version,
     )
     return _with_extensions(generic, device, extensions)

@@ -44,6 +44,8 @@ class Profile:
     """Kernels report a work-group limit of 256 although the size they require runs."""
     caches_programs: bool = False
     """The driver has a disk cache of its own, and compiles again to hand out a binary."""
+    build_options: str = ""
+    """Options that every build needs."""
     large_buffer_option: str = ""
     """The build option that a kernel needs to address a buffer of 4 GiB or more."""
     compile_target: str = ""

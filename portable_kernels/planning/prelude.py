@@ -125,6 +125,8 @@ def assemble(
         "TEAMS": team.per_group,
         "INTERLEAVED": team.interleaved,
         "SUBGROUP": team.subgroup,
+        "REQUIRE_SUBGROUP": profile.subgroups == "intel"
+        and team.subgroup in profile.subgroup_sizes,
         "TREE_TOP": floor_power_of_two(team.lanes - 1) if team.lanes > 1 else 0,
         "BLOCK_IO": block_io,
         "BLOCK_SIZES": sum({DTYPES[array.dtype].itemsize for array in arrays}),

@@ -7,10 +7,13 @@ KERNEL copy(INPUT(x), OUTPUT(y), long pieces) {
   __global uint4* target = START(y, uint4);
   const long first = (long)group_id() * LANES * SLOTS + lane_id();
   uint4 held[SLOTS];
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (first + slot * LANES < pieces) held[slot] = read_16_bytes(source + first + slot * LANES, true);
+  UNROLL
+  for (int slot = 0; slot < SLOTS; slot++) {
+    if (first + slot * LANES < pieces)
+      held[slot] = read_16_bytes(source + first + slot * LANES, LAST_READ);
   }
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
+  UNROLL
+  for (int slot = 0; slot < SLOTS; slot++) {
     if (first + slot * LANES < pieces) write_16_bytes(target + first + slot * LANES, held[slot]);
   }
 }

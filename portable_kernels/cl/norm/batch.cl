@@ -15,18 +15,32 @@ typedef real stat;
 
 // Unrolling keeps a batch in registers. Past these counts it would only slow the compiler down.
 #if SLOTS <= 32
-#define EACH_SLOT(slot) UNROLL for (int slot = 0; slot < SLOTS; slot++)
+#define EACH_SLOT(slot) \
+  UNROLL                \
+  for (int slot = 0; slot < SLOTS; slot++)
 #else
-#define EACH_SLOT(slot) NO_UNROLL for (int slot = 0; slot < SLOTS; slot++)
+#define EACH_SLOT(slot) \
+  NO_UNROLL             \
+  for (int slot = 0; slot < SLOTS; slot++)
 #endif
 #if EDGES <= 4
-#define EACH_EDGE(slot, batch) UNROLL for (int slot = 0; slot < EDGES; slot++) if (slot < (batch)->edges)
+#define EACH_EDGE(slot, batch)             \
+  UNROLL                                   \
+  for (int slot = 0; slot < EDGES; slot++) \
+    if (slot < (batch)->edges)
 #else
-#define EACH_EDGE(slot, batch) NO_UNROLL for (int slot = 0; slot < (batch)->edges; slot++)
+#define EACH_EDGE(slot, batch) \
+  NO_UNROLL                    \
+  for (int slot = 0; slot < (batch)->edges; slot++)
 #endif
 
+// Every batch of a chunk but the last is full, and needs no bounds checks.
+#define FULL true
+#define LAST false
+
 typedef struct {
-  index start;       // the first pack of lane 0
+  index start;  // the first pack of lane 0
+  bool full;
   int packs, edges;  // how many of each exist; the other packs are zero
   pack body[SLOTS];
   real edge[EDGES ? EDGES : 1];
@@ -42,18 +56,22 @@ typedef struct {
 #define STORE(array, place, value) \
   array##_store(walk->arrays.array + (place).at.array, walk->step.array, (place).extent, value)
 #define LOAD_ONE(array, place) array##_load_one(walk->arrays.array + (place).at.array)
-#define STORE_ONE(array, place, value) array##_store_one(walk->arrays.array + (place).at.array, value)
+#define STORE_ONE(array, place, value) \
+  array##_store_one(walk->arrays.array + (place).at.array, value)
 
 // How many of the numbers lane, lane + LANES, ... are below `limit`.
 INLINE int lane_share(int limit) { return (uint)(limit + LANES - 1 - lane_id()) / LANES; }
 
 // Loads x, or x + residual rounded to the stored type, as the separate operations would give it.
-INLINE void load_batch(Batch* batch, const Walk* walk, index start) {
+INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool full,
+                       const int use) {
   batch->start = start;
-  batch->packs = lane_share(min(walk->end - start, (index)BATCH_PACKS));
-  batch->edges = EDGES && start == walk->begin ? lane_share(walk->edges) : 0;
+  batch->full = full;
+  batch->packs = full ? SLOTS : lane_share(min(walk->end - start, (index)BATCH_PACKS));
+  batch->edges = EDGES && !full ? lane_share(walk->edges) : 0;
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, start, slot);
+    Place place = pack_place(walk, start, full, slot);
+    place.extent.use = use;
     pack value = 0, residual = 0;
     if (place.exists) {
       value = LOAD(x, place);
@@ -75,7 +93,7 @@ INLINE void prefetch_batch(const Batch* batch, const Walk* walk) {
 #if AHEAD
   if (walk->team + AHEAD >= walk->geometry.teams) return;
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, slot);
+    const Place place = pack_place(walk, batch->start, batch->full, slot);
     const Offsets at = advance(place.at, walk->geometry.kept[KEPT_AXES - 1].stride, AHEAD);
     if (place.exists) {
       prefetch_line(walk->arrays.x + at.x);
@@ -94,7 +112,7 @@ INLINE void scale_batch(Batch* batch, stat scale) {
 INLINE void store_sum(const Batch* batch, const Walk* walk) {
   if (!HAS_RESIDUAL) return;
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, slot);
+    const Place place = pack_place(walk, batch->start, batch->full, slot);
     if (place.exists) STORE(sum, place, batch->body[slot]);
   }
   EACH_EDGE(slot, batch) STORE_ONE(sum, edge_place(walk, slot), batch->edge[slot]);
@@ -110,7 +128,7 @@ INLINE pack normalise(pack value, const Transform* transform, pack weight, pack 
 // Writes y for a batch that has been multiplied by the transform's scale.
 INLINE void store_result(const Batch* batch, const Walk* walk, const Transform* transform) {
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, slot);
+    const Place place = pack_place(walk, batch->start, batch->full, slot);
     if (place.exists) {
       const pack weight = HAS_WEIGHT ? LOAD(weight, place) : (pack)1;
       const pack bias = HAS_BIAS ? LOAD(bias, place) : (pack)0;

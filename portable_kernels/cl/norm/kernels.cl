@@ -16,14 +16,15 @@
   INPUT(x), INPUT(residual), UNALIASED_INPUT(weight), UNALIASED_INPUT(bias), OUTPUT(y), OUTPUT(sum)
 #define SCALAR_PARAMETERS real guard, GEOMETRY_PARAMETERS
 
-#define GATHER_PARAMETERS \
-  const Geometry geometry = GEOMETRY; \
-  const Arrays arrays = {START(x, x_bits), START(residual, residual_bits), START(weight, weight_bits), \
-                         START(bias, bias_bits), START(y, y_bits), START(sum, sum_bits)}
+#define GATHER_PARAMETERS                                                            \
+  const Geometry geometry = GEOMETRY;                                                \
+  const Arrays arrays = {START(x, x_bits),           START(residual, residual_bits), \
+                         START(weight, weight_bits), START(bias, bias_bits),         \
+                         START(y, y_bits),           START(sum, sum_bits)}
 
 INLINE stat load_pivot(const Walk* walk) {
   if (!CENTRE || !walk->active) return 0;
-  const Place first = {true, walk->origin, {walk->live, false}};
+  const Place first = {true, walk->origin, {walk->live, false, FIRST_READ}};
 #if ACROSS
   return LOAD(x, first);
 #else
@@ -31,21 +32,25 @@ INLINE stat load_pivot(const Walk* walk) {
 #endif
 }
 
-// The moments of the team's chunk times `scale`. With CACHE, `batch` holds the scaled chunk.
+// The moments of the team's chunk times `scale`. This leaves the chunk's last batch, scaled, in
+// `batch`. With CACHE that is the only batch, and the caller has put it there already.
 INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat scale,
                               __local real* scratch) {
   Moments moments = no_moments(pivot * scale);
-  if (CACHE) {
-    add_batch(&moments, batch);
-  } else {
+  if (!CACHE) {
     const index last = last_batch(walk);
-    NO_UNROLL for (index start = walk->begin; start <= last; start += BATCH_PACKS) {
-      load_batch(batch, walk, start);
+    NO_UNROLL
+    for (index start = walk->begin; start < last; start += BATCH_PACKS) {
+      load_batch(batch, walk, start, FULL, FIRST_READ);
       prefetch_batch(batch, walk);
       scale_batch(batch, scale);
       add_batch(&moments, batch);
     }
+    load_batch(batch, walk, last, LAST, FIRST_READ);
+    prefetch_batch(batch, walk);
+    scale_batch(batch, scale);
   }
+  add_batch(&moments, batch);
   const real count = (walk->end - walk->begin) * PACK_LENGTH + walk->edges;
   join_team(&moments, count, pivot * scale, scratch);
   return moments;
@@ -68,16 +73,24 @@ INLINE Moments measure(const Walk* walk, Batch* batch, stat pivot, real guard, s
   return moments;
 }
 
-// Reads the team's chunk and writes its results.
-INLINE void apply(const Walk* walk, const Transform* transform) {
+INLINE void apply_batch(const Walk* walk, index start, const bool full,
+                        const Transform* transform) {
+  Batch batch;
+  load_batch(&batch, walk, start, full, LAST_READ);
+  store_sum(&batch, walk);
+  if (RESCUE) scale_batch(&batch, transform->scale);
+  store_result(&batch, walk, transform);
+}
+
+// Reads the team's chunk again and writes its results, but for a last batch that is `done`.
+INLINE void apply(const Walk* walk, const Transform* transform, const bool done) {
   const index last = last_batch(walk);
-  NO_UNROLL for (index start = walk->begin; start <= last; start += BATCH_PACKS) {
-    Batch batch;
-    load_batch(&batch, walk, REVERSE ? last - (start - walk->begin) : start);
-    store_sum(&batch, walk);
-    if (RESCUE) scale_batch(&batch, transform->scale);
-    store_result(&batch, walk, transform);
+  if (REVERSE && !done) apply_batch(walk, last, LAST, transform);
+  NO_UNROLL
+  for (index step = 0; step < last - walk->begin; step += BATCH_PACKS) {
+    apply_batch(walk, REVERSE ? last - BATCH_PACKS - step : walk->begin + step, FULL, transform);
   }
+  if (!REVERSE && !done) apply_batch(walk, last, LAST, transform);
 }
 
 #if !SPLIT
@@ -87,17 +100,19 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   GATHER_PARAMETERS;
   const Walk walk = locate(&geometry, &arrays, group_id(), false, PEEL_SUMS);
   Batch batch;
-  if (CACHE) load_batch(&batch, &walk, 0);
+  if (CACHE) load_batch(&batch, &walk, 0, LAST, LAST_READ);
   const stat pivot = load_pivot(&walk);
   if (CACHE) store_sum(&batch, &walk);
   stat root;
   const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);
   const Transform transform = make_transform(&moments, root * root, guard);
-  if (CACHE) {
-    store_result(&batch, &walk, &transform);
-  } else {
+  // The last batch is still in registers. It serves unless the writing needs other packs, or the
+  // unscaled sum.
+  const bool held = CACHE ? true : PEEL_SUMS ? !HAS_RESIDUAL : false;
+  if (held) store_result(&batch, &walk, &transform);
+  if (!CACHE) {
     const Walk again = locate(&geometry, &arrays, group_id(), false, true);
-    apply(&again, &transform);
+    apply(&again, &transform, held);
   }
 }
 
@@ -116,7 +131,8 @@ KERNEL norm_measure(ARRAY_PARAMETERS, OUTPUT(partials), SCALAR_PARAMETERS) {
   stat root;
   const Moments moments = measure(&walk, &batch, load_pivot(&walk), guard, &root, scratch);
   if (walk.active && lane_id() == 0) {
-    const Partial partial = {(stat)moments.count, moments.centre, moments.sum, moments.squares, root};
+    const Partial partial = {(stat)moments.count, moments.centre, moments.sum, moments.squares,
+                             root};
     START(partials, Partial)[(long)walk.team * geometry.splits + walk.split] = partial;
   }
 }
@@ -157,7 +173,7 @@ KERNEL norm_apply(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS) {
   const uint group = REVERSE ? group_count() - 1 - group_id() : group_id();
   const Walk walk = locate(&geometry, &arrays, group, true, true);
   const Transform transform = START(transforms, Transform)[walk.active ? walk.team : 0];
-  apply(&walk, &transform);
+  apply(&walk, &transform, false);
 }
 
 #endif

@@ -62,7 +62,8 @@ INLINE void add_batch(Moments* moments, const Batch* batch) {
   if (CENTRE) {
     pack packs = batch->body[0];
     real edges = 0;
-    EACH_SLOT(slot) if (slot > 0) packs += batch->body[slot];
+    EACH_SLOT(slot)
+      if (slot > 0) packs += batch->body[slot];
     EACH_EDGE(slot, batch) edges += batch->edge[slot];
     const stat total = EDGES ? fold(packs) + edges : fold(packs);
     const stat mean = joint_mean(moments, count, total - count * moments->centre);
@@ -77,14 +78,14 @@ INLINE void add_batch(Moments* moments, const Batch* batch) {
     if (!CENTRE || slot < batch->packs) {
       const pack deviation = CENTRE ? batch->body[slot] - moments->centre : batch->body[slot];
       sums += deviation;
-      squares += deviation * deviation;
+      squares = fma(deviation, deviation, squares);
     }
   }
   stat sum = fold(sums), square = fold(squares);
   EACH_EDGE(slot, batch) {
     const stat deviation = batch->edge[slot] - moments->centre;
     sum += deviation;
-    square += deviation * deviation;
+    square = fma(deviation, deviation, square);
   }
   moments->count += count;
   if (CENTRE) moments->sum += sum;

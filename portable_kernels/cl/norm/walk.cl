@@ -8,7 +8,8 @@
 // takes its packs in batches of SLOTS per lane, lane after lane.
 //
 // Elements that fill no pack are edges, at most EDGES per lane: those after the last pack and,
-// with PEEL, those before y's first boundary of PEEL elements. They go with the row's first batch.
+// with PEEL, those before y's first boundary of PEEL elements. They go with the last batch of the
+// row's first chunk.
 //
 // Further constants: KEPT_AXES, REDUCED_AXES, BLOCK_IO, PARTIAL_PACKS (with ACROSS, VECTOR does not
 // divide the last kept axis).
@@ -69,7 +70,8 @@ INLINE Offsets advance(Offsets from, Offsets stride, index count) {
 
 // The offsets of element `flat`, in row-major order, of the block that `axes` span.
 INLINE Offsets unravel(Offsets from, const Axis* axes, const int rank, index flat) {
-  UNROLL for (int a = rank - 1; a > 0; a--) {
+  UNROLL
+  for (int a = rank - 1; a > 0; a--) {
     const index outer = (PASTE(u, INDEX))flat / (PASTE(u, INDEX))axes[a].size;
     from = advance(from, axes[a].stride, flat - outer * axes[a].size);
     flat = outer;
@@ -78,7 +80,8 @@ INLINE Offsets unravel(Offsets from, const Axis* axes, const int rank, index fla
 }
 
 // The share of this work-item's team, if its work-group is number `group`.
-INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, const bool split, const bool peel) {
+INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, const bool split,
+                   const bool peel) {
   Walk walk = {*geometry, *arrays};
   // Work-groups that run at the same time take the same chunk, and so the same weights.
   const uint groups_per_chunk = (geometry->teams + TEAMS - 1) / TEAMS;
@@ -120,14 +123,15 @@ typedef struct {
   Extent extent;
 } Place;
 
-INLINE Place pack_place(const Walk* walk, index batch, int slot) {
+// In a `full` batch every pack is known to exist.
+INLINE Place pack_place(const Walk* walk, index batch, const bool full, int slot) {
   const index number = batch + slot * LANES + lane_id();
-  Place place = {number < walk->end};
+  Place place = {full || number < walk->end};
   const index element = walk->head + number * PACK_LENGTH;
   place.at = unravel(walk->origin, walk->geometry.reduced, REDUCED_AXES, element);
   place.extent.live = walk->live;
 #if BLOCK_IO
-  place.extent.block = number - (index)(lane_id() % SUBGROUP) + SUBGROUP <= walk->end;
+  place.extent.block = full || number - (index)(lane_id() % SUBGROUP) + SUBGROUP <= walk->end;
 #endif
   return place;
 }

@@ -42,13 +42,15 @@ INLINE pack NAMED(_load)(const __global BITS* p, index step, Extent extent) {
   }
 #endif
   if (apart) {
-    UNROLL for (int k = 0; k < VECTOR; k++) raw.part[k] = p[min(k, extent.live - 1) * step];
+    UNROLL
+    for (int k = 0; k < VECTOR; k++) raw.part[k] = p[min(k, extent.live - 1) * step];
   } else if (READS == UNALIGNED) {
     raw.whole = LOAD_PACK(p);
   } else {
 #if PIECES
-    UNROLL for (int k = 0; k < PIECES; k++) {
-      raw.piece[k] = read_16_bytes((const __global uint4*)p + k, !SHARED);
+    UNROLL
+    for (int k = 0; k < PIECES; k++) {
+      raw.piece[k] = read_16_bytes((const __global uint4*)p + k, SHARED ? SHARED_READ : extent.use);
     }
 #else
     raw.whole = *(const __global PACK_OF(BITS)*)p;
@@ -74,14 +76,16 @@ INLINE void NAMED(_store)(__global BITS* p, index step, Extent extent, pack valu
   }
 #endif
   if (apart) {
-    UNROLL for (int k = 0; k < VECTOR; k++) {
+    UNROLL
+    for (int k = 0; k < VECTOR; k++) {
       if (k < extent.live) p[k * step] = raw.part[k];
     }
   } else if (WRITES == UNALIGNED) {
     STORE_PACK(raw.whole, p);
   } else {
 #if PIECES
-    UNROLL for (int k = 0; k < PIECES; k++) write_16_bytes((__global uint4*)p + k, raw.piece[k]);
+    UNROLL
+    for (int k = 0; k < PIECES; k++) write_16_bytes((__global uint4*)p + k, raw.piece[k]);
 #else
     *(__global PACK_OF(BITS)*)p = raw.whole;
 #endif

@@ -7,17 +7,30 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+// Kernels write fma() where they want it. Given leave to fuse, Intel's CPU compiler also regroups
+// the sums around a product, and (p * s + d) - p * s then loses the rounding that it measures.
+#pragma OPENCL FP_CONTRACT OFF
+
 #define PASTE_TOKENS(a, b) a##b
 #define PASTE(a, b) PASTE_TOKENS(a, b)
+#ifdef UNOPTIMISED
+#define INLINE static
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
 // An array reaches a kernel as a buffer and the byte offset of its first element.
 #define INPUT(name) const __global char *name##_buffer, long name##_offset
-#define UNALIASED_INPUT(name) const __global char *restrict name##_buffer, long name##_offset
+#define UNALIASED_INPUT(name) const __global char* restrict name##_buffer, long name##_offset
 #define OUTPUT(name) __global char *name##_buffer, long name##_offset
 #define START(name, type) ((__global type*)(name##_buffer + name##_offset))
+
+// What becomes of the bytes that a load brings in, as a hint for the caches.
+#define FIRST_READ 0   // they will be read again
+#define LAST_READ 1    // they will not
+#define SHARED_READ 2  // many work-groups read them, and none writes them
 
 // PACK_OF(float) is float4 when VECTOR is 4, and plain float when it is 1.
 #if VECTOR == 1
@@ -48,24 +61,13 @@ INLINE real pack_first(pack value) {
 
 // The sum of a pack's elements, by halves.
 INLINE real pack_sum(pack value) {
-#if VECTOR == 16
-  const PASTE(REAL, 8) eight = value.lo + value.hi;
-#elif VECTOR == 8
-  const pack eight = value;
-#endif
-#if VECTOR >= 8
-  const PASTE(REAL, 4) four = eight.lo + eight.hi;
-#elif VECTOR == 4
-  const pack four = value;
-#endif
-#if VECTOR >= 4
-  const PASTE(REAL, 2) two = four.lo + four.hi;
-#elif VECTOR == 2
-  const pack two = value;
-#endif
-#if VECTOR >= 2
-  return two.x + two.y;
-#else
-  return value;
-#endif
+  PackParts parts = {value};
+  UNROLL
+  for (int half_size = VECTOR / 2; half_size > 0; half_size /= 2) {
+    UNROLL
+    for (int k = 0; k < VECTOR / 2; k++) {
+      if (k < half_size) parts.part[k] += parts.part[k + half_size];
+    }
+  }
+  return parts.part[0];
 }

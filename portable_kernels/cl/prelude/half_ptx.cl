@@ -14,10 +14,11 @@ typedef union {
 INLINE PACK_OF(float) widen_float16(PACK_OF(ushort) bits) {
   const HalfBits halves = {bits};
   Floats floats;
-  UNROLL for (int k = 0; k < VECTOR / 2; k++) {
+  UNROLL
+  for (int k = 0; k < VECTOR / 2; k++) {
     __asm__("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-        : "=f"(floats.part[2 * k]), "=f"(floats.part[2 * k + 1])
-        : "r"(halves.pair[k]));
+            : "=f"(floats.part[2 * k]), "=f"(floats.part[2 * k + 1])
+            : "r"(halves.pair[k]));
   }
   return floats.whole;
 }
@@ -25,7 +26,8 @@ INLINE PACK_OF(float) widen_float16(PACK_OF(ushort) bits) {
 INLINE PACK_OF(float) widen_bfloat16(PACK_OF(ushort) bits) {
   const HalfBits halves = {bits};
   Floats floats;
-  UNROLL for (int k = 0; k < VECTOR / 2; k++) {
+  UNROLL
+  for (int k = 0; k < VECTOR / 2; k++) {
     floats.part[2 * k] = as_float(halves.pair[k] << 16);
     floats.part[2 * k + 1] = as_float(halves.pair[k] & 0xffff0000u);
   }
@@ -36,10 +38,11 @@ INLINE PACK_OF(float) widen_bfloat16(PACK_OF(ushort) bits) {
   INLINE PACK_OF(ushort) function(PACK_OF(float) value) {              \
     const Floats floats = {value};                                     \
     HalfBits halves;                                                   \
-    UNROLL for (int k = 0; k < VECTOR / 2; k++) {                      \
-      __asm__("cvt.rn." pair_type ".f32 %0, %1, %2;"                       \
-          : "=r"(halves.pair[k])                                       \
-          : "f"(floats.part[2 * k + 1]), "f"(floats.part[2 * k]));     \
+    UNROLL                                                             \
+    for (int k = 0; k < VECTOR / 2; k++) {                             \
+      __asm__("cvt.rn." pair_type ".f32 %0, %1, %2;"                   \
+              : "=r"(halves.pair[k])                                   \
+              : "f"(floats.part[2 * k + 1]), "f"(floats.part[2 * k])); \
     }                                                                  \
     return halves.whole;                                               \
   }

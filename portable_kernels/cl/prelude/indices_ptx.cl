@@ -3,11 +3,11 @@
 // NVIDIA's get_group_id also reads %envreg, which only an OpenCL launch sets. Without it the same
 // PTX is safe to launch through CUDA.
 
-#define PTX_REGISTER(function, name)             \
-  INLINE uint function(void) {                   \
-    uint value;                                  \
+#define PTX_REGISTER(function, name)                  \
+  INLINE uint function(void) {                        \
+    uint value;                                       \
     __asm__("mov.u32 %0, %%" name ";" : "=r"(value)); \
-    return value;                                \
+    return value;                                     \
   }
 
 PTX_REGISTER(local_id, "tid.x")

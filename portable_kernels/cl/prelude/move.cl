@@ -2,8 +2,7 @@
 //
 // Constants: IS_CPU, and STREAMING, which asks a CPU to write past its caches.
 
-// `once` tells that no other work-item will read these bytes.
-INLINE uint4 read_16_bytes(const __global uint4* p, const bool once) { return *p; }
+INLINE uint4 read_16_bytes(const __global uint4* p, const int use) { return *p; }
 
 INLINE void write_16_bytes(__global uint4* p, uint4 value) {
 #if IS_CPU && STREAMING && defined(__clang__)

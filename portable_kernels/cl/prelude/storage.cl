@@ -20,7 +20,7 @@
 INLINE pack decode_float64(PACK_OF(ulong) bits) {
   const ulong one = 1UL << 52;
   const PACK_OF(int) exponent = CONVERT_PACK(int, (bits >> 52) & 0x7ffUL);
-  const pack fraction = CONVERT_PACK(float, bits & (one - 1));
+  const pack fraction = CONVERT_PACK(float, bits&(one - 1));
   const pack finite = ldexp(CONVERT_PACK(float, (bits & (one - 1)) | one), exponent - 1075);
   const pack size = (exponent == 0x7ff && fraction != 0) ? (pack)NAN : finite;
   return CONVERT_PACK(int, bits >> 63) != 0 ? -size : size;
@@ -37,4 +37,5 @@ INLINE pack decode_float64(PACK_OF(ulong) bits) {
 typedef struct {
   int live;    // the first `live` elements of the pack exist; the rest repeat the last of them
   bool block;  // the sub-group's packs are consecutive and all exist, so they move as one block
+  int use;     // FIRST_READ or LAST_READ
 } Extent;

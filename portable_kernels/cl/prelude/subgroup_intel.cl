@@ -2,12 +2,11 @@
 
 #pragma OPENCL EXTENSION cl_intel_subgroups : enable
 
-#define SUBGROUP_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(SUBGROUP)))
-
 // The sum over each aligned run of `width` work-items, a power of two up to SUBGROUP.
 INLINE real subgroup_sum(real value, const uint width) {
   if (width == SUBGROUP) return sub_group_reduce_add(value);
-  UNROLL for (uint step = 1; step < SUBGROUP; step *= 2) {
+  UNROLL
+  for (uint step = 1; step < SUBGROUP; step *= 2) {
     if (step < width) value += intel_sub_group_shuffle_xor(value, step);
   }
   return value;

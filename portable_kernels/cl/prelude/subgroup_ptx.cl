@@ -3,8 +3,8 @@
 INLINE uint __attribute__((overloadable)) shuffle_xor(uint value, uint step) {
   uint other;
   __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;"
-               : "=r"(other)
-               : "r"(value), "r"(step));
+                   : "=r"(other)
+                   : "r"(value), "r"(step));
   return other;
 }
 
@@ -21,7 +21,8 @@ INLINE double __attribute__((overloadable)) shuffle_xor(double value, uint step)
 
 // The sum over each aligned run of `width` work-items, a power of two up to SUBGROUP.
 INLINE real subgroup_sum(real value, const uint width) {
-  UNROLL for (uint step = 1; step < SUBGROUP; step *= 2) {
+  UNROLL
+  for (uint step = 1; step < SUBGROUP; step *= 2) {
     if (step < width) value += shuffle_xor(value, step);
   }
   return value;

@@ -16,14 +16,16 @@
 
 #define GROUP_SIZE (LANES * TEAMS)
 
-#ifndef SUBGROUP_ATTRIBUTE
+#if REQUIRE_SUBGROUP
+#define SUBGROUP_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(SUBGROUP)))
+#else
 #define SUBGROUP_ATTRIBUTE
 #endif
 
 // The hint tells a CPU compiler that the kernel is vectorised already.
-#define KERNEL                                                     \
-  __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) \
-  SUBGROUP_ATTRIBUTE VECTOR_HINT void
+#define KERNEL \
+  __kernel     \
+      __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) SUBGROUP_ATTRIBUTE VECTOR_HINT void
 #if LANES == 1 && VECTOR > 1
 #define VECTOR_HINT __attribute__((vec_type_hint(pack)))
 #else

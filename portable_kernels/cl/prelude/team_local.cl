@@ -7,17 +7,20 @@
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
   const uint lane = lane_id(), spacing = INTERLEAVED ? TEAMS : 1;
   const uint mine = local_id(), root = mine - lane * spacing;
-  UNROLL for (int k = 0; k < count; k++) scratch[k * GROUP_SIZE + mine] = values[k];
-  barrier(CLK_LOCAL_MEM_FENCE);
+  UNROLL
+  for (int k = 0; k < count; k++) scratch[k * GROUP_SIZE + mine] = values[k];
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // orders reads before writes in place
   for (uint step = TREE_TOP; step > 0; step /= 2) {
     if (lane < step && lane + step < LANES) {
-      UNROLL for (int k = 0; k < count; k++) {
+      UNROLL
+      for (int k = 0; k < count; k++) {
         scratch[k * GROUP_SIZE + mine] += scratch[k * GROUP_SIZE + mine + step * spacing];
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
-  UNROLL for (int k = 0; k < count; k++) values[k] = scratch[k * GROUP_SIZE + root];
+  UNROLL
+  for (int k = 0; k < count; k++) values[k] = scratch[k * GROUP_SIZE + root];
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 

@@ -3,7 +3,8 @@
 #define TEAM_SCRATCH(name, most, total) __local real* const name = 0
 
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
-  UNROLL for (int k = 0; k < count; k++) values[k] = subgroup_sum(values[k], LANES);
+  UNROLL
+  for (int k = 0; k < count; k++) values[k] = subgroup_sum(values[k], LANES);
 }
 
 INLINE bool team_vote(bool flag, __local real* scratch) {

@@ -9,17 +9,21 @@
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
   const uint part = local_id() / SUBGROUP, member = local_id() % SUBGROUP;
   scratch += done * PARTS;
-  UNROLL for (int k = 0; k < count; k++) {
+  UNROLL
+  for (int k = 0; k < count; k++) {
     const real sum = subgroup_sum(values[k], SUBGROUP);
     if (member == 0) scratch[k * PARTS + part] = sum;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  UNROLL for (int k = 0; k < count; k++) {
+  UNROLL
+  for (int k = 0; k < count; k++) {
     real sum = 0;
 #if PARTS <= FEW_PARTS
-    UNROLL for (uint p = 0; p < PARTS; p++) sum += scratch[k * PARTS + p];
+    UNROLL
+    for (uint p = 0; p < PARTS; p++) sum += scratch[k * PARTS + p];
 #else
-    UNROLL for (uint p = 0; p < PARTS; p += SUBGROUP) {
+    UNROLL
+    for (uint p = 0; p < PARTS; p += SUBGROUP) {
       if (p + member < PARTS) sum += scratch[k * PARTS + p + member];
     }
     sum = subgroup_sum(sum, SUBGROUP);

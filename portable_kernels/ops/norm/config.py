@@ -29,7 +29,7 @@ class Config:
     """Keep the row in registers, where otherwise it is read twice."""
     reduction: str
     subgroup: int
-    """The sub-group size, or 0 if the reduction uses none."""
+    """The sub-group size. Without a sub-group reduction it is a hint, or 0 for none."""
     rows_per_group: int
     """Teams in a work-group. A team that works across rows takes `vector` of them."""
     vector: int

@@ -39,13 +39,14 @@ class _Style(NamedTuple):
 
 
 # Intel's rule is OpenVINO's. NVIDIA's and the CPU's constants are measured; see docs/norms.md.
-_INTEL = _Style(items=8, register_bytes=64, group=128, wave=128, batch=2)
+_INTEL = _Style(items=8, register_bytes=64, group=128, wave=512, batch=2)
 _NVIDIA = _Style(items=16, register_bytes=128, group=128, wave=2048, batch=4, fits_lanes=True)
 _OTHER_GPU = _Style(items=8, register_bytes=128, group=256, wave=1024, batch=2)
 _CPU = _Style(items=0, register_bytes=0, group=16, wave=4, batch=8)
 
 _INTEL_SUBGROUP = 16  # every Intel GPU has it, and it leaves more registers than 32
 _GPU_PACK_BYTES = 16
+_ACROSS_VECTOR = 4  # each element of such a pack has statistics of its own, in registers
 _WIDE_GROUP = 256  # for split rows and for work across rows; every GPU allows it
 _LINE_BYTES = 128  # across rows, a work-group reads whole cache lines
 _PACKS_PER_CHUNK = 16  # at least, per lane: below that the partial sums are too large a share
@@ -64,8 +65,10 @@ def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
     vector = fixed.get("vector") or _vector(problem, profile, style, subgroup)
     lanes = fixed.get("lanes") or _lanes(problem, profile, style, subgroup, vector, fixed)
     reduction = fixed.get("reduction") or _reduction(problem, lanes, subgroup)
-    if not reduction.startswith("subgroup"):
+    # Left to itself, Intel's GPU compiler may take the widest sub-group and spill.
+    if not reduction.startswith("subgroup") and not (style is _INTEL and profile.is_gpu):
         subgroup = 0
+    subgroup = fixed.get("subgroup", subgroup)
     fits = _held_bytes(problem, lanes, vector) <= style.register_bytes
     splits = fixed.get("splits") or (
         1 if fixed.get("cache", fits) else _splits(problem, profile, style, lanes, vector, fixed)
@@ -144,7 +147,7 @@ def _vector(problem: Problem, profile: Profile, style: _Style, subgroup: int) ->
     if problem.inner.strides["x"] != 1:
         return 1
     if not problem.is_plain:
-        return dividing
+        return min(dividing, _ACROSS_VECTOR) if problem.across else dividing
     # Every lane should have a pack, and an odd row should have more packs than edges.
     room = floor_power_of_two(length // max(_least_lanes(style, subgroup), 1))
     return min(vector, room, max(dividing, floor_power_of_two(length // 8)))
