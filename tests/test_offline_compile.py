@@ -19,9 +19,25 @@ TRIVIAL = "kernel void f(global int* p) { *p = 1; }"
 def _ocloc(source, target, folder, options="-cl-std=CL1.2"):
     (folder / "k.cl").write_text(source)
     command = [harness.find_tool("ocloc", x86_only=True), "compile", "-file", "k.cl"]
-    command += ["-device", target, "-options", options]
+    command += ["-device", target, "-options", options, "--format", "zebin"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
     return done.returncode, done.stdout + done.stderr
+
+
+def _kernel_info(program, target, folder):
+    """The binary, whose `.ze_info` section describes each kernel in plain text."""
+    status, log = _ocloc(program.source(), target, folder, program.options)
+    assert status == 0, log
+    (binary,) = folder.glob("*.bin")
+    info = log + binary.read_bytes().decode("latin-1")
+    binary.unlink()
+    assert "simd_size:" in info
+    return info
+
+
+def _spills(info):
+    """The compiler either spills, or compiles again with arrays in private memory."""
+    return re.findall(r"spilled around \d+|per_thread_memory_buffers", info)
 
 
 @pytest.fixture(scope="session")
@@ -57,15 +73,21 @@ def test_intel_plans_compile_without_spills(case, dtype, target_of, tmp_path):
     }
     assert jobs
     for program, target in jobs:
-        status, log = _ocloc(program.source(), target, tmp_path, program.options)
-        assert status == 0, log
-        assert "spill" not in log.lower(), f"{target}: {log}"
+        assert not _spills(_kernel_info(program, target, tmp_path)), target
+
+
+@pytest.mark.parametrize(("width", "synchronises"), [(128, False), (4096, True)])
+def test_a_row_of_one_sub_group_has_no_barrier(width, synchronises, tmp_path):
+    (launch,) = pk.plan("layer_norm", pk.Spec((64, width), "float32"), device="arc-a770").launches
+    info = _kernel_info(launch._program, "dg2", tmp_path)
+    assert bool(re.search(r"barrier_count: +[1-9]", info)) == synchronises
+    assert max(map(int, re.findall(r"slm_size: +(\d+)", info)), default=0) == launch.local_memory
 
 
 def test_a_spill_is_reported(tmp_path):
     config = {"lanes": 16, "cache": True, "vector": 8}
     plan = pk.plan("rms_norm", pk.Spec((8, 2048), "float32"), device="arc-a770", config=config)
-    assert "spill" in _ocloc(plan.launches[0]._program.source(), "dg2", tmp_path)[1].lower()
+    assert _spills(_kernel_info(plan.launches[0]._program, "dg2", tmp_path))
 
 
 CLANG_TARGETS = {

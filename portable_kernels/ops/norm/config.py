@@ -94,7 +94,7 @@ def why_no_block_io(problem: Problem, profile: Profile, team: Team, vector: int)
     """What block reads and writes would need, or None if they can be used."""
     if any(layout.itemsize not in profile.block_io for layout in problem.layouts.values()):
         return f"Intel's sub-group block extensions, which {profile.name} lacks"
-    if not team.uses_subgroups or team.lanes % team.subgroup:
+    if not team.uses_subgroups or not team.subgroup or team.lanes % team.subgroup:
         return "rows of whole sub-groups"
     if not problem.is_plain:
         return "rows that are one run in memory"
