@@ -13,5 +13,9 @@ class DeviceError(Error, RuntimeError):
     """A device or its driver cannot do what was asked."""
 
 
+class UnsupportedError(InputError, DeviceError):
+    """The device lacks what an argument needs, so either of the two may be changed."""
+
+
 class ConvergenceError(Error):
     """An iterative solver stopped short of its tolerance."""

@@ -1,6 +1,7 @@
 """Kinds of array, `out=`, queues and memory."""
 
 import gc
+import time
 import tracemalloc
 
 import harness
@@ -62,11 +63,11 @@ def test_outputs_must_not_overlap_each_other(device, place):
         pk.add_rms_norm(x, x, out=(x, x), device=device)
 
 
-def test_a_strided_out_keeps_its_gaps(device):
-    x, both = harness.random(SHAPE), np.full((6, 3, 64), 7, np.float32)
-    pk.add_rms_norm(x, x, x[0], out=(both[:, 0], both[:, 2]), device=device)
+def test_a_strided_out_keeps_its_gaps(device, place):
+    x, both = harness.random(SHAPE), place(np.full((6, 3, 64), 7, np.float32))
+    pk.add_rms_norm(place(x), x, x[0], out=(both[:, 0], both[:, 2]), device=device)
     assert_close((both[:, 0], both[:, 2]), reference.add_rms_norm(x, x, x[0]))
-    assert (both[:, 1] == 7).all()
+    assert (pk.to_numpy(both[:, 1]) == 7).all()
 
 
 def test_awkward_host_arrays(device, tmp_path):
@@ -114,6 +115,36 @@ def test_a_queue_of_the_callers_own_is_not_waited_for(device):
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
     assert_close(y.get(), x)
+
+
+def test_a_write_on_another_queue_waits_for_a_read(device):
+    context = cl.Context([device._handle])
+    one, two = cl.CommandQueue(context), cl.CommandQueue(context)
+    x, other = harness.random(SHAPE), harness.random(SHAPE, seed=1)
+    read, held = cl.array.to_device(one, x), cl.array.to_device(one, other)
+    source, gate = cl.array.to_device(two, other), cl.UserEvent(context)
+    held.add_event(gate)
+    try:
+        y, _ = pk.add_rms_norm(read, held)
+        pk.rms_norm(source, out=read)
+        two.flush()
+        time.sleep(0.2)  # time enough for the write to overtake, if it could
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_close(y, reference.add_rms_norm(x, other)[0])
+    assert_close(read, reference.rms_norm(other))
+
+
+def test_a_buffer_around_misaligned_host_memory(device):
+    context = cl.Context([device._handle])
+    memory = harness.random(6 * 64 + 4)[1:]
+    buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+    x = cl.array.Array(cl.CommandQueue(context), SHAPE, np.float32, data=buffer, offset=12)
+    if device.profile.host_pointers:
+        assert_close(pk.rms_norm(x), reference.rms_norm(memory[3:].reshape(SHAPE)))
+    else:
+        with pytest.raises(pk.InputError, match="not aligned to 16"):
+            pk.rms_norm(x)
 
 
 def test_arrays_in_two_contexts(best):

@@ -1,6 +1,7 @@
 """Finding and choosing devices."""
 
 import json
+import pickle
 import sys
 from types import SimpleNamespace
 
@@ -95,6 +96,7 @@ def test_a_device_that_cannot_be_opened_gives_way(best, monkeypatch):
 
 def test_choosing_a_device(device, monkeypatch):
     index = pk.devices().index(device)
+    assert pickle.loads(pickle.dumps(device)) is device
     for wanted in (device, index, str(index), str(device).upper(), device.platform.lower()):
         assert discovery.select(wanted) is device
     monkeypatch.setenv("PORTABLE_KERNELS_DEVICE", str(index))

@@ -24,6 +24,7 @@ BAD_CALLS = {
     "axes: None": lambda: pk.mvn(X, None),
     "twice": lambda: pk.mvn(X, [1, -1]),
     "eps=-1": lambda: pk.rms_norm(X, eps=-1),
+    "eps=1000": lambda: pk.rms_norm(X, eps=10**400),
     "eps=nan": lambda: pk.rms_norm(X, eps=float("nan")),
     "eps='1'": lambda: pk.rms_norm(X, eps="1"),
     "eps_mode='inside'": lambda: pk.mvn(X, 1, eps_mode="inside"),

@@ -67,6 +67,22 @@ def test_constant_rows_give_exact_zeros(best, path):
         assert (pk.layer_norm(x, eps=eps, config=PATHS[path], device=best) == 0).all()
 
 
+def test_constants_of_any_size_at_any_width(best):
+    values = np.ldexp(harness.random(200), np.arange(200, dtype=np.int32) - 100)
+    for width in range(33, 129) if best.kind == "cpu" else (41, 47, 97, 107):
+        x = np.repeat(values[:, None], width, axis=1)
+        assert not pk.mvn(x, 1, eps_mode="outside_sqrt", device=best).any()
+        assert not pk.mvn(x.T.copy(), 0, device=best).any()
+        assert np.isnan(pk.mvn(x, 1, eps=0, device=best)).all()
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_rows_that_are_constant_in_parts(best, path):
+    levels = [(0, 0.1), (0.1, 0), (0, 1e-30), (1e-30, 1e30), (1e30, 1e-30), (3e38, -3e38)]
+    x = np.repeat(np.array(levels, np.float32), [100, WIDTH - 100], axis=1)
+    harness.verify("layer_norm", [x], best, config=PATHS[path], eps=0)
+
+
 @pytest.mark.parametrize("path", PATHS)
 def test_a_mean_far_above_the_spread(best, path):
     x = harness.random((6, WIDTH)) + np.array([1e3, 1e5, 1e7, 0, 0, 0], np.float32)[:, None]

@@ -77,3 +77,17 @@ def _bytes_interface(start: int, size: int) -> dict[str, Any]:
 def is_packed(layout: Layout) -> bool:
     """Whether the elements fill their span, from the first one upwards."""
     return layout.span() == (0, layout.size * layout.itemsize) and not layout.may_repeat()
+
+
+def collide(low: int, layout: Layout, other_low: int, other: Layout) -> bool:
+    """Whether two layouts, whose spans start at these offsets of one buffer, share a byte."""
+
+    def phantom(low: int, layout: Layout) -> NDArray[Any]:  # NumPy only computes with its address
+        interface = _bytes_interface(_CACHE_LINE + low - layout.span()[0], 0) | {
+            "shape": layout.shape,
+            "typestr": f"<u{layout.itemsize}",
+            "strides": tuple(stride * layout.itemsize for stride in layout.strides),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    return bool(np.shares_memory(phantom(low, layout), phantom(other_low, other)))

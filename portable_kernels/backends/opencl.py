@@ -51,10 +51,9 @@ def find_target(operands: Iterable[Operand], device: DeviceLike) -> Target:
         if other.array.context != first.array.context:
             raise InputError(
                 f"{other.name} and {first.name} are on different devices or in different contexts; "
-                f"move {other.name} with pk.to_device, or pass it as a NumPy array"
+                f"pass {other.name} as a NumPy array, or put it on the queue of {first.name} with "
+                "pyopencl.array.to_device"
             )
-        if other.array.events and other.array.queue not in (None, queue):
-            other.array.queue.flush()  # or its events might never be reached
     if device is not None and discovery.select(device)._handle != runtime.device:
         raise InputError(
             f"device={device!r} is not where {first.name} is, on {runtime.profile.name}; leave "
@@ -100,7 +99,7 @@ def run(
             buffers = {key: bound[:2] for key, bound in staging.bound.items()}
             for name, size in compiled.plan._scratch.items():
                 buffers[name] = (runtime.allocate(name, size, queue), 0)
-            events = staging.events
+            events = staging.order.wait_for
             for kernel in compiled.kernels:
                 arrays = [part for name in kernel.launch._arrays for part in buffers[name]]
                 events = [kernel.enqueue(queue, arrays, events)]

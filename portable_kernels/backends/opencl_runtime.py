@@ -9,6 +9,7 @@ import pyopencl as cl
 import pyopencl.tools
 
 from portable_kernels.backends.opencl_compiler import Compiler
+from portable_kernels.backends.opencl_order import is_in_order
 from portable_kernels.device import discovery
 from portable_kernels.device.discovery import Device, DeviceLike
 from portable_kernels.device.probe import probe
@@ -60,7 +61,7 @@ class Runtime:
 
 
 def _make_pool(queue: cl.CommandQueue) -> "cl.tools.MemoryPool | None":
-    if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+    if not is_in_order(queue):
         return None
     return cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
 

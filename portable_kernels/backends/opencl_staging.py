@@ -8,6 +8,7 @@ import pyopencl as cl
 import pyopencl.array
 
 from portable_kernels.backends import host_memory
+from portable_kernels.backends.opencl_order import Order
 from portable_kernels.backends.opencl_runtime import Runtime
 from portable_kernels.backends.operands import Operand
 from portable_kernels.errors import InputError
@@ -55,8 +56,7 @@ class Staging:
 
     def __init__(self, runtime: Runtime, queue: cl.CommandQueue, waits: bool) -> None:
         self.bound: dict[str, Bound] = {}
-        self.events: list[cl.Event] = []
-        """What the first kernel must wait for."""
+        self.order = Order(queue)
         self._runtime, self._queue = runtime, queue
         self._waits = waits  # the call returns only when its kernels have finished
         self._wraps_host = waits and runtime.profile.host_pointers
@@ -69,10 +69,10 @@ class Staging:
         outputs: Mapping[str, Operand],
         in_place: Collection[str],
     ) -> None:
-        """Fills `bound` and `events`."""
+        """Fills `bound` and `order`."""
         for operand in (*inputs.values(), *outputs.values()):
             if operand.kind == "opencl" and operand.array is not None:
-                self.events += operand.array.events
+                self.order.follow(operand.array)
         for key, operand in outputs.items():
             stage = self._host_output if operand.kind == "host" else self._device_output
             self.bound[key] = stage(operand)
@@ -82,6 +82,7 @@ class Staging:
 
     def collect(self, done: cl.Event) -> list[Any]:
         """The results, given the event of the last kernel."""
+        self.order.record(done)
         # The collectors refer to this object. Dropping them frees the buffers with their arrays.
         collectors, self._collectors = self._collectors, []
         return [collector(done) for collector in collectors]
@@ -175,7 +176,7 @@ class Staging:
         return Bound(buffer, 0, layout)
 
     def _device_input(self, operand: Operand, in_place: bool) -> Bound:
-        bound = _bind(operand)
+        bound = _bind(operand, self._runtime)
         if not self._claims:
             return bound
         region = _device_region(bound)
@@ -184,14 +185,14 @@ class Staging:
             return bound
         low, high = bound.layout.span()
         copy = self._runtime.allocate(operand.name, high - low, self._queue)
-        self.events.append(
+        self.order.wait_for.append(
             cl.enqueue_copy(
                 self._queue,
                 copy,
                 bound.buffer,
                 byte_count=high - low,
                 src_offset=bound.offset + low,
-                wait_for=self.events,
+                wait_for=self.order.wait_for,
             )
         )
         return Bound(copy, -low, bound.layout._replace(phase=-low % ALIGNMENT))
@@ -201,21 +202,19 @@ class Staging:
         if array is None:
             array = new_array(self._runtime, self._queue, operand.layout)
             bound = Bound(array.base_data, 0, operand.layout)
+            self.order.follow(array)
         else:
-            bound = _bind(operand)
+            bound = _bind(operand, self._runtime)
             region = _device_region(bound)
-            if clashes := self._clashes(region):
-                raise InputError(
-                    f"{operand.name} overlaps {clashes[0].operand.name}; pass separate arrays"
-                )
+            for other in self._clashes(region):
+                if host_memory.collide(
+                    region.low, bound.layout, other.region.low, other.bound.layout
+                ):
+                    raise InputError(
+                        f"{operand.name} overlaps {other.operand.name}; pass separate arrays"
+                    )
             self._claims.append(_Claim(operand, region, bound, written=True))
-
-        def collect(done: cl.Event) -> Any:
-            # `done` follows all the array's events. `add_event` would wait when they pile up.
-            array.events[:] = [done]
-            return array
-
-        self._collectors.append(collect)
+        self._collectors.append(lambda done: array)
         return bound
 
     def _clashes(self, region: _Region) -> list[_Claim]:
@@ -232,7 +231,7 @@ def new_array(runtime: Runtime, queue: cl.CommandQueue, layout: Layout) -> cl.ar
     return cl.array.Array(queue, layout.shape, DTYPES[layout.dtype], strides=strides, data=data)
 
 
-def _bind(operand: Operand) -> Bound:
+def _bind(operand: Operand, runtime: Runtime) -> Bound:
     """A pyopencl array, once it is known to lie within its buffer."""
     buffer, offset, layout = operand.array.base_data, operand.address, operand.layout
     low, high = layout.span()
@@ -246,6 +245,11 @@ def _bind(operand: Operand) -> Bound:
         )
     if buffer.get_info(cl.mem_info.FLAGS) & _FLAGS.USE_HOST_PTR:  # aligned only as its owner is
         start = host_memory.address(buffer.get_host_array((1,), np.dtype(np.uint8)))
+        if start % ALIGNMENT and not runtime.profile.host_pointers:
+            raise InputError(
+                f"{operand.name} wraps host memory that is not aligned to {ALIGNMENT} bytes, which "
+                "this driver may or may not realign; align it, or use pk.to_device"
+            )
         if start % ALIGNMENT:
             layout = layout._replace(phase=(start + offset) % ALIGNMENT)
     return Bound(buffer, offset, layout)

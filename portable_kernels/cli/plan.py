@@ -31,8 +31,10 @@ def plan(
 ) -> None:
     """Show how one call would run, and why."""
     operator = registry.find(op)
+    if (axis is not None and op in ("mvn", "add_rms_norm")) or (axes is not None and op != "mvn"):
+        raise InputError("--axis is for rms_norm and layer_norm, and --axes for mvn")
     keywords: dict[str, Any] = {} if axis is None else {"axis": axis}
-    if axes is not None or op == "mvn":
+    if op == "mvn":
         keywords["axes"] = _numbers("--axes", "-1" if axes is None else axes)
     shapes = operator.cases[0].shapes(_numbers("--shape", shape), keywords)
     specs = [Spec(sizes, dtype) for sizes in shapes]

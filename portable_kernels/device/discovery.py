@@ -37,6 +37,10 @@ class Device:
         """`"discrete"` or `"integrated"` for a GPU, or `"cpu"`."""
         return self.profile.kind
 
+    def __reduce__(self) -> tuple[object, tuple[int]]:
+        """Pickles as its index, so that it can be sent to a spawned process."""
+        return select, (devices().index(self),)
+
     def __str__(self) -> str:
         return f"{self.name} ({_NICKNAMES.get(self.platform, self.platform)})"
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from portable_kernels.device.profile import Profile
-from portable_kernels.errors import DeviceError, InputError
+from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.planning.layout import Layout
 from portable_kernels.planning.plan import Origin, Plan, Schedule
 
@@ -53,9 +53,9 @@ class Planner(Generic[Problem, Config]):
     ) -> Iterator[Plan]:
         """The plan to run, then the plans to fall back on if a kernel cannot launch."""
         if not profile.fp64 and layouts[0][1].dtype == "float64":
-            raise DeviceError(
+            raise UnsupportedError(
                 f"{layouts[0][0]} is float64, which {profile.name} lacks; convert it to float32 "
-                'or pass device="cpu"'
+                "or choose a device that has it, such as the CPU"
             )
         problem = self.problem(settings, dict(layouts))
         if fixed:

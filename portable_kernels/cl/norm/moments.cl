@@ -104,7 +104,7 @@ typedef union {
 // offset from `pivot`, any one value of the row, which makes it exact for a constant row.
 INLINE void join_team(Moments* moments, real count, stat pivot, __local real* scratch) {
   StatPair pair;
-  if (LANES > 1 && CENTRE) {
+  if (CENTRE) {
     pair.whole[0] = sum_about(moments, pivot);
     team_sum(pair.part, STAT_SIZE, scratch, 0);
     move_centre(moments, pivot + pair.whole[0] * (1 / max(count, (real)1)));

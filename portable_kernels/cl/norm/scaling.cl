@@ -10,7 +10,8 @@
 #define OUTSIDE_SQRT 2  // sqrt(variance) + guard
 
 // Two values that differ and are at least this large have a square difference above TINY.
-#define SMALL_PIVOT 0x1p-10f
+// So a tiny variance at such a level means a constant, which needs no scaling and would overflow.
+#define SMALL_LEVEL 0x1p-10f
 
 #if STAT_SIZE == 1
 #define ANY(condition) (condition)
@@ -21,7 +22,8 @@
 // The root of the scale that brings these unscaled moments into range: 1 for nearly every row.
 INLINE stat choose_root(const Moments* moments, stat pivot, real guard) {
   const stat size = moments->squares * (1 / max(moments->count, (real)1)) + guard * guard;
-  const stat root = (size < TINY && fabs(pivot) < SMALL_PIVOT) ? (stat)ROOT : (stat)1;
+  const stat level = fmax(fabs(pivot), fabs(moments->centre));
+  const stat root = (size < TINY && level < SMALL_LEVEL) ? (stat)ROOT : (stat)1;
   return size < (real)INFINITY ? root : (stat)(1 / ROOT);
 }
 

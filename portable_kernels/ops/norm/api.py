@@ -1,5 +1,6 @@
 """The public normalisations: each checks its arguments and hands a `Call` to the dispatcher."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
@@ -204,9 +205,11 @@ def _trailing_axes(axis: object, x: Operand) -> tuple[int, ...]:
 
 
 def _eps(eps: object) -> float:
-    if isinstance(eps, bool) or not isinstance(eps, float | Real) or not 0 <= float(eps) < math.inf:
-        raise InputError(f"eps={eps!r} must be a finite number, zero or more")
-    return float(eps)
+    if isinstance(eps, float | Real) and not isinstance(eps, bool):
+        with contextlib.suppress(OverflowError):
+            if 0 <= float(eps) < math.inf:
+                return float(eps)
+    raise InputError(f"eps={eps!r} must be a finite number, zero or more")
 
 
 def _parameters(x: Operand, settings: Settings, **arrays: Any) -> dict[str, Operand]:

@@ -13,6 +13,7 @@ WIDEST_BLOCK = 8  # elements per work-item in one of Intel's block reads
 # A work-group's private memory has to fit a CPU thread's stack.
 _MOST_HELD_BY_LANE = 2**13
 _MOST_HELD_BY_GROUP = 2**18
+_MOST_SUBGROUP = 128
 _MOST_BATCH = 32
 _MOST_SPLITS = 2**24
 
@@ -58,7 +59,7 @@ def check_entry(key: str, value: object) -> None:
     least = 0 if key == "subgroup" else 1
     if type(value) is int and value < least:
         raise InputError(f"{key}={value} must be at least {least}")
-    most = {"batch": _MOST_BATCH, "splits": _MOST_SPLITS}.get(key)
+    most = {"batch": _MOST_BATCH, "splits": _MOST_SPLITS, "subgroup": _MOST_SUBGROUP}.get(key)
     if most and isinstance(value, int) and value > most:
         raise InputError(f"{key}={value} must be at most {most}")
 
@@ -80,7 +81,8 @@ def check(config: Config, problem: Problem, profile: Profile) -> None:
     if held > _MOST_HELD_BY_LANE or held * team.group_size > _MOST_HELD_BY_GROUP:
         raise InputError(
             f"each of {team.group_size} work-items would hold {held} elements, past the limit of "
-            f"{_MOST_HELD_BY_LANE} each and {_MOST_HELD_BY_GROUP} together; use cache=False"
+            f"{_MOST_HELD_BY_LANE} each and {_MOST_HELD_BY_GROUP} together; use "
+            + ("cache=False" if config.cache else "a smaller batch or work-group")
         )
     if not problem.across and not problem.is_plain and problem.inner.size % config.vector:
         raise InputError(

@@ -98,7 +98,7 @@ class GpuRule:
 
 
 class IntelRule(GpuRule):
-    """The rule of OpenVINO's GPU plugin, within the registers that `ocloc` shows an A770 to have."""
+    """The rule of OpenVINO's GPU plugin, within the registers of an Arc A770."""
 
     register_bytes = 64
     batch_items = 8
