@@ -118,6 +118,7 @@ class NvidiaRule(GpuRule):
     """Sizes measured on an H100."""
 
     group = 128
+    wave = 4096
 
     def vector(self) -> int:
         """Weights are misaligned at odd widths and load singly, which suits shorter packs."""
@@ -130,6 +131,8 @@ class NvidiaRule(GpuRule):
         problem = self.problem
         if problem.across or not self.subgroup:
             return super().lanes(vector, width, most)
+        if self._is_for_splitting(width):
+            return min(256, most)
         items = 32 if problem.itemsize == 2 and width > 2048 else 16
         packs = max(width // vector, 1)
         lanes = ceil_div(packs, max(items // vector, 1))
@@ -139,6 +142,26 @@ class NvidiaRule(GpuRule):
             round_up(lanes, self.subgroup) if lanes > self.subgroup else ceil_power_of_two(lanes)
         )
         return min(lanes, most)
+
+    def splits(self, lanes: int, vector: int) -> int:
+        """Many short parts balance better than a few long ones."""
+        problem = self.problem
+        if problem.across:
+            return super().splits(lanes, vector)
+        if not self._is_for_splitting(problem.width):
+            return 1
+        return max(1, problem.width // (lanes * self.least_chunk))
+
+    def batch(self, vector: int, splits: int) -> int:
+        """An unsplit row keeps its last batch in registers, so that is as large as can be."""
+        whole = splits == 1 and self.problem.is_plain
+        return super().batch(vector, splits) * (2 if whole else 1)
+
+    def _is_for_splitting(self, width: int) -> bool:
+        """Too wide for the registers of a work-group, and too few to give each unit some."""
+        profile = self.profile
+        held = profile.max_group_size * self.register_bytes // max(self.problem.itemsize, 4)
+        return width > held and self.problem.rows < 1.5 * profile.compute_units
 
     def _least_lanes(self) -> int:
         """Shuffles can reduce a part of a warp."""
