@@ -167,7 +167,7 @@ class Bench:
             array.fill(np.nan)
         copy = self._torch.copy(tensors[0]) if tensors else partial(np.copyto, np.empty_like(x), x)
         calls = {"copy": copy, _OURS: partial(call, out=out), _OURS_ALLOCATING: call, **peers}
-        seconds = timing.wall_seconds(calls)
+        seconds = timing.wall_seconds(calls, on_cpu=True)
         return max(sample.error(out), sample.error(call())), seconds
 
     def _on_gpu(
@@ -183,4 +183,4 @@ class Bench:
         )
         calls = {name: self._torch.finished(peer, device) for name, peer in peers.items()}
         calls[_OURS_ALLOCATING] = lambda: _as_tuple(run(*resident))[0].finish()
-        return sample.error(out), seconds, timing.wall_seconds(calls)
+        return sample.error(out), seconds, timing.wall_seconds(calls, on_cpu=False)

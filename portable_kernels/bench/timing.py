@@ -6,20 +6,22 @@ from collections.abc import Callable, Mapping
 
 import pyopencl as cl
 
-_ROUNDS, _WALL_REPEATS = 5, 3
+_ROUNDS, _WARM_UPS, _WALL_REPEATS, _PAUSE = 4, 2, 5, 0.05
 _DEVICE_ROUNDS, DEVICE_REPEATS = 3, 10
 
 
-def wall_seconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def wall_seconds(calls: Mapping[str, Callable[[], object]], *, on_cpu: bool) -> dict[str, float]:
     """The median time of each call, which must return only when its work is done.
 
-    The calls take turns, so that a slow spell of the machine hits all alike. Each turn starts with
-    an untimed call, during which the threads of the library before it go to sleep.
+    The calls take turns, so that a slow spell of the machine hits all alike. On a CPU a turn
+    starts with a pause, in which the spinning threads of the library before it go to sleep.
     """
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(_ROUNDS):
         for name, call in calls.items():
-            call()
+            time.sleep(_PAUSE if on_cpu else 0)
+            for _ in range(_WARM_UPS):
+                call()
             for _ in range(_WALL_REPEATS):
                 start = time.perf_counter()
                 call()

@@ -11,7 +11,8 @@ from portable_kernels.planning.arithmetic import (
     round_up,
 )
 
-_LINE_BYTES = 128  # across rows, neighbouring teams read whole cache lines
+_LINE = 32  # across rows, a work-group reads at least this many neighbouring elements
+_WIDE_GROUP = 256  # for work across rows and for split rows; every GPU allows it
 
 
 class GpuRule:
@@ -55,16 +56,16 @@ class GpuRule:
     def lanes(self, vector: int, width: int, most: int) -> int:
         """Work-items for a row, or a part of one, of `width` elements."""
         if self.problem.across:
-            line = min(ceil_div(self.problem.inner.size, vector), self._line_packs(vector))
-            room = floor_power_of_two(min(256, most) // max(line, 1))
-            return min(ceil_power_of_two(ceil_div(width * vector, self.batch_items)), room)
+            line = ceil_div(min(self.problem.inner.size, _LINE), vector)
+            room = floor_power_of_two(min(_WIDE_GROUP, most) // max(line, 1))
+            return min(ceil_power_of_two(ceil_div(width * vector, self._held_items())), room)
         lanes = floor_power_of_two(width // self.items)
         return clamp(lanes, self._least_lanes(), floor_power_of_two(most))
 
     def caches(self, lanes: int, vector: int) -> bool:
         """Whether a work-item's share of the row fits its registers."""
         packs = max(1, ceil_div(self.problem.packs(vector), lanes))
-        return packs * vector * max(self.problem.itemsize, 4) <= self.register_bytes
+        return packs * vector <= self._held_items()
 
     def splits(self, lanes: int, vector: int) -> int:
         """As many as fill the device, while each part stays worth a work-group."""
@@ -78,7 +79,7 @@ class GpuRule:
 
     def rows_per_group(self, lanes: int, vector: int) -> int:
         """Teams in a work-group."""
-        group = 256 if self.problem.across else self.group
+        group = _WIDE_GROUP if self.problem.across else self.group
         rows = max(1, min(group, self.profile.max_group_size) // lanes)
         columns = ceil_div(self.problem.inner.size, vector)
         if self.problem.across and 0 < columns < rows:
@@ -93,8 +94,8 @@ class GpuRule:
         """Built-in reductions take a whole sub-group."""
         return max(self.subgroup, 1)
 
-    def _line_packs(self, vector: int) -> int:
-        return _LINE_BYTES // (vector * self.problem.itemsize)
+    def _held_items(self) -> int:
+        return self.register_bytes // max(self.problem.itemsize, 4)
 
 
 class IntelRule(GpuRule):
@@ -132,7 +133,7 @@ class NvidiaRule(GpuRule):
         if problem.across or not self.subgroup:
             return super().lanes(vector, width, most)
         if self._is_for_splitting(width):
-            return min(256, most)
+            return min(_WIDE_GROUP, most)
         items = 32 if problem.itemsize == 2 and width > 2048 else 16
         packs = max(width // vector, 1)
         lanes = ceil_div(packs, max(items // vector, 1))
@@ -160,7 +161,7 @@ class NvidiaRule(GpuRule):
     def _is_for_splitting(self, width: int) -> bool:
         """Too wide for the registers of a work-group, and too few to give each unit some."""
         profile = self.profile
-        held = profile.max_group_size * self.register_bytes // max(self.problem.itemsize, 4)
+        held = profile.max_group_size * self._held_items()
         return width > held and self.problem.rows < 1.5 * profile.compute_units
 
     def _least_lanes(self) -> int:
