@@ -41,7 +41,7 @@ def find_device(name):
     for device in pk.devices():
         if name == "gpu" and device.kind != "cpu":
             return device
-        if name == "intel" and device.kind == "cpu" and device.profile.subgroups == "intel":
+        if name == "intel" and device.kind == "cpu" and device.platform == "Intel(R) OpenCL":
             return device
         if name == "pocl" and device.platform == "Portable Computing Language":
             return device

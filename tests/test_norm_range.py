@@ -30,7 +30,11 @@ def _scaled_rows(dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "path"),
-    [*(("float32", path) for path in PATHS), ("bfloat16", "default"), ("float64", "default")],
+    [
+        *(("float32", path) for path in PATHS),
+        *(("bfloat16", path) for path in ("default", "wide", "split")),
+        ("float64", "default"),
+    ],
 )
 @pytest.mark.parametrize("op", ["rms_norm", "layer_norm"])
 def test_squares_that_overflow_or_underflow(best, op, dtype, path):
@@ -91,6 +95,34 @@ def test_a_mean_far_above_the_spread(best, path):
     x[4, 0] = 1e6  # the pivot is an outlier
     x[5, :200] += 1e5
     harness.verify("layer_norm", [x], best, config=PATHS[path], eps=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("across", [False, True])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"lanes": 64, "vector": 1, "cache": True},
+        {"lanes": 2, "cache": False, "vector": 4, "batch": 16},
+        {"lanes": 4, "splits": 3, "vector": 4, "batch": 1},
+    ],
+    ids=["cached", "reread", "split"],
+)
+def test_half_types_with_a_first_value_far_from_the_mean(best, config, across, dtype):
+    """A lane takes its first value for the centre, so these rows make that the worst choice."""
+    x = harness.random((8, 4093), "float64")
+    for row, outliers in enumerate((1, 8, 64)):
+        x[row, :outliers] = 3e4
+    x[3] = x[3] * 8 + 1e3
+    x[3, :64] = 0
+    x[4] = np.linspace(-100, 6e4, x.shape[1])
+    x[5] = 1234
+    x[6] = 1024
+    x[6, 0] = 1032
+    x = x.astype(DTYPES[dtype])
+    x, axis = (x.T.copy(), 0) if across else (x, 1)
+    harness.verify("mvn", [x], best, config=config, axes=axis)
+    assert not pk.mvn(x, axis, config=config, device=best).take(5, 1 - axis).any()
 
 
 @pytest.mark.parametrize("op", ["rms_norm", "layer_norm"])

@@ -50,9 +50,10 @@ def target_of(tmp_path_factory):
     return target_of
 
 
-def _program(case, dtype, name):
+def _programs(case, dtype, name):
     specs = [pk.Spec(shape, dtype) for shape in case.argument_shapes(dtype, 2**28)]
-    return pk.plan(case.op, *specs, **case.keywords, device=name).launches[0]._program
+    plan = pk.plan(case.op, *specs, **case.keywords, device=name)
+    return {launch._program for launch in plan.launches}
 
 
 def _selection():
@@ -67,9 +68,10 @@ def _selection():
 @pytest.mark.parametrize(("case", "dtype"), list(_selection()))
 def test_intel_plans_compile_without_spills(case, dtype, target_of, tmp_path):
     jobs = {
-        (_program(case, dtype, name), target_of(profile.compile_target))
+        (program, target_of(profile.compile_target))
         for name, profile in PROFILES.items()
         if profile.vendor == "intel" and (profile.fp64 or dtype != "float64")
+        for program in _programs(case, dtype, name)
     }
     assert jobs
     for program, target in jobs:
@@ -100,8 +102,8 @@ CLANG_TARGETS = {
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
 def test_other_gpus_programs_pass_clang(name, dtype):
     clang = harness.find_tool("clang", "clang-15")
-    for case in cases_of(["layer_norm", "mvn"], typical=True):
-        program = _program(case, dtype, name)
+    cases = cases_of(["layer_norm", "mvn"], typical=True)
+    for program in {program for case in cases for program in _programs(case, dtype, name)}:
         command = [clang, "-x", "cl", program.options, *CLANG_TARGETS[PROFILES[name].vendor]]
         done = subprocess.run(
             [*command, "-S", "-emit-llvm", "-O1", "-o", "-", "-"],

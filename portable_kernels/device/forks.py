@@ -1,8 +1,12 @@
 """Turns the use of a driver in a forked child into an error.
 
-A driver's threads do not survive a fork, so a child that used the driver would wait for ever.
+A driver's threads do not survive a fork, so a child that used the driver would wait for ever. It
+still shares the parent's connection to a GPU, so what it releases there, the parent loses.
 """
 
+import atexit
+import ctypes
+import gc
 import os
 import sys
 
@@ -34,6 +38,15 @@ def _before_fork() -> None:
 def _in_child() -> None:
     global _driver_inherited
     _driver_inherited = _driver_started
+    if _driver_inherited:
+        atexit.register(_keep_driver_objects)
+
+
+def _keep_driver_objects() -> None:
+    """Stops the interpreter from releasing pyopencl's objects as it shuts down."""
+    for held in gc.get_referents(*gc.get_objects()):
+        if str(getattr(type(held), "__module__", "")).startswith("pyopencl"):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 
 if hasattr(os, "register_at_fork"):

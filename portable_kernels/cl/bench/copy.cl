@@ -10,7 +10,7 @@ KERNEL copy(INPUT(x), OUTPUT(y), long pieces) {
   UNROLL
   for (int slot = 0; slot < SLOTS; slot++) {
     if (first + slot * LANES < pieces)
-      held[slot] = read_16_bytes(source + first + slot * LANES, LAST_READ);
+      held[slot] = read_16_bytes(source + first + slot * LANES, PLAIN_READ);
   }
   UNROLL
   for (int slot = 0; slot < SLOTS; slot++) {

@@ -7,10 +7,12 @@
 typedef pack stat;
 #define STAT_SIZE VECTOR
 #define fold(value) (value)
+#define first_of(value) (value)
 #else
 typedef real stat;
 #define STAT_SIZE 1
 #define fold(value) pack_sum(value)
+#define first_of(value) pack_first(value)
 #endif
 
 // Unrolling keeps a batch in registers. Past these counts it would only slow the compiler down.
@@ -62,12 +64,17 @@ typedef struct {
 // How many of the numbers lane, lane + LANES, ... are below `limit`.
 INLINE int lane_share(int limit) { return (uint)(limit + LANES - 1 - lane_id()) / LANES; }
 
+INLINE bool has_pack(const Batch* batch, int slot) {
+  return slot < WHOLE_SLOTS || slot < batch->packs;
+}
+
 // Loads x, or x + residual rounded to the stored type, as the separate operations would give it.
 INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool full,
                        const int use) {
   batch->start = start;
   batch->full = full;
-  batch->packs = full ? SLOTS : lane_share(min(walk->end - start, (index)BATCH_PACKS));
+  batch->packs =
+      full || WHOLE_SLOTS == SLOTS ? SLOTS : lane_share(min(walk->end - start, (index)BATCH_PACKS));
   batch->edges = EDGES && !full ? lane_share(walk->edges) : 0;
   EACH_SLOT(slot) {
     Place place = pack_place(walk, start, full, slot);

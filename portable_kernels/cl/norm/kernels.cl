@@ -4,17 +4,21 @@
 // stays in registers; otherwise the row is read a second time. Rows that are split across
 // work-groups take three launches: norm_measure, norm_merge and norm_apply.
 //
-// Further constants: SPLIT, RESCUE (the dtype's squares can leave the range of `real`), REVERSE
-// (read again from the end, which is still in the cache), PEEL_SUMS (PEEL holds for the statistics
-// too, and not only for the writing), GEOMETRY_PARAMETERS and GEOMETRY (the
-// scalar arguments that make up a Geometry, and its initialiser).
+// Further constants: STAGE (which kernels to build), RESCUE (the dtype's squares can leave the
+// range of `real`), REVERSE (read again from the end, which is still in the cache), PEEL_SUMS (PEEL
+// holds for the statistics too, and not only for the writing), GEOMETRY_PARAMETERS and GEOMETRY
+// (the scalar arguments that make up a Geometry, and its initialiser).
 //
 // y and sum may be x and residual. A work-item writes only elements that it has read itself, and
 // the pivot, which the whole team reads, is read before the team's first reduction.
 
+#define WHOLE_ROWS 0
+#define STATISTICS 1
+#define RESULTS 2
+
 #define ARRAY_PARAMETERS \
   INPUT(x), INPUT(residual), UNALIASED_INPUT(weight), UNALIASED_INPUT(bias), OUTPUT(y), OUTPUT(sum)
-#define SCALAR_PARAMETERS real guard, GEOMETRY_PARAMETERS
+#define SCALAR_PARAMETERS real guard, real share, GEOMETRY_PARAMETERS
 
 #define GATHER_PARAMETERS                                                            \
   const Geometry geometry = GEOMETRY;                                                \
@@ -23,8 +27,8 @@
                          START(y, y_bits),           START(sum, sum_bits)}
 
 INLINE stat load_pivot(const Walk* walk) {
-  if (!CENTRE || !walk->active) return 0;
-  const Place first = {true, walk->origin, {walk->live, false, FIRST_READ}};
+  if (!CENTRE || !(walk->active || WHOLE_SLOTS > 0)) return 0;
+  const Place first = {true, walk->origin, {walk->live, false, PLAIN_READ}};
 #if ACROSS
   return LOAD(x, first);
 #else
@@ -37,22 +41,24 @@ INLINE stat load_pivot(const Walk* walk) {
 INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat scale,
                               __local real* scratch) {
   Moments moments = no_moments(pivot * scale);
+  index number = 0;
   if (!CACHE) {
     const index last = last_batch(walk);
     NO_UNROLL
     for (index start = walk->begin; start < last; start += BATCH_PACKS) {
-      load_batch(batch, walk, start, FULL, FIRST_READ);
+      load_batch(batch, walk, start, FULL, PLAIN_READ);
       prefetch_batch(batch, walk);
       scale_batch(batch, scale);
-      add_batch(&moments, batch);
+      add_batch(&moments, batch, number++);
     }
-    load_batch(batch, walk, last, LAST, FIRST_READ);
+    load_batch(batch, walk, last, LAST, PLAIN_READ);
     prefetch_batch(batch, walk);
     scale_batch(batch, scale);
   }
-  add_batch(&moments, batch);
+  add_batch(&moments, batch, number);
   const real count = (walk->end - walk->begin) * PACK_LENGTH + walk->edges;
-  join_team(&moments, count, pivot * scale, scratch);
+  const real share = STAGE == WHOLE_ROWS ? walk->geometry.share : 1 / max(count, (real)1);
+  join_team(&moments, count, share, pivot * scale, scratch);
   return moments;
 }
 
@@ -76,7 +82,7 @@ INLINE Moments measure(const Walk* walk, Batch* batch, stat pivot, real guard, s
 INLINE void apply_batch(const Walk* walk, index start, const bool full,
                         const Transform* transform) {
   Batch batch;
-  load_batch(&batch, walk, start, full, LAST_READ);
+  load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
   store_sum(&batch, walk);
   if (RESCUE) scale_batch(&batch, transform->scale);
   store_result(&batch, walk, transform);
@@ -93,18 +99,20 @@ INLINE void apply(const Walk* walk, const Transform* transform, const bool done)
   if (!REVERSE && !done) apply_batch(walk, last, LAST, transform);
 }
 
-#if !SPLIT
+#if STAGE == WHOLE_ROWS
 
 KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   MOMENTS_SCRATCH(scratch);
   GATHER_PARAMETERS;
   const Walk walk = locate(&geometry, &arrays, group_id(), false, PEEL_SUMS);
+  if (WHOLE_SLOTS > 0 && TEAMS > 1 && team_may_leave(!walk.active)) return;
   Batch batch;
-  if (CACHE) load_batch(&batch, &walk, 0, LAST, LAST_READ);
+  if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
   const stat pivot = load_pivot(&walk);
   if (CACHE) store_sum(&batch, &walk);
   stat root;
   const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);
+  if (!walk.active) return;
   const Transform transform = make_transform(&moments, root * root, guard);
   // The last batch is still in registers. It serves unless the writing needs other packs, or the
   // unscaled sum.
@@ -116,7 +124,7 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   }
 }
 
-#else
+#elif STAGE == STATISTICS
 
 // What norm_measure leaves for each chunk of each team.
 typedef struct {
@@ -144,11 +152,11 @@ INLINE Moments merge_scaled(const Walk* walk, const __global Partial* partials, 
   const index splits = walk->active ? walk->geometry.splits : 0;
   for (index split = lane_id(); split < splits; split += LANES) {
     const Partial partial = partials[(long)walk->team * splits + split];
-    const Moments chunk = {pack_first((pack)partial.count), partial.centre, partial.sum,
-                           partial.squares, (stat)0};
+    const Moments chunk = {
+        pack_first((pack)partial.count), partial.centre, partial.sum, partial.squares, (stat)0, 0};
     add_moments(&moments, RESCUE ? rescale(chunk, root / partial.root) : chunk);
   }
-  join_team(&moments, walk->geometry.width, pivot * root * root, scratch);
+  join_team(&moments, walk->geometry.width, walk->geometry.share, pivot * root * root, scratch);
   return moments;
 }
 
@@ -168,11 +176,14 @@ KERNEL norm_merge(ARRAY_PARAMETERS, INPUT(partials), OUTPUT(transforms), SCALAR_
   }
 }
 
+#else
+
 KERNEL norm_apply(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS) {
   GATHER_PARAMETERS;
   const uint group = REVERSE ? group_count() - 1 - group_id() : group_id();
   const Walk walk = locate(&geometry, &arrays, group, true, true);
-  const Transform transform = START(transforms, Transform)[walk.active ? walk.team : 0];
+  if (!walk.active) return;
+  const Transform transform = START(transforms, Transform)[walk.team];
   apply(&walk, &transform, false);
 }
 

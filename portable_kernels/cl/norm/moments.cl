@@ -5,7 +5,13 @@
 // carries the bits of the mean that the centre cannot hold, so a row of 1e6 + noise is as accurate
 // as the noise alone, and a constant row has a variance of exactly zero.
 //
-// Constants: CENTRE (without it the centre stays at zero), CACHE.
+// A centre that is the mean of m of n values costs at most a factor of n / m in accuracy. The half
+// types can spare that, so with COARSE a lane starts from its first value and seldom moves on.
+//
+// Further constants: CENTRE (without it the centre stays at zero), CACHE, CHAIN (add a pack's
+// elements one by one, which takes fewer registers where work-items have no vector unit).
+
+#define RECENTRE_BATCHES 8
 
 typedef struct {
   real count;
@@ -13,10 +19,11 @@ typedef struct {
   stat sum;      // of x - centre
   stat squares;  // of x - centre
   stat excess;   // what rounding has added to `squares`
+  real share;    // 1 / count, once the team has joined
 } Moments;
 
 INLINE Moments no_moments(stat centre) {
-  const Moments moments = {0, centre, (stat)0, (stat)0, (stat)0};
+  const Moments moments = {0, centre, (stat)0, (stat)0, (stat)0, 0};
   return moments;
 }
 
@@ -57,31 +64,51 @@ INLINE void add_moments(Moments* moments, Moments other) {
   add_squares(moments, other.squares);
 }
 
-INLINE void add_batch(Moments* moments, const Batch* batch) {
+// Moves the centre to the mean that there will be with `batch`, of `count` values.
+INLINE void centre_on_mean(Moments* moments, const Batch* batch, real count) {
+  pack packs = batch->body[0];
+  real edges = 0;
+  EACH_SLOT(slot)
+    if (slot > 0) packs += batch->body[slot];
+  EACH_EDGE(slot, batch) edges += batch->edge[slot];
+  const stat total = EDGES ? fold(packs) + edges : fold(packs);
+  const stat mean = joint_mean(moments, count, total - count * moments->centre);
+  if (CACHE) {
+    moments->centre = mean;  // the only batch: there are no earlier sums to move
+  } else {
+    move_centre(moments, mean);
+  }
+}
+
+INLINE stat first_value(const Batch* batch) {
+  if (has_pack(batch, 0)) return first_of(batch->body[0]);
+  return EDGES && batch->edges ? batch->edge[0] : 0;
+}
+
+// Adds a lane's batch, which has `number` others before it.
+INLINE void add_batch(Moments* moments, const Batch* batch, index number) {
   const real count = batch->packs * PACK_LENGTH + batch->edges;
-  if (CENTRE) {
-    pack packs = batch->body[0];
-    real edges = 0;
-    EACH_SLOT(slot)
-      if (slot > 0) packs += batch->body[slot];
-    EACH_EDGE(slot, batch) edges += batch->edge[slot];
-    const stat total = EDGES ? fold(packs) + edges : fold(packs);
-    const stat mean = joint_mean(moments, count, total - count * moments->centre);
-    if (CACHE) {
-      moments->centre = mean;  // the only batch: there are no earlier sums to move
-    } else {
-      move_centre(moments, mean);
-    }
-  }
-  pack sums = 0, squares = 0;
+  if (CENTRE && !COARSE) centre_on_mean(moments, batch, count);
+  if (CENTRE && COARSE && number == 0) moments->centre = first_value(batch);
+  pack sums = -(real)0, squares = 0;  // unlike +0, adding -0 is no operation
+  stat sum = -(real)0, square = 0;
   EACH_SLOT(slot) {
-    if (!CENTRE || slot < batch->packs) {
-      const pack deviation = CENTRE ? batch->body[slot] - moments->centre : batch->body[slot];
-      sums += deviation;
-      squares = fma(deviation, deviation, squares);
+    if (!CENTRE || has_pack(batch, slot)) {
+      const PackParts deviation = {CENTRE ? batch->body[slot] - moments->centre
+                                          : batch->body[slot]};
+      if (CHAIN) {
+        UNROLL
+        for (int k = 0; k < VECTOR; k++) {
+          sum += deviation.part[k];
+          square = fma((stat)deviation.part[k], (stat)deviation.part[k], square);
+        }
+      } else {
+        sums += deviation.whole;
+        squares = fma(deviation.whole, deviation.whole, squares);
+      }
     }
   }
-  stat sum = fold(sums), square = fold(squares);
+  if (!CHAIN) sum = fold(sums), square = fold(squares);
   EACH_EDGE(slot, batch) {
     const stat deviation = batch->edge[slot] - moments->centre;
     sum += deviation;
@@ -90,6 +117,9 @@ INLINE void add_batch(Moments* moments, const Batch* batch) {
   moments->count += count;
   if (CENTRE) moments->sum += sum;
   add_squares(moments, square);
+  if (CENTRE && COARSE && batch->full && number % RECENTRE_BATCHES == 0) {
+    move_centre(moments, joint_mean(moments, 0, 0));
+  }
 }
 
 typedef union {
@@ -102,17 +132,18 @@ typedef union {
 
 // Replaces each lane's moments with those of the team's `count` values. The mean is found as an
 // offset from `pivot`, any one value of the row, which makes it exact for a constant row.
-INLINE void join_team(Moments* moments, real count, stat pivot, __local real* scratch) {
+INLINE void join_team(Moments* moments, real count, real share, stat pivot, __local real* scratch) {
   StatPair pair;
   if (CENTRE) {
     pair.whole[0] = sum_about(moments, pivot);
     team_sum(pair.part, STAT_SIZE, scratch, 0);
-    move_centre(moments, pivot + pair.whole[0] * (1 / max(count, (real)1)));
+    move_centre(moments, pivot + pair.whole[0] * share);
   }
   pair.whole[0] = moments->squares;
   pair.whole[1] = moments->sum;
   team_sum(pair.part, (CENTRE ? 2 : 1) * STAT_SIZE, scratch, CENTRE ? STAT_SIZE : 0);
   moments->count = count;
+  moments->share = share;
   moments->squares = pair.whole[0];
   moments->sum = pair.whole[1];
 }

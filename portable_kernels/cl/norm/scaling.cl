@@ -21,7 +21,7 @@
 
 // The root of the scale that brings these unscaled moments into range: 1 for nearly every row.
 INLINE stat choose_root(const Moments* moments, stat pivot, real guard) {
-  const stat size = moments->squares * (1 / max(moments->count, (real)1)) + guard * guard;
+  const stat size = moments->squares * moments->share + guard * guard;
   const stat level = fmax(fabs(pivot), fabs(moments->centre));
   const stat root = (size < TINY && level < SMALL_LEVEL) ? (stat)ROOT : (stat)1;
   return size < (real)INFINITY ? root : (stat)(1 / ROOT);
@@ -36,9 +36,8 @@ INLINE Moments rescale(Moments moments, stat ratio) {
 }
 
 INLINE Transform make_transform(const Moments* moments, stat scale, real guard) {
-  const real share = 1 / moments->count;
-  const stat shift = moments->sum * share;
-  stat variance = moments->squares * share;
+  const stat shift = moments->sum * moments->share;
+  stat variance = moments->squares * moments->share;
   if (CENTRE) {
     variance -= shift * shift;
     variance = variance < 0 ? (stat)0 : variance;

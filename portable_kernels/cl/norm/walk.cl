@@ -11,6 +11,9 @@
 // with PEEL, those before y's first boundary of PEEL elements. They go with the last batch of the
 // row's first chunk.
 //
+// The first WHOLE_SLOTS of a cached row's slots exist in every lane, and need no bounds checks. The
+// teams that pad the last work-group read those slots from the last row, and write nothing.
+//
 // Further constants: KEPT_AXES, REDUCED_AXES, BLOCK_IO, PARTIAL_PACKS (with ACROSS, VECTOR does not
 // divide the last kept axis).
 
@@ -30,6 +33,7 @@ typedef struct {
   index width;    // elements in a row
   index splits;   // chunks in a row
   index chunk;    // packs in a chunk
+  real share;     // 1 / width
   Axis kept[KEPT_AXES], reduced[REDUCED_AXES];
 } Geometry;
 
@@ -88,7 +92,7 @@ INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, c
   walk.split = split ? group / groups_per_chunk : 0;
   walk.team = (index)(group - walk.split * groups_per_chunk) * TEAMS + team_id();
   walk.active = TEAMS == 1 || walk.team < geometry->teams;
-  const index team = walk.active ? walk.team : 0;
+  const index team = walk.active ? walk.team : geometry->teams - 1;
 
   const Offsets zero = {0, 0, 0, 0, 0, 0};
   Axis* const last_kept = &walk.geometry.kept[KEPT_AXES - 1];
@@ -104,7 +108,7 @@ INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, c
   const uint address = (size_t)(arrays->y + walk.origin.y) / sizeof(y_bits);
   if (peel) walk.head = min((index)(-address % PEEL), geometry->width);
 #endif
-  const index packs = (geometry->width - walk.head) / PACK_LENGTH;
+  const index packs = (PASTE(u, INDEX))(geometry->width - walk.head) / PACK_LENGTH;
   walk.begin = split ? min(walk.split * geometry->chunk, packs) : 0;
   walk.end = !walk.active ? walk.begin : split ? min(walk.begin + geometry->chunk, packs) : packs;
   if (EDGES && walk.active && walk.split == 0) walk.edges = geometry->width - packs * PACK_LENGTH;
@@ -125,13 +129,14 @@ typedef struct {
 
 // In a `full` batch every pack is known to exist.
 INLINE Place pack_place(const Walk* walk, index batch, const bool full, int slot) {
-  const index number = batch + slot * LANES + lane_id();
-  Place place = {full || number < walk->end};
+  const index number = batch + (index)lane_id() + slot * LANES;
+  const bool whole = full || slot < WHOLE_SLOTS;
+  Place place = {whole || number < walk->end};
   const index element = walk->head + number * PACK_LENGTH;
   place.at = unravel(walk->origin, walk->geometry.reduced, REDUCED_AXES, element);
   place.extent.live = walk->live;
 #if BLOCK_IO
-  place.extent.block = full || number - (index)(lane_id() % SUBGROUP) + SUBGROUP <= walk->end;
+  place.extent.block = whole || number - (index)(lane_id() % SUBGROUP) + SUBGROUP <= walk->end;
 #endif
   return place;
 }

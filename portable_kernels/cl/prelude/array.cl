@@ -25,6 +25,8 @@ typedef union {
   BITS part[VECTOR];
 #if PIECES
   uint4 piece[PIECES];
+#elif VECTOR * BYTES == 8
+  uint2 words;
 #endif
 } NAMED(_raw);
 
@@ -52,6 +54,8 @@ INLINE pack NAMED(_load)(const __global BITS* p, index step, Extent extent) {
     for (int k = 0; k < PIECES; k++) {
       raw.piece[k] = read_16_bytes((const __global uint4*)p + k, SHARED ? SHARED_READ : extent.use);
     }
+#elif VECTOR * BYTES == 8
+    raw.words = read_8_bytes((const __global uint2*)p, SHARED ? SHARED_READ : extent.use);
 #else
     raw.whole = *(const __global PACK_OF(BITS)*)p;
 #endif
@@ -86,6 +90,8 @@ INLINE void NAMED(_store)(__global BITS* p, index step, Extent extent, pack valu
 #if PIECES
     UNROLL
     for (int k = 0; k < PIECES; k++) write_16_bytes((__global uint4*)p + k, raw.piece[k]);
+#elif VECTOR * BYTES == 8
+    write_8_bytes((__global uint2*)p, raw.words);
 #else
     *(__global PACK_OF(BITS)*)p = raw.whole;
 #endif

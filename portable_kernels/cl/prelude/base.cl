@@ -28,8 +28,8 @@
 #define START(name, type) ((__global type*)(name##_buffer + name##_offset))
 
 // What becomes of the bytes that a load brings in, as a hint for the caches.
-#define FIRST_READ 0   // they will be read again
-#define LAST_READ 1    // they will not
+#define PLAIN_READ 0   // nothing is known
+#define LAST_READ 1    // they should make room for bytes that await a second read
 #define SHARED_READ 2  // many work-groups read them, and none writes them
 
 // PACK_OF(float) is float4 when VECTOR is 4, and plain float when it is 1.

@@ -1,8 +1,11 @@
-// Aligned 16-byte moves in plain OpenCL C.
+// Aligned moves of 8 and 16 bytes in plain OpenCL C.
 //
 // Constants: IS_CPU, and STREAMING, which asks a CPU to write past its caches.
 
+INLINE uint2 read_8_bytes(const __global uint2* p, const int use) { return *p; }
 INLINE uint4 read_16_bytes(const __global uint4* p, const int use) { return *p; }
+
+INLINE void write_8_bytes(__global uint2* p, uint2 value) { *p = value; }
 
 INLINE void write_16_bytes(__global uint4* p, uint4 value) {
 #if IS_CPU && STREAMING && defined(__clang__)

@@ -11,10 +11,18 @@
 //   team_vote(flag, scratch)         true if `flag` is true in any work-item that has to make the
 //                                    same calls as this one
 //   team_restart()                   lets `done` start from zero again
+//   team_may_leave(idle)             true if this work-item may return, because it is `idle` and so
+//                                    is every one that would wait for it
 //
-// Every work-item of the work-group must make these calls, whether it has data or not.
+// Every other work-item of the work-group must make these calls, whether it has data or not.
 
 #define GROUP_SIZE (LANES * TEAMS)
+
+// `count` is at most two packs. A bound that is known before inlining lets the loop unroll whole.
+#define EACH_VALUE(k, count)           \
+  UNROLL                               \
+  for (int k = 0; k < 2 * VECTOR; k++) \
+    if (k < (count))
 
 #if REQUIRE_SUBGROUP
 #define SUBGROUP_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(SUBGROUP)))

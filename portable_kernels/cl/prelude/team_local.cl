@@ -4,23 +4,29 @@
 
 #define TEAM_SCRATCH(name, most, total) __local real name[GROUP_SIZE * (most)]
 
+// The tree stops at this many sums. Adding them in turn is quicker than its last barriers.
+#define STUMP (LANES < 32 ? LANES : 32)
+
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
   const uint lane = lane_id(), spacing = INTERLEAVED ? TEAMS : 1;
-  const uint mine = local_id(), root = mine - lane * spacing;
-  UNROLL
-  for (int k = 0; k < count; k++) scratch[k * GROUP_SIZE + mine] = values[k];
+  __local real* const mine = scratch + local_id();
+  __local real* const root = mine - lane * spacing;
+  EACH_VALUE(k, count) mine[k * GROUP_SIZE] = values[k];
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // orders reads before writes in place
-  for (uint step = TREE_TOP; step > 0; step /= 2) {
+  for (uint step = TREE_TOP; step >= STUMP; step /= 2) {
     if (lane < step && lane + step < LANES) {
-      UNROLL
-      for (int k = 0; k < count; k++) {
-        scratch[k * GROUP_SIZE + mine] += scratch[k * GROUP_SIZE + mine + step * spacing];
-      }
+      EACH_VALUE(k, count) mine[k * GROUP_SIZE] += mine[k * GROUP_SIZE + step * spacing];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
-  UNROLL
-  for (int k = 0; k < count; k++) values[k] = scratch[k * GROUP_SIZE + root];
+  for (int k = lane; k < count; k += LANES) {
+    __local real* const parts = root + k * GROUP_SIZE;
+    real sum = parts[0];
+    for (int part = 1; part < STUMP; part++) sum += parts[part * spacing];
+    parts[0] = sum;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  EACH_VALUE(k, count) values[k] = root[k * GROUP_SIZE];
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 
@@ -37,3 +43,4 @@ INLINE bool team_vote(bool flag, __local real* scratch) {
 }
 
 INLINE void team_restart(void) {}
+INLINE bool team_may_leave(bool idle) { return false; }

@@ -5,3 +5,4 @@
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {}
 INLINE bool team_vote(bool flag, __local real* scratch) { return flag; }
 INLINE void team_restart(void) {}
+INLINE bool team_may_leave(bool idle) { return idle; }

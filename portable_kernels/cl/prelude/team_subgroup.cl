@@ -3,8 +3,7 @@
 #define TEAM_SCRATCH(name, most, total) __local real* const name = 0
 
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
-  UNROLL
-  for (int k = 0; k < count; k++) values[k] = subgroup_sum(values[k], LANES);
+  EACH_VALUE(k, count) values[k] = subgroup_sum(values[k], LANES);
 }
 
 INLINE bool team_vote(bool flag, __local real* scratch) {
@@ -12,3 +11,4 @@ INLINE bool team_vote(bool flag, __local real* scratch) {
 }
 
 INLINE void team_restart(void) {}
+INLINE bool team_may_leave(bool idle) { return !team_vote(!idle, 0); }

@@ -9,14 +9,12 @@
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
   const uint part = local_id() / SUBGROUP, member = local_id() % SUBGROUP;
   scratch += done * PARTS;
-  UNROLL
-  for (int k = 0; k < count; k++) {
+  EACH_VALUE(k, count) {
     const real sum = subgroup_sum(values[k], SUBGROUP);
     if (member == 0) scratch[k * PARTS + part] = sum;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  UNROLL
-  for (int k = 0; k < count; k++) {
+  EACH_VALUE(k, count) {
     real sum = 0;
 #if PARTS <= FEW_PARTS
     UNROLL
@@ -35,3 +33,4 @@ INLINE void team_sum(real* values, const int count, __local real* scratch, const
 // The work-group is one team, and a flag made from its sums is the same in every lane.
 INLINE bool team_vote(bool flag, __local real* scratch) { return flag; }
 INLINE void team_restart(void) { barrier(CLK_LOCAL_MEM_FENCE); }
+INLINE bool team_may_leave(bool idle) { return false; }

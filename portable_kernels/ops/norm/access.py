@@ -32,6 +32,19 @@ class Access:
             return self.peel - 1 + vector - 1
         return vector - 1 if problem.is_plain and problem.width % vector else 0
 
+    def whole_slots(self, slots: int) -> int:
+        """How many of a cached row's `slots` exist in every lane of every row.
+
+        With a residual there are none, because the sum is written before the team has met.
+        """
+        problem, config = self._problem, self._config
+        if not config.cache or "residual" in problem.layouts:
+            return 0
+        if self.peel:
+            fewest = (problem.width - self.peel + 1) // config.vector
+            return max(0, min(fewest // config.lanes, slots - 1))
+        return slots if problem.packs(config.vector) == slots * config.lanes else slots - 1
+
     def teams_ahead(self) -> int:
         """How many teams ahead a CPU prefetches, or 0."""
         problem, config = self._problem, self._config

@@ -1,6 +1,7 @@
 """Turns a configuration into kernel constants, arguments and launch sizes."""
 
 import math
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from portable_kernels.device.profile import Profile
@@ -15,6 +16,8 @@ from portable_kernels.planning.program import Constants
 _FILES = [f"norm/{name}.cl" for name in ("walk", "batch", "moments", "scaling", "kernels")]
 _INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
 _PARTIAL_FIELDS, _TRANSFORM_FIELDS = 5, 4  # of the structs of these names
+_SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
+_RESULT_BATCHES, _ACROSS_RESULT_BATCHES = 1, 4  # across, each work-item loads its own transforms
 
 
 class _Real(NamedTuple):
@@ -39,73 +42,114 @@ def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
     check(config, problem, profile)
     if problem.rows == 0 or problem.width == 0:
         return Schedule((), {})
-    real = _DOUBLE if problem.layouts["x"].dtype == "float64" else _FLOAT
-    team, vector, split = config.team(problem), config.vector, config.splits > 1
-    teams, packs = problem.teams(vector), problem.packs(vector)
-    slots = max(1, ceil_div(packs, config.lanes)) if config.cache else config.batch
-    chunk = round_up(max(1, ceil_div(packs, config.splits)), config.lanes * slots)
-    splits = max(1, ceil_div(packs, chunk))
-    index = _index_type(problem, chunk * splits * vector)
-    access = Access(problem, config, profile)
-    geometry, sizes = _geometry(
-        problem, vector, [teams, problem.inner.size, problem.width, splits, chunk]
-    )
-
-    constants = {
-        **_arithmetic_constants(problem, real),
-        "ACROSS": problem.across,
-        "PARTIAL_PACKS": problem.across and problem.inner.size % vector != 0,
-        "KEPT_AXES": len(problem.kept),
-        "REDUCED_AXES": len(problem.reduced),
-        "SLOTS": slots,
-        "PEEL": access.peel,
-        "PEEL_SUMS": access.is_aligned_throughout,
-        "EDGES": ceil_div(access.most_edges(), config.lanes),
-        "AHEAD": access.teams_ahead(),
-        "CACHE": config.cache,
-        "SPLIT": split,
-        "REVERSE": profile.is_gpu,
-        "GEOMETRY": geometry,
-        "GEOMETRY_PARAMETERS": ", ".join(f"index g{k}" for k in range(len(sizes))),
-    }
-    program = assemble(
-        profile,
-        _FILES,
-        constants,
-        team=team,
-        arrays=[access.array(name) for name in ARRAYS],
-        real=real.name,
-        index=index,
-        vector=vector,
-        block_io=config.block_io,
-        streaming=config.streaming,
-    )
-    # The kernel never touches an array that the call lacks, so any other stands in for it.
-    arrays = tuple(name if name in problem.layouts else "y" for name in ARRAYS)
-    scalars = (Scalar(real.name, _guard(problem, real)), *(Scalar(index, n) for n in sizes))
-    stat = vector if problem.across else 1
-    most, total = (2, 3) if problem.settings.centre else (1, 1)  # as in MOMENTS_SCRATCH
-    local_memory = team.local_values(most * stat, total * stat) * real.bytes
-
-    def launch(kernel: str, chunks: int, memory: int, *scratch: str) -> Launch:
-        items = ceil_div(teams, team.per_group) * chunks * team.group_size
-        return Launch(
-            kernel, (items,), (team.group_size,), memory, program, arrays + scratch, scalars
-        )
-
-    if not split:
-        return Schedule((launch("norm_rows", 1, local_memory),), {})
+    if config.splits == 1:
+        return Schedule((_Stage("WHOLE_ROWS", problem, config, profile).launch("norm_rows"),), {})
+    statistics = _Stage("STATISTICS", problem, config, profile)
+    results = _Stage("RESULTS", problem, _for_results(problem, config), profile)
     launches = (
-        launch("norm_measure", splits, local_memory, "partials"),
-        launch("norm_merge", 1, local_memory, "partials", "transforms"),
-        launch("norm_apply", splits, 0, "transforms"),
+        statistics.launch("norm_measure", "partials"),
+        statistics.launch("norm_merge", "partials", "transforms", split=False),
+        results.launch("norm_apply", "transforms"),
     )
-    field = teams * stat * real.bytes
+    rows = problem.teams(config.vector) * (config.vector if problem.across else 1)
+    field = rows * _real(problem).bytes
     scratch = {
-        "partials": field * _PARTIAL_FIELDS * splits,
+        "partials": field * _PARTIAL_FIELDS * statistics.splits,
         "transforms": field * _TRANSFORM_FIELDS,
     }
     return Schedule(launches, scratch)
+
+
+def _for_results(problem: Problem, config: Config) -> Config:
+    """Writing needs no reduction, so its work-groups go through memory more like a copy's."""
+    if config.lanes == 1:
+        return config
+    lanes, rows = config.lanes, config.rows_per_group
+    if problem.across and config.reduction == "local":
+        columns = ceil_div(problem.inner.size, config.vector)
+        while lanes % 2 == 0 and rows < columns:
+            lanes, rows = lanes // 2, rows * 2
+    batches = _ACROSS_RESULT_BATCHES if problem.across else _RESULT_BATCHES
+    splits = ceil_div(problem.packs(config.vector), lanes * config.batch * batches)
+    return replace(config, lanes=lanes, rows_per_group=rows, splits=max(splits, config.splits))
+
+
+class _Stage:
+    """One program of `kernels.cl`, with the arguments that its kernels share."""
+
+    def __init__(self, name: str, problem: Problem, config: Config, profile: Profile) -> None:
+        real, team, vector = _real(problem), config.team(problem), config.vector
+        teams, packs = problem.teams(vector), problem.packs(vector)
+        slots = max(1, ceil_div(packs, config.lanes)) if config.cache else config.batch
+        chunk = round_up(max(1, ceil_div(packs, config.splits)), config.lanes * slots)
+        self.splits = max(1, ceil_div(packs, chunk))
+        index = _index_type(problem, chunk * self.splits * vector)
+        access = Access(problem, config, profile)
+        geometry, sizes = _geometry(
+            problem, vector, [teams, problem.inner.size, problem.width, self.splits, chunk]
+        )
+        is_short = slots * (1 if problem.across else vector) <= _SHORT_BATCH
+        constants = {
+            **_arithmetic_constants(problem, real),
+            "STAGE": name,
+            "ACROSS": problem.across,
+            "PARTIAL_PACKS": problem.across and problem.inner.size % vector != 0,
+            "KEPT_AXES": len(problem.kept),
+            "REDUCED_AXES": len(problem.reduced),
+            "SLOTS": slots,
+            "WHOLE_SLOTS": access.whole_slots(slots),
+            "PEEL": access.peel,
+            "PEEL_SUMS": access.is_aligned_throughout,
+            "EDGES": ceil_div(access.most_edges(), config.lanes),
+            "AHEAD": access.teams_ahead(),
+            "CACHE": config.cache,
+            "COARSE": is_short and problem.itemsize == 2,
+            "CHAIN": is_short and config.lanes > 1 and not problem.across,
+            "REVERSE": profile.is_gpu,
+            "GEOMETRY": geometry,
+            "GEOMETRY_PARAMETERS": ", ".join(f"index g{k}" for k in range(len(sizes))),
+        }
+        self._program = assemble(
+            profile,
+            _FILES,
+            constants,
+            team=team,
+            arrays=[access.array(array) for array in ARRAYS],
+            real=real.name,
+            index=index,
+            vector=vector,
+            block_io=config.block_io,
+            streaming=config.streaming,
+        )
+        # The kernel never touches an array that the call lacks, so any other stands in for it.
+        self._arrays = tuple(array if array in problem.layouts else "y" for array in ARRAYS)
+        self._scalars = (
+            Scalar(real.name, _guard(problem, real)),
+            Scalar(real.name, 1 / problem.width),
+            *(Scalar(index, size) for size in sizes),
+        )
+        self._groups, self._group_size = ceil_div(teams, team.per_group), team.group_size
+        stat = vector if problem.across else 1
+        most, total = (2, 3) if problem.settings.centre else (1, 1)  # as in MOMENTS_SCRATCH
+        values = 0 if name == "RESULTS" else team.local_values(most * stat, total * stat)
+        self._local_memory = values * real.bytes
+
+    def launch(self, kernel: str, *scratch: str, split: bool = True) -> Launch:
+        """A launch with a team for each chunk of each row, or else for each row."""
+        items = self._groups * (self.splits if split else 1) * self._group_size
+        return Launch(
+            kernel,
+            (items,),
+            (self._group_size,),
+            self._local_memory,
+            self._program,
+            self._arrays + scratch,
+            self._scalars,
+        )
+
+
+def _real(problem: Problem) -> _Real:
+    return _DOUBLE if problem.layouts["x"].dtype == "float64" else _FLOAT
 
 
 def _arithmetic_constants(problem: Problem, real: _Real) -> Constants:
@@ -167,4 +211,4 @@ def _geometry(problem: Problem, vector: int, counts: list[int]) -> tuple[str, li
     head = ", ".join(map(argument, counts))
     kept = ", ".join(initialiser(axis, True) for axis in problem.kept)
     reduced = ", ".join(initialiser(axis, False) for axis in problem.reduced)
-    return f"{{{head}, {{{kept}}}, {{{reduced}}}}}", arguments
+    return f"{{{head}, share, {{{kept}}}, {{{reduced}}}}}", arguments
