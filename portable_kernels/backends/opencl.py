@@ -88,7 +88,7 @@ def run(
     runtime, queue = target
     waits = any(output.kind == "host" for output in outputs.values())
     staging = Staging(runtime, queue, waits)
-    with _driver_errors(runtime):
+    with _using_driver(runtime):
         try:
             staging.stage(inputs, outputs, in_place)
             layouts = tuple((key, staging.bound[key].layout) for key in (*inputs, *outputs))
@@ -130,7 +130,7 @@ def upload(array: NDArray[Any], device: DeviceLike) -> cl.array.Array:
     packed = np.asarray(
         array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, "C"
     )
-    with _driver_errors(runtime):
+    with _using_driver(runtime):
         data = None
         if packed.nbytes:
             data = runtime.allocate("array", packed.nbytes, runtime.queue)
@@ -146,7 +146,7 @@ def download(array: Any) -> NDArray[Any]:
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
     span = np.empty(sum(map(abs, reaches)) + array.dtype.itemsize, np.uint8)
-    with _driver_errors(runtime_of(queue)):
+    with _using_driver(runtime_of(queue)):
         cl.enqueue_copy(
             queue, span, array.base_data, src_offset=array.offset + low, wait_for=array.events
         )
@@ -162,9 +162,10 @@ def _queue_of(name: str, array: Any) -> cl.CommandQueue:
 
 
 @contextmanager
-def _driver_errors(runtime: Runtime) -> Iterator[None]:
+def _using_driver(runtime: Runtime) -> Iterator[None]:
     try:
-        yield
+        with runtime.turn:
+            yield
     except cl.MemoryError as error:
         raise DeviceError(
             f"{runtime.profile.name} is out of memory ({error}); free some arrays, or pass the "

@@ -27,6 +27,11 @@ class UnlaunchableError(DeviceError):
     """A kernel was built, but its own limits rule out the planned launch."""
 
 
+def limit_registers(ptx: bytes, registers: int) -> bytes:
+    """NVIDIA's build option for this is ignored by kernels that require a work-group size."""
+    return ptx.replace(b"\n.reqntid ", b"\n.maxnreg %d\n.reqntid " % registers)
+
+
 class Kernel:
     """A kernel with the sizes and scalars of one launch."""
 
@@ -89,29 +94,40 @@ class Compiler:
     def _build(self, program: Program, options: str) -> Any:
         # pyopencl's plain program class is used because `cl.Program` adds a second disk cache.
         source = program.source()
-        key = program_cache.make_key(*self._identity, self._device.extensions, options, source)
+        settings = (self._device.extensions, options, str(program.registers))
+        key = program_cache.make_key(*self._identity, *settings, source)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             if binary := program_cache.load(key):
                 try:
-                    built = cl._cl._Program(self._context, [self._device], [binary])
-                    return built.build(options.encode(), [self._device])
+                    return self._load(binary, options)
                 except cl.Error:
                     pass  # the driver has changed without saying so: build again
             try:
                 built = cl._cl._Program(self._context, source)
                 built.build(options.encode(), [self._device])
+                if self._profile.caches_programs:
+                    return built
+                binary = self._binary(built)
+                if program.registers:
+                    binary = limit_registers(binary, program.registers)
+                    built = self._load(binary, options)
             except cl.Error as error:
                 raise DeviceError(
                     f"{self._profile.name} failed to build a kernel: {error}"
                 ) from None
-        if self._profile.caches_programs:
-            return built
-        devices: Any = built.get_info(cl.program_info.DEVICES)
-        binaries: Any = built.get_info(cl.program_info.BINARIES)
-        if binary := binaries[devices.index(self._device)]:
+        if binary:
             program_cache.store(key, binary)
         return built
+
+    def _load(self, binary: bytes, options: str) -> Any:
+        built = cl._cl._Program(self._context, [self._device], [binary])
+        return built.build(options.encode(), [self._device])
+
+    def _binary(self, built: Any) -> bytes:
+        devices = built.get_info(cl.program_info.DEVICES)
+        binary: bytes = built.get_info(cl.program_info.BINARIES)[devices.index(self._device)]
+        return binary
 
     def _check_limits(self, handle: cl.Kernel, launch: Launch) -> None:
         device, info, profile = self._device, cl.kernel_work_group_info, self._profile

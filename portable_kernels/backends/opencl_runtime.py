@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -28,6 +29,8 @@ class Runtime:
         self.context, self.device, self.profile = context, device, profile
         self.compiler = Compiler(context, device, profile)
         self.queue = cl.CommandQueue(context, device)
+        self.turn = threading.RLock() if profile.one_thread_at_a_time else nullcontext()
+        """What a thread holds while it uses the driver."""
         self._pool = lru_cache(_POOLED_QUEUES)(_make_pool)
         self._pool_limit = device.global_mem_size // _POOL_SHARE
 

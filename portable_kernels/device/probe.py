@@ -17,7 +17,7 @@ _BLOCK_EXTENSIONS = {
     4: "cl_intel_subgroups",
     8: "cl_intel_subgroups_long",
 }
-_OLDEST_PTX_TARGET = 70  # the PTX prelude's cache hints need Volta
+_OLDEST_PTX_TARGET = 70  # the PTX prelude is written for Volta and later
 _SUB_GROUP_SIZES_INTEL, _PCI_BUS_INFO_KHR = 0x4108, 0x410F
 _LONGEST_ANSWER = 32
 
@@ -66,7 +66,12 @@ def _with_extensions(profile: Profile, device: cl.Device, extensions: set[str]) 
         )
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
         capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-        profile = replace(profile, compute_capability=capability, understates_group_limit=True)
+        profile = replace(
+            profile,
+            compute_capability=capability,
+            understates_group_limit=True,
+            one_thread_at_a_time=True,
+        )
         if capability >= _OLDEST_PTX_TARGET:
             return replace(profile, subgroups="ptx", subgroup_sizes=(32,))
     if {"cl_khr_subgroups", "cl_amd_device_attribute_query"} <= extensions and profile.is_gpu:

@@ -42,6 +42,8 @@ class Profile:
     """Kernels can work on host memory in place."""
     understates_group_limit: bool = False
     """Kernels report a work-group limit of 256 although the size they require runs."""
+    one_thread_at_a_time: bool = False
+    """The driver can crash when several threads transfer, build and launch at once."""
     caches_programs: bool = False
     """The driver has a disk cache of its own, and compiles again to hand out a binary."""
     build_options: str = ""

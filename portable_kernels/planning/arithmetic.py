@@ -24,3 +24,8 @@ def floor_power_of_two(value: int) -> int:
 def ceil_power_of_two(value: int) -> int:
     """The least power of two that is at least `value`."""
     return 1 << (max(value, 1) - 1).bit_length()
+
+
+def dividing_power_of_two(length: int, widest: int) -> int:
+    """The largest power of two, up to `widest`, that divides `length`."""
+    return min(widest, length & -length or widest)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError
-from portable_kernels.planning.arithmetic import floor_power_of_two
+from portable_kernels.planning.arithmetic import clamp, floor_power_of_two, round_up
 from portable_kernels.planning.layout import DTYPES
 from portable_kernels.planning.program import Constants, Part, Program
 
@@ -13,6 +13,8 @@ REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
 Move = Literal["ALIGNED", "UNALIGNED", "STRIDED"]
 
 _PAIRED_CONVERSIONS = 80  # the compute capability that converts two halves in one instruction
+_LEAST_REGISTERS, _UNIT_REGISTERS = 24, 2**16  # on NVIDIA's GPUs
+_UNIT_ITEMS = 128  # a warp on each of a compute unit's four register files
 
 
 class Team(NamedTuple):
@@ -97,6 +99,7 @@ def assemble(
     vector: int = 1,
     block_io: bool = False,
     streaming: bool = False,
+    registers: int = 0,
 ) -> Program:
     """The kernel `files` behind the prelude that suits the device."""
     ptx = profile.subgroups == "ptx"
@@ -139,7 +142,14 @@ def assemble(
         tuple(parts),
         standard=profile.subgroup_standard if team.uses_subgroups else "CL1.2",
         assumed_subgroup=team.subgroup if khronos else 0,
+        registers=_register_limit(registers, team) if ptx and registers else 0,
     )
+
+
+def _register_limit(wanted: int, team: Team) -> int:
+    """Within what the assembler takes, and what lets one work-group fit a compute unit."""
+    fitting = _UNIT_REGISTERS // round_up(team.group_size, _UNIT_ITEMS) // 8 * 8
+    return clamp(wanted, _LEAST_REGISTERS, fitting)
 
 
 def _array_constants(array: ArrayAccess) -> tuple[tuple[str, int | str], ...]:

@@ -26,6 +26,8 @@ class Program(NamedTuple):
     standard: str = "CL1.2"
     assumed_subgroup: int = 0
     """A sub-group size that the source relies on but cannot ask the compiler for."""
+    registers: int = 0
+    """For PTX, the most registers that a work-item may get, or 0."""
 
     @property
     def options(self) -> str:

@@ -1,6 +1,7 @@
 // A batch is the part of a row that one work-item holds in registers at a time.
 //
-// Constants: SLOTS, EDGES, CENTRE (subtract the mean), HAS_RESIDUAL, HAS_WEIGHT, HAS_BIAS, AHEAD.
+// Constants: SLOTS, EDGES, CENTRE (subtract the mean), HAS_RESIDUAL, HAS_WEIGHT, HAS_BIAS,
+// PREFETCH_Y (a write has to fetch its cache line first).
 
 // A statistic is a number per row, so a pack of them when a team owns several rows.
 #if ACROSS
@@ -94,21 +95,20 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
   }
 }
 
-// A CPU thread takes teams in turn. This fetches the same batch of the team that comes AHEAD teams
-// later, so that memory is busy while the thread computes.
+// Fetches the same batch of a later team into the cache, so that memory is busy while this one
+// computes and waits.
 INLINE void prefetch_batch(const Batch* batch, const Walk* walk) {
-#if AHEAD
-  if (walk->team + AHEAD >= walk->geometry.teams) return;
+  if (!walk->has_later) return;
+  Walk later = *walk;
+  later.origin = walk->later;
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, batch->full, slot);
-    const Offsets at = advance(place.at, walk->geometry.kept[KEPT_AXES - 1].stride, AHEAD);
+    const Place place = pack_place(&later, batch->start, batch->full, slot);
     if (place.exists) {
-      prefetch_line(walk->arrays.x + at.x);
-      if (HAS_RESIDUAL) prefetch_line(walk->arrays.residual + at.residual);
-      if (!STREAMING) prefetch_line(walk->arrays.y + at.y);
+      prefetch_line(walk->arrays.x + place.at.x);
+      if (HAS_RESIDUAL) prefetch_line(walk->arrays.residual + place.at.residual);
+      if (PREFETCH_Y) prefetch_line(walk->arrays.y + place.at.y);
     }
   }
-#endif
 }
 
 INLINE void scale_batch(Batch* batch, stat scale) {

@@ -109,6 +109,7 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   Batch batch;
   if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
   const stat pivot = load_pivot(&walk);
+  if (CACHE) prefetch_batch(&batch, &walk);
   if (CACHE) store_sum(&batch, &walk);
   stat root;
   const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);

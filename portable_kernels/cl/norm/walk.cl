@@ -33,6 +33,7 @@ typedef struct {
   index width;    // elements in a row
   index splits;   // chunks in a row
   index chunk;    // packs in a chunk
+  index ahead;    // with PREFETCH, how many teams later the prefetched one comes
   real share;     // 1 / width
   Axis kept[KEPT_AXES], reduced[REDUCED_AXES];
 } Geometry;
@@ -53,6 +54,8 @@ typedef struct {
   index team, split;
   bool active;       // false for the teams that pad the last work-group
   Offsets origin;    // of the row's first element
+  bool has_later;    // there is a team to prefetch for
+  Offsets later;     // its origin
   Offsets step;      // between the elements of a pack
   index begin, end;  // the chunk's packs
   int head, edges;   // the edges before the packs, and all of them
@@ -99,6 +102,9 @@ INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, c
   walk.step = ACROSS ? last_kept->stride : geometry->reduced[REDUCED_AXES - 1].stride;
   if (ACROSS) last_kept->stride = advance(zero, walk.step, VECTOR);
   walk.origin = unravel(zero, walk.geometry.kept, KEPT_AXES, team);
+  walk.has_later = PREFETCH > 0 && walk.team < geometry->teams - geometry->ahead;
+  if (walk.has_later)
+    walk.later = unravel(zero, walk.geometry.kept, KEPT_AXES, team + geometry->ahead);
   walk.live = VECTOR;
   if (PARTIAL_PACKS) {
     walk.live = min((index)VECTOR, geometry->columns - team % last_kept->size * VECTOR);

@@ -23,13 +23,15 @@ INLINE PACK_OF(float) widen_float16(PACK_OF(ushort) bits) {
   return floats.whole;
 }
 
+// Written as shifts in C, these are repeated after every branch, and both forms stay in registers.
 INLINE PACK_OF(float) widen_bfloat16(PACK_OF(ushort) bits) {
   const HalfBits halves = {bits};
   Floats floats;
   UNROLL
   for (int k = 0; k < VECTOR / 2; k++) {
-    floats.part[2 * k] = as_float(halves.pair[k] << 16);
-    floats.part[2 * k + 1] = as_float(halves.pair[k] & 0xffff0000u);
+    __asm__("shl.b32 %0, %2, 16; and.b32 %1, %2, 0xffff0000;"
+            : "=f"(floats.part[2 * k]), "=f"(floats.part[2 * k + 1])
+            : "r"(halves.pair[k]));
   }
   return floats.whole;
 }

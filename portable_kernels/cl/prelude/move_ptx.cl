@@ -44,3 +44,8 @@ INLINE void write_16_bytes(__global uint4* p, uint4 value) {
                    : "l"(p), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
                    : "memory");
 }
+
+// A hint to bring the cache line at p into the second-level cache. It reads nothing.
+INLINE void prefetch_line(const __global void* p) {
+  __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(p));
+}

@@ -8,7 +8,6 @@ from portable_kernels.planning.prelude import ArrayAccess, Move
 
 _CACHE_LINE = 64
 _PEEL_PACKS = 32  # a CPU's row needs this many packs to make up for its edges
-_PREFETCH_BYTES = 2**17  # a team's share, up to which the next one's fits a CPU's cache beside it
 
 
 class Access:
@@ -44,15 +43,6 @@ class Access:
             fewest = (problem.width - self.peel + 1) // config.vector
             return max(0, min(fewest // config.lanes, slots - 1))
         return slots if problem.packs(config.vector) == slots * config.lanes else slots - 1
-
-    def teams_ahead(self) -> int:
-        """How many teams ahead a CPU prefetches, or 0."""
-        problem, config = self._problem, self._config
-        pack_bytes = config.vector * problem.itemsize
-        share = problem.packs(config.vector) * pack_bytes
-        if self._is_gpu or config.lanes > 1 or config.splits > 1 or share > _PREFETCH_BYTES:
-            return 0
-        return max(1, 2 * _CACHE_LINE // pack_bytes) if problem.across else 1
 
     def array(self, name: str) -> ArrayAccess:
         """The loads and stores of one of the kernel's arrays."""

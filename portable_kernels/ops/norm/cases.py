@@ -7,8 +7,10 @@ from portable_kernels.ops.case import Case, Shape
 
 _EVEN, _ODD, _WIDE, _SPLIT, _NOT_TRAILING = 0.93, 0.85, 0.65, 0.55, 0.55
 _WIDTHS = {
-    **dict.fromkeys((64, 128, 256, 512, 768, 1024, 2048, 2560, 4096, 5120, 8192, 16384), _EVEN),
-    **dict.fromkeys((1001, 4097), _ODD),
+    **dict.fromkeys(
+        (64, 128, 136, 256, 512, 768, 1024, 2048, 2560, 4096, 5120, 8192, 16384), _EVEN
+    ),
+    **dict.fromkeys((1001, 4097, 12001), _ODD),
     **dict.fromkeys((32768, 65536, 262144), _WIDE),
 }
 _TYPICAL_WIDTHS = (128, 1001, 4096)
@@ -76,5 +78,7 @@ MVN = [
     _mvn("NCHW channels", (None, 256, 56, 56), (1,), _NOT_TRAILING, typical=True),
     _mvn("NCHW channels, odd", (None, 96, 55, 55), (1,), _NOT_TRAILING),
     _mvn("NCHW batch", (None, 256, 28, 28), (0, 2, 3), _NOT_TRAILING),
+    _mvn("NCHW batch, odd", (None, 96, 55, 55), (0, 2, 3), _NOT_TRAILING),
     _mvn("columns", (None, 4096), (0,), _NOT_TRAILING),
+    _mvn("columns, odd", (None, 1001), (0,), _NOT_TRAILING),
 ]

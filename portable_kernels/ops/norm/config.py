@@ -13,9 +13,7 @@ WIDEST_BLOCK = 8  # elements per work-item in one of Intel's block reads
 # A work-group's private memory has to fit a CPU thread's stack.
 _MOST_HELD_BY_LANE = 2**13
 _MOST_HELD_BY_GROUP = 2**18
-_MOST_SUBGROUP = 128
-_MOST_BATCH = 32
-_MOST_SPLITS = 2**24
+_MOST = {"subgroup": 128, "batch": 32, "splits": 2**24, "prefetch": 2**24, "registers": 255}
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,10 @@ class Config:
     """Use Intel's sub-group block reads and writes."""
     streaming: bool
     """Ask a CPU to write past its caches."""
+    prefetch: int
+    """How many teams ahead to fetch into the cache, or 0. Only CPUs and NVIDIA's GPUs heed it."""
+    registers: int
+    """The most registers for a work-item, or 0. Only NVIDIA's GPUs heed it."""
 
     def team(self, problem: Problem) -> Team:
         """The work-items of a row. Across rows, neighbours take neighbouring packs if they can."""
@@ -56,10 +58,10 @@ def check_entry(key: str, value: object) -> None:
         raise InputError(f"reduction={value!r} must be one of {', '.join(REDUCTIONS)}")
     if key == "vector" and value not in VECTORS:
         raise InputError(f"vector={value!r} must be one of {', '.join(map(str, VECTORS))}")
-    least = 0 if key == "subgroup" else 1
+    least = 0 if key in ("subgroup", "prefetch", "registers") else 1
     if type(value) is int and value < least:
         raise InputError(f"{key}={value} must be at least {least}")
-    most = {"batch": _MOST_BATCH, "splits": _MOST_SPLITS, "subgroup": _MOST_SUBGROUP}.get(key)
+    most = _MOST.get(key)
     if most and isinstance(value, int) and value > most:
         raise InputError(f"{key}={value} must be at most {most}")
 

@@ -9,7 +9,10 @@ from typing import Any
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.config import Config, check_entry, why_no_block_io
 from portable_kernels.ops.norm.problem import Problem
-from portable_kernels.ops.norm.rules import CpuRule, GpuRule, IntelRule, NvidiaRule
+from portable_kernels.ops.norm.rules.cpu import CpuRule
+from portable_kernels.ops.norm.rules.gpu import GpuRule
+from portable_kernels.ops.norm.rules.intel import IntelRule
+from portable_kernels.ops.norm.rules.nvidia import NvidiaRule
 from portable_kernels.planning.arithmetic import (
     ceil_div,
     ceil_power_of_two,
@@ -45,10 +48,12 @@ def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
         subgroup=team.subgroup,
         rows_per_group=fixed.get("rows_per_group") or _rows_per_group(rule, team, vector),
         vector=vector,
-        batch=fixed.get("batch") or rule.batch(vector, splits),
+        batch=fixed.get("batch") or rule.batch(lanes, vector, splits),
         splits=splits,
         block_io=fixed.get("block_io", blocks),
         streaming=fixed.get("streaming", rule.streams()),
+        prefetch=fixed.get("prefetch", rule.prefetch(lanes, vector, cache) if splits == 1 else 0),
+        registers=fixed.get("registers", rule.registers(lanes, vector, cache)),
     )
 
 

@@ -17,7 +17,7 @@ _FILES = [f"norm/{name}.cl" for name in ("walk", "batch", "moments", "scaling", 
 _INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
 _PARTIAL_FIELDS, _TRANSFORM_FIELDS = 5, 4  # of the structs of these names
 _SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
-_RESULT_BATCHES, _ACROSS_RESULT_BATCHES = 1, 4  # across, each work-item loads its own transforms
+_RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many pay for weights
 
 
 class _Real(NamedTuple):
@@ -69,7 +69,8 @@ def _for_results(problem: Problem, config: Config) -> Config:
         columns = ceil_div(problem.inner.size, config.vector)
         while lanes % 2 == 0 and rows < columns:
             lanes, rows = lanes // 2, rows * 2
-    batches = _ACROSS_RESULT_BATCHES if problem.across else _RESULT_BATCHES
+    share = _RESULT_BYTES * (2 if "weight" in problem.layouts else 1)
+    batches = ceil_div(share, config.batch * config.vector * problem.itemsize)
     splits = ceil_div(problem.packs(config.vector), lanes * config.batch * batches)
     return replace(config, lanes=lanes, rows_per_group=rows, splits=max(splits, config.splits))
 
@@ -85,9 +86,8 @@ class _Stage:
         self.splits = max(1, ceil_div(packs, chunk))
         index = _index_type(problem, chunk * self.splits * vector)
         access = Access(problem, config, profile)
-        geometry, sizes = _geometry(
-            problem, vector, [teams, problem.inner.size, problem.width, self.splits, chunk]
-        )
+        counts = [teams, problem.inner.size, problem.width, self.splits, chunk, config.prefetch]
+        geometry, sizes = _geometry(problem, vector, counts)
         is_short = slots * (1 if problem.across else vector) <= _SHORT_BATCH
         constants = {
             **_arithmetic_constants(problem, real),
@@ -101,7 +101,8 @@ class _Stage:
             "PEEL": access.peel,
             "PEEL_SUMS": access.is_aligned_throughout,
             "EDGES": ceil_div(access.most_edges(), config.lanes),
-            "AHEAD": access.teams_ahead(),
+            "PREFETCH": config.prefetch > 0,
+            "PREFETCH_Y": not profile.is_gpu and not config.streaming,
             "CACHE": config.cache,
             "COARSE": is_short and problem.itemsize == 2,
             "CHAIN": is_short and config.lanes > 1 and not problem.across,
@@ -120,6 +121,7 @@ class _Stage:
             vector=vector,
             block_io=config.block_io,
             streaming=config.streaming,
+            registers=config.registers,
         )
         # The kernel never touches an array that the call lacks, so any other stands in for it.
         self._arrays = tuple(array if array in problem.layouts else "y" for array in ARRAYS)

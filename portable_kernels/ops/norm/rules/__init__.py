@@ -1,0 +1,1 @@
+"""The sizes that suit each family of devices. docs/norms.md gives them as a table."""

@@ -1,0 +1,69 @@
+"""Sizes for a CPU."""
+
+from portable_kernels.ops.norm.config import VECTORS
+from portable_kernels.ops.norm.rules.gpu import GpuRule
+from portable_kernels.planning.arithmetic import (
+    ceil_div,
+    ceil_power_of_two,
+    dividing_power_of_two,
+    floor_power_of_two,
+)
+
+
+class CpuRule(GpuRule):
+    """A work-item per row, with the widest vectors. Its second read comes from the cache."""
+
+    batch_items = 128
+    wave = 4
+    least_chunk = 2**15
+
+    _GROUP = 16  # rows, so that a thread does not go back to the scheduler after each
+    _LONG_COLUMN = 512
+    _STRETCH_BYTES = 2**17  # fits a core's cache twice over
+    _CACHE_LINE = 64
+    _STREAMING_BYTES = 2**24  # a result this large would not stay in a core's caches anyway
+
+    def vector(self) -> int:
+        """As wide as a register, or as the innermost axis."""
+        problem, length = self.problem, self.problem.inner.size
+        widest = min(self.profile.vector_bytes // problem.itemsize, VECTORS[-1])
+        if problem.across:
+            return min(widest, ceil_power_of_two(length))
+        if problem.is_plain:
+            return min(widest, floor_power_of_two(length))
+        return dividing_power_of_two(length, widest)
+
+    def lanes(self, vector: int, width: int, most: int) -> int:
+        """One."""
+        return 1
+
+    def caches(self, lanes: int, vector: int) -> bool:
+        """Never: one program then serves every width."""
+        return False
+
+    def splits(self, lanes: int, vector: int) -> int:
+        """A long column would leave the cache before its neighbour starts, so it goes in parts."""
+        problem = self.problem
+        if not problem.across or problem.width <= self._LONG_COLUMN:
+            return super().splits(lanes, vector)
+        row_bytes = max(1, abs(problem.reduced[-1].strides["x"])) * problem.itemsize
+        streams = 64 if problem.itemsize == 2 else 32  # about what the prefetcher can follow
+        return ceil_div(problem.width, max(self._STRETCH_BYTES // row_bytes, streams))
+
+    def rows_per_group(self, lanes: int, vector: int) -> int:
+        """Long rows go singly, so that a few of them still reach every thread."""
+        short = self.problem.across or self.problem.width * self._GROUP <= self.least_chunk
+        return self._GROUP if short else 1
+
+    def streams(self) -> bool:
+        """For large results that are written in order."""
+        problem = self.problem
+        size = problem.rows * problem.width * problem.itemsize
+        return problem.is_plain and size >= self._STREAMING_BYTES
+
+    def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
+        """A thread takes teams in turn, so the next row, or the cache line after next."""
+        problem, pack_bytes = self.problem, vector * self.problem.itemsize
+        if problem.packs(vector) * pack_bytes > self._STRETCH_BYTES:
+            return 0
+        return max(1, 2 * self._CACHE_LINE // pack_bytes) if problem.across else 1

@@ -1,0 +1,131 @@
+"""Sizes for NVIDIA's GPUs, measured on an H100 and an H200."""
+
+from portable_kernels.ops.norm.rules.gpu import WIDE_GROUP, GpuRule
+from portable_kernels.planning.arithmetic import (
+    ceil_div,
+    ceil_power_of_two,
+    clamp,
+    floor_power_of_two,
+    round_up,
+)
+
+_LINE_BYTES = 128
+_INSTRUCTIONS_PER_BYTE = 10  # of x, that an H200 can issue while its memory runs at full speed
+_PREFETCH_BYTES = 2**16  # per compute unit: just past the rows that are being worked on
+_LARGE_CACHE = 89  # the compute capability from which the second-level cache has room for that
+_LONG_SCATTERED_ROW = 2**17  # elements, from which a row of several runs is better split
+
+
+class NvidiaRule(GpuRule):
+    """Short-lived work-groups use the memory best, until instructions become the limit."""
+
+    group = 128
+
+    def vector(self) -> int:
+        """Weights are misaligned at odd widths and load singly, which suits shorter packs."""
+        problem, vector = self.problem, super().vector()
+        if not problem.is_plain or problem.width % vector == 0:
+            return vector
+        short = max(8 // problem.itemsize, 1)
+        if problem.width % short == 0 or (problem.width > 512 and problem.settings.centre):
+            return min(vector, short)
+        return min(vector, 4) if problem.width > 512 else vector
+
+    def lanes(self, vector: int, width: int, most: int) -> int:
+        """The most that leave each a few packs, and together stay within the instruction budget."""
+        problem = self.problem
+        if not self.subgroup:
+            return super().lanes(vector, width, most)
+        if problem.across:
+            lanes = super().lanes(vector, width, most)
+            line = min(problem.inner.size, _LINE_BYTES // problem.itemsize)
+            room = floor_power_of_two(min(WIDE_GROUP, most) // max(ceil_div(line, vector), 1))
+            return lanes if self.caches(lanes, vector) else min(lanes, room)
+        if self._is_for_splitting(width):
+            return min(WIDE_GROUP, most)
+        packs = max(width // vector, 1)
+        largest = self._most_share() if width < 4096 else self._held_items()
+        shares = range(min(self._least_share(width), largest), largest + 1, 8)
+        choices = [self._lanes_for(share, vector, packs) for share in shares]
+        budget = _INSTRUCTIONS_PER_BYTE * problem.itemsize * width
+        return min(min(choices, key=lambda n: max(self._cost(n, vector, packs), budget)), most)
+
+    def caches(self, lanes: int, vector: int) -> bool:
+        """Up to a little more than the lanes were chosen for, which beats a second read."""
+        if self.problem.across:
+            return self._share(lanes, vector) <= 2 * self._held_items()
+        return self._share(lanes, vector) <= self._most_share()
+
+    def splits(self, lanes: int, vector: int) -> int:
+        """Many short parts balance better than a few long ones."""
+        problem = self.problem
+        if problem.across:
+            return super().splits(lanes, vector)
+        if not self._is_for_splitting(problem.width):
+            return 1
+        return max(1, problem.width // (lanes * self.least_chunk))
+
+    def batch(self, lanes: int, vector: int, splits: int) -> int:
+        """An unsplit row keeps its last batch in registers, so that should be large and full."""
+        problem, batch = self.problem, super().batch(lanes, vector, splits)
+        if problem.across:
+            return 2 * batch
+        if splits > 1 or not problem.is_plain:
+            return batch
+        most = 2 * batch if problem.itemsize == 2 else 3 * batch // 2
+        packs = self._share(lanes, vector) // vector
+        return clamp(ceil_div(packs, ceil_div(packs, most)), batch, most)
+
+    def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
+        """Few large work-groups fit a compute unit, and memory would idle while they reduce."""
+        problem, profile = self.problem, self.profile
+        is_large = min(lanes, vector) > 1 if problem.across else lanes >= 128
+        if not (cache and is_large and profile.compute_capability >= _LARGE_CACHE):
+            return 0
+        arrays = 2 if "residual" in problem.layouts else 1
+        team_bytes = arrays * lanes * self._share(lanes, vector) * problem.itemsize
+        return ceil_div(profile.compute_units * _PREFETCH_BYTES, team_bytes)
+
+    def registers(self, lanes: int, vector: int, cache: bool) -> int:
+        """Left to itself, the compiler loads all the weights at once, and fewer rows fit."""
+        problem = self.problem
+        fits = 16 < self._share(lanes, vector) <= 32 and problem.itemsize <= 4
+        return 64 if cache and fits and ((problem.across and vector > 1) or lanes >= 128) else 0
+
+    def _least_share(self, width: int) -> int:
+        """Elements per work-item: 32 bytes of a narrow row, and more as work-groups grow."""
+        if width <= 1024:
+            return max(32 // self.problem.itemsize, 8)
+        return 16 if width <= 4096 or "residual" in self.problem.layouts else 32
+
+    def _most_share(self) -> int:
+        """More would spill in the largest work-group."""
+        return self._held_items() * 5 // 4
+
+    def _lanes_for(self, share: int, vector: int, packs: int) -> int:
+        """A part of a warp or whole warps. Together they read a cache line, or half of one."""
+        is_costly = self.problem.itemsize == 2 and self.problem.settings.centre
+        fewest = 4 if is_costly and vector >= 8 else 8
+        lanes = max(ceil_div(packs, max(share // vector, 1)), min(packs, fewest))
+        return round_up(lanes, self.subgroup) if lanes > self.subgroup else ceil_power_of_two(lanes)
+
+    def _cost(self, lanes: int, vector: int, packs: int) -> float:
+        """About how many instructions a row takes. Empty slots cost as much as full ones."""
+        per_element, per_lane = (10.5, 135) if self.problem.settings.centre else (5.5, 95)
+        per_lane += 40 * (lanes > self.subgroup) + 60 * (self.problem.width % vector > 0)
+        return lanes * (ceil_div(packs, lanes) * vector * per_element + per_lane)
+
+    def _is_for_splitting(self, width: int) -> bool:
+        """Too wide for the registers of a work-group, and too few to keep every unit busy."""
+        rows, units = self.problem.rows, self.profile.compute_units
+        if width <= self.profile.max_group_size * self._most_share():
+            return False
+        if not self.problem.is_plain and width >= _LONG_SCATTERED_ROW:
+            return True
+        # A unit that has the memory to itself is about twice as fast.
+        idle = max(units // 2 - rows % units, 0) if rows % units else 0
+        return rows < 0.75 * units or idle > rows / 10
+
+    def _least_lanes(self) -> int:
+        """Shuffles can reduce a part of a warp."""
+        return 1
