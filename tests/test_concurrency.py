@@ -1,11 +1,16 @@
 """Threads and forks."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import harness
+import pyopencl as cl
 import pytest
 
 import portable_kernels as pk
+from portable_kernels.backends.opencl_compiler import Kernel
+from portable_kernels.backends.opencl_runtime import Runtime, _own
 from portable_kernels.ops.norm import reference
 
 
@@ -20,6 +25,25 @@ def test_many_threads(device):
 
     with ThreadPoolExecutor(8) as pool:
         assert len(list(pool.map(work, range(400)))) == 400
+
+
+def test_threads_take_turns_where_the_driver_needs_it(cpu, monkeypatch):
+    profile = replace(cpu.profile, one_thread_at_a_time=True)
+    device = replace(cpu, profile=profile)
+    monkeypatch.setitem(_own, device, Runtime(cl.Context([cpu._handle]), cpu._handle, profile))
+    enqueue, inside, crowds = Kernel.enqueue, [], []
+
+    def slow_enqueue(*arguments):
+        inside.append(None)
+        time.sleep(0.01)
+        crowds.append(len(inside))
+        inside.pop()
+        return enqueue(*arguments)
+
+    monkeypatch.setattr(Kernel, "enqueue", slow_enqueue)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: pk.rms_norm(harness.random(64), device=device), range(12)))
+    assert crowds == [1] * 12
 
 
 def test_threads_that_race_to_the_first_call():

@@ -71,6 +71,17 @@ def test_split_rows(device, op, shape, keywords, config):
     harness.verify(op, arrays, device, config=config, **keywords)
 
 
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize(
+    "hints", [{"prefetch": 3, "registers": 1}, {"prefetch": 2**24, "registers": 255}]
+)
+def test_hints_change_no_bit(best, hints, cache):
+    arrays = harness.arguments("layer_norm", (9, 4099), "bfloat16")
+    plain = {"lanes": 256, "cache": cache, "prefetch": 0, "registers": 0}
+    wanted, got = (pk.layer_norm(*arrays, config=c, device=best) for c in (plain, plain | hints))
+    assert got.tobytes() == wanted.tobytes()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_streaming_stores_at_every_alignment(cpu, dtype):
     x, residual, weight = harness.arguments("add_rms_norm", (33, 1001), dtype)

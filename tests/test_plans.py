@@ -57,6 +57,7 @@ _OVERRIDES = st.fixed_dictionaries(
         **dict.fromkeys(["lanes", "items", "splits", "rows_per_group"], st.integers(-1, 2100)),
         **dict.fromkeys(["vector", "batch", "subgroup"], st.sampled_from([0, 1, 3, 4, 16, 32, 64])),
         **dict.fromkeys(["cache", "block_io", "streaming"], st.booleans()),
+        **dict.fromkeys(["prefetch", "registers"], st.integers(-1, 300)),
         "reduction": st.sampled_from(["serial", "subgroup", "subgroup+local", "local", "tree"]),
     },
 ).flatmap(

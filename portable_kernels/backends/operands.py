@@ -1,6 +1,7 @@
 """Recognises the caller's arrays and describes them in one way, without touching a driver."""
 
 import sys
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from portable_kernels.errors import InputError
 from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Layout, Spec
 
+_REMEMBERED_LAYOUTS = 4096
 _DTYPE_NAMES = {dtype.type: name for name, dtype in DTYPES.items()}
 _KIND_NAMES = {"host": "a NumPy array", "opencl": "a pyopencl array", "spec": "a pk.Spec"}
 
@@ -60,27 +62,36 @@ def describe(name: str, array: Any) -> Operand:
             f"{name} is a {type(array).__module__}.{type(array).__qualname__}; pass a NumPy array "
             "or a pyopencl array"
         )
-    dtype, itemsize = _dtype_name(name, array), array.dtype.itemsize
-    shape = tuple(map(int, array.shape))
-    # The stride of an axis of size 1 means nothing, and NumPy lets it be anything.
-    steps = [int(step) if size > 1 else 0 for size, step in zip(shape, array.strides, strict=True)]
-    if array.dtype.isnative and not any(offset % itemsize for offset in (address, *steps)):
-        strides = tuple(step // itemsize for step in steps)
-        return Operand(
-            name, kind, array, Layout(shape, strides, dtype, address % ALIGNMENT), address
-        )
-    if kind == "opencl":
+    dtype, is_native = _dtype_name(name, array), array.dtype.isnative
+    layout, native = _layout(array.shape, array.strides, dtype, address % ALIGNMENT, is_native)
+    if kind == "opencl" and not native:
         raise InputError(
             f"{name} has swapped or misaligned bytes on the device; make it with pk.to_device"
         )
-    mended = Layout(shape, tuple(steps), dtype).compacted()
-    return Operand(name, kind, array, mended, address, native=False)
+    return Operand(name, kind, array, layout, address, native)
+
+
+@lru_cache(_REMEMBERED_LAYOUTS)
+def _layout(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, phase: int, is_native: bool
+) -> tuple[Layout, bool]:
+    """The layout, and False if that has to be the layout of a mended copy."""
+    shape, itemsize = tuple(map(int, shape)), DTYPES[dtype].itemsize
+    # The stride of an axis of size 1 means nothing, and NumPy lets it be anything.
+    steps = tuple(int(step) if size > 1 else 0 for size, step in zip(shape, strides, strict=True))
+    if is_native and not any(offset % itemsize for offset in (phase, *steps)):
+        return Layout(shape, tuple(step // itemsize for step in steps), dtype, phase), True
+    return Layout(shape, steps, dtype).compacted(), False
+
+
+_compacted = lru_cache(_REMEMBERED_LAYOUTS)(Layout.compacted)
+_may_repeat = lru_cache(_REMEMBERED_LAYOUTS)(Layout.may_repeat)
 
 
 def describe_output(name: str, out: Any, like: Operand) -> Operand:
     """The operand for a result with the shape and dtype of `like`: `out`, or else a new array."""
     if out is None:
-        return Operand(name, like.kind, None, like.layout.compacted())
+        return Operand(name, like.kind, None, _compacted(like.layout))
     operand = describe(name, out)
     if operand.kind != like.kind and "spec" not in (operand.kind, like.kind):
         raise InputError(
@@ -95,9 +106,8 @@ def describe_output(name: str, out: Any, like: Operand) -> Operand:
     if operand.kind == "host" and not out.flags.writeable:
         raise InputError(f"{name} is read-only; pass a writeable array or leave it out")
     # Bytes serve as the unit here, since a misaligned array has no strides in elements.
-    if Layout(
-        operand.shape, getattr(out, "strides", operand.layout.strides), like.dtype
-    ).may_repeat():
+    strides = getattr(out, "strides", operand.layout.strides)
+    if _may_repeat(Layout(operand.shape, strides, like.dtype)):
         raise InputError(
             f"{name} has strides {out.strides}, by which elements may share memory; "
             "pass a contiguous array"

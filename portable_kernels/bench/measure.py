@@ -32,7 +32,7 @@ class Result:
     shape: Shape
     dtype: str
     bytes: int
-    """The least traffic: each full-sized array read or written once."""
+    """The least traffic: each array read or written once."""
     error: float
     passed: bool
     seconds: float
@@ -132,7 +132,7 @@ class Bench:
         else:
             found, walls = self._on_cpu(run, arrays, sample, peers, tensors)
             seconds, bandwidth = walls, 2 * x.nbytes / walls["copy"]
-        traffic = x.nbytes * (sum(a.shape == x.shape for a in arrays) + sample.outputs)
+        traffic = sum(array.nbytes for array in arrays) + x.nbytes * sample.outputs
         return Result(
             case.op,
             case.name,

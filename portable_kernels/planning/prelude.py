@@ -13,7 +13,8 @@ REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
 Move = Literal["ALIGNED", "UNALIGNED", "STRIDED"]
 
 _PAIRED_CONVERSIONS = 80  # the compute capability that converts two halves in one instruction
-_LEAST_REGISTERS, _UNIT_REGISTERS = 24, 2**16  # on NVIDIA's GPUs
+UNIT_REGISTERS = 2**16  # in a compute unit of NVIDIA's
+_LEAST_REGISTERS = 24
 _UNIT_ITEMS = 128  # a warp on each of a compute unit's four register files
 
 
@@ -148,7 +149,7 @@ def assemble(
 
 def _register_limit(wanted: int, team: Team) -> int:
     """Within what the assembler takes, and what lets one work-group fit a compute unit."""
-    fitting = _UNIT_REGISTERS // round_up(team.group_size, _UNIT_ITEMS) // 8 * 8
+    fitting = UNIT_REGISTERS // round_up(team.group_size, _UNIT_ITEMS) // 8 * 8
     return clamp(wanted, _LEAST_REGISTERS, fitting)
 
 

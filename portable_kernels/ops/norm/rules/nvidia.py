@@ -8,12 +8,14 @@ from portable_kernels.planning.arithmetic import (
     floor_power_of_two,
     round_up,
 )
+from portable_kernels.planning.prelude import UNIT_REGISTERS
 
 _LINE_BYTES = 128
+_MOST_SLOTS = 32  # batch.cl unrolls no more, and a row would then leave the registers
 _INSTRUCTIONS_PER_BYTE = 10  # of x, that an H200 can issue while its memory runs at full speed
-_PREFETCH_BYTES = 2**16  # per compute unit: just past the rows that are being worked on
+_PREFETCH, _HALF_PREFETCH = 2**16, 44 * 2**10  # bytes per compute unit; 1.5 times as far is slower
 _LARGE_CACHE = 89  # the compute capability from which the second-level cache has room for that
-_LONG_SCATTERED_ROW = 2**17  # elements, from which a row of several runs is better split
+_LONG_SCATTERED_ROW = 2**19  # bytes, from which a row of several runs is better split
 
 
 class NvidiaRule(GpuRule):
@@ -45,6 +47,7 @@ class NvidiaRule(GpuRule):
             return min(WIDE_GROUP, most)
         packs = max(width // vector, 1)
         largest = self._most_share() if width < 4096 else self._held_items()
+        largest = min(largest, _MOST_SLOTS * vector)
         shares = range(min(self._least_share(width), largest), largest + 1, 8)
         choices = [self._lanes_for(share, vector, packs) for share in shares]
         budget = _INSTRUCTIONS_PER_BYTE * problem.itemsize * width
@@ -52,9 +55,8 @@ class NvidiaRule(GpuRule):
 
     def caches(self, lanes: int, vector: int) -> bool:
         """Up to a little more than the lanes were chosen for, which beats a second read."""
-        if self.problem.across:
-            return self._share(lanes, vector) <= 2 * self._held_items()
-        return self._share(lanes, vector) <= self._most_share()
+        most = 2 * self._held_items() if self.problem.across else self._most_share()
+        return self._share(lanes, vector) <= min(most, _MOST_SLOTS * vector)
 
     def splits(self, lanes: int, vector: int) -> int:
         """Many short parts balance better than a few long ones."""
@@ -77,26 +79,41 @@ class NvidiaRule(GpuRule):
         return clamp(ceil_div(packs, ceil_div(packs, most)), batch, most)
 
     def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
-        """Few large work-groups fit a compute unit, and memory would idle while they reduce."""
+        """Few large work-groups fit a compute unit, and memory would idle while they reduce.
+
+        It pays for whole cache lines, and for others only in the largest work-groups.
+        """
         problem, profile = self.problem, self.profile
-        is_large = min(lanes, vector) > 1 if problem.across else lanes >= 128
-        if not (cache and is_large and profile.compute_capability >= _LARGE_CACHE):
+        if not cache or "residual" in problem.layouts or profile.compute_capability < _LARGE_CACHE:
             return 0
-        arrays = 2 if "residual" in problem.layouts else 1
-        team_bytes = arrays * lanes * self._share(lanes, vector) * problem.itemsize
-        return ceil_div(profile.compute_units * _PREFETCH_BYTES, team_bytes)
+        if problem.across:
+            stretch = self.rows_per_group(lanes, vector) * vector * problem.itemsize
+            pays = min(lanes, vector) > 1 and stretch >= _LINE_BYTES
+        else:
+            whole_lines = problem.width * problem.itemsize % _LINE_BYTES == 0
+            pays = lanes >= 128 if whole_lines else lanes > 256
+        distance = profile.compute_units * (_HALF_PREFETCH if problem.itemsize == 2 else _PREFETCH)
+        team_bytes = lanes * self._share(lanes, vector) * problem.itemsize
+        return ceil_div(distance, team_bytes) if pays else 0
 
     def registers(self, lanes: int, vector: int, cache: bool) -> int:
-        """Left to itself, the compiler loads all the weights at once, and fewer rows fit."""
+        """A limit lets more rows fit a compute unit. The wider types would spill under it."""
         problem = self.problem
-        fits = 16 < self._share(lanes, vector) <= 32 and problem.itemsize <= 4
-        return 64 if cache and fits and ((problem.across and vector > 1) or lanes >= 128) else 0
+        is_large = vector > 1 if problem.across else lanes >= 128
+        if not (cache and is_large and problem.itemsize == 2):
+            return 0
+        if not 16 < self._share(lanes, vector) <= 32:
+            return 0
+        groups, with_fewer = (UNIT_REGISTERS // (limit * lanes) for limit in (64, 56))
+        return 56 if groups < with_fewer <= 3 else 64
 
     def _least_share(self, width: int) -> int:
         """Elements per work-item: 32 bytes of a narrow row, and more as work-groups grow."""
+        problem = self.problem
         if width <= 1024:
-            return max(32 // self.problem.itemsize, 8)
-        return 16 if width <= 4096 or "residual" in self.problem.layouts else 32
+            return max(32 // problem.itemsize, 8)
+        is_wide = width > (4096 if problem.itemsize == 2 else 6144)
+        return 32 if is_wide and "residual" not in problem.layouts else 16
 
     def _most_share(self) -> int:
         """More would spill in the largest work-group."""
@@ -120,7 +137,7 @@ class NvidiaRule(GpuRule):
         rows, units = self.problem.rows, self.profile.compute_units
         if width <= self.profile.max_group_size * self._most_share():
             return False
-        if not self.problem.is_plain and width >= _LONG_SCATTERED_ROW:
+        if not self.problem.is_plain and width * self.problem.itemsize >= _LONG_SCATTERED_ROW:
             return True
         # A unit that has the memory to itself is about twice as fast.
         idle = max(units // 2 - rows % units, 0) if rows % units else 0
