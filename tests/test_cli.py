@@ -66,7 +66,7 @@ def test_bench(cli, tmp_path):
         SMALL_BENCH, "--case", "width 128", "--json", "--plot", tmp_path / "a.png"
     )
     (result,) = json.loads(text)["results"]
-    assert (status, result["passed"], result["bytes"]) == (0, True, 2**22)
+    assert (status, result["passed"], result["bytes"]) == (0, True, 2**22 + 128 * 4)
     assert result["share_of_copy"] > 0
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     assert "of copy" in cli(SMALL_BENCH, "--case", "width 128")[1]

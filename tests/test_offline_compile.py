@@ -78,6 +78,13 @@ def test_intel_plans_compile_without_spills(case, dtype, target_of, tmp_path):
         assert not _spills(_kernel_info(program, target, tmp_path)), target
 
 
+@pytest.mark.parametrize("width", [8191, 16376, 16383])
+def test_the_fullest_rows_with_edges_do_not_spill(width, tmp_path):
+    specs = [pk.Spec(shape, "float32") for shape in ((64, width), width, width)]
+    (launch,) = pk.plan("layer_norm", *specs, device="arc-a770").launches
+    assert not _spills(_kernel_info(launch._program, "dg2", tmp_path))
+
+
 @pytest.mark.parametrize(("width", "synchronises"), [(128, False), (4096, True)])
 def test_a_row_of_one_sub_group_has_no_barrier(width, synchronises, tmp_path):
     (launch,) = pk.plan("layer_norm", pk.Spec((64, width), "float32"), device="arc-a770").launches

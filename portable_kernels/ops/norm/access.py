@@ -34,10 +34,11 @@ class Access:
     def whole_slots(self, slots: int) -> int:
         """How many of a cached row's `slots` exist in every lane of every row.
 
-        With a residual there are none, because the sum is written before the team has met.
+        With a residual there are none, because the sum is written before the team has met. Nor
+        with block reads: Intel's compiler would load all the weights at once, and spill.
         """
         problem, config = self._problem, self._config
-        if not config.cache or "residual" in problem.layouts:
+        if not config.cache or config.block_io or "residual" in problem.layouts:
             return 0
         if self.peel:
             fewest = (problem.width - self.peel + 1) // config.vector
