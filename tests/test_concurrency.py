@@ -82,6 +82,21 @@ def test_a_forked_child(device, before, verdict):
     assert printed.split() == [verdict] * 3 + ["h100", "0", "1.0"]
 
 
+def test_a_forked_child_releases_no_buffer():
+    code = """
+        import os, weakref, pyopencl as cl, pyopencl.array
+        queue, host = pk.to_device(np.ones(4, "f4"), "cpu").queue, np.ones(4, "f4")
+        buffer = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+        array, memory = cl.array.Array(queue, 4, "f4", data=buffer), weakref.ref(host)
+        del host, buffer
+        if child := os.fork():
+            os.waitpid(child, 0)
+        del array
+        print("released" if memory() is None else "kept")
+    """
+    assert harness.python(code).split() == ["kept", "released"]
+
+
 def test_a_fork_after_the_caller_has_started_a_driver():
     harness.find_device("pocl")
     printed = harness.python(

@@ -93,6 +93,14 @@ def test_the_intel_rule(name, dtype, width, lanes):
     assert (plan.launches[0].local_size[0] > lanes) == (lanes == 16)  # narrow rows share a group
 
 
+@pytest.mark.parametrize("name", ["h100", "arc-b580"])
+@pytest.mark.parametrize(("width", "rows"), [(64, 3), (4096, 2)])
+def test_the_reduction_gives_way_to_rows_per_group(name, width, rows):
+    x = pk.Spec((4096, width), "float16")
+    plan = pk.plan("rms_norm", x, device=name, config={"rows_per_group": rows})
+    assert plan.launches[0].local_size == (rows * plan.config["lanes"],)
+
+
 def test_plan_as_json():
     plan = pk.plan("rms_norm", pk.Spec((4096, 4096), "float32"), device="ARC-B580")
     data = json.loads(json.dumps(plan.to_dict()))

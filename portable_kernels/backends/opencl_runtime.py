@@ -21,6 +21,8 @@ _FOREIGN_CONTEXTS = 16  # of callers' own, whose programs are kept
 _POOLED_QUEUES = 8
 _POOL_SHARE = 8  # freed buffers are kept for reuse up to this fraction of the device's memory
 
+_turn = threading.RLock()  # one for all contexts, since they share their driver
+
 
 class Runtime:
     """One device in one context."""
@@ -29,7 +31,7 @@ class Runtime:
         self.context, self.device, self.profile = context, device, profile
         self.compiler = Compiler(context, device, profile)
         self.queue = cl.CommandQueue(context, device)
-        self.turn = threading.RLock() if profile.one_thread_at_a_time else nullcontext()
+        self.turn = _turn if profile.one_thread_at_a_time else nullcontext()
         """What a thread holds while it uses the driver."""
         self._pool = lru_cache(_POOLED_QUEUES)(_make_pool)
         self._pool_limit = device.global_mem_size // _POOL_SHARE

@@ -4,7 +4,6 @@ A driver's threads do not survive a fork, so a child that used the driver would 
 still shares the parent's connection to a GPU, so what it releases there, the parent loses.
 """
 
-import atexit
 import ctypes
 import gc
 import os
@@ -39,14 +38,15 @@ def _in_child() -> None:
     global _driver_inherited
     _driver_inherited = _driver_started
     if _driver_inherited:
-        atexit.register(_keep_driver_objects)
+        _keep_driver_objects()
 
 
 def _keep_driver_objects() -> None:
-    """Stops the interpreter from releasing pyopencl's objects as it shuts down."""
-    for held in gc.get_referents(*gc.get_objects()):
-        if str(getattr(type(held), "__module__", "")).startswith("pyopencl"):
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
+    """Gives each of pyopencl's objects a reference that is never dropped, not even at exit."""
+    held = gc.get_referents(*gc.get_objects())
+    modules = {kind: str(getattr(kind, "__module__", "")) for kind in set(map(type, held))}
+    kinds = {kind for kind, module in modules.items() if module.startswith("pyopencl")}
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([item for item in held if type(item) in kinds]))
 
 
 if hasattr(os, "register_at_fork"):

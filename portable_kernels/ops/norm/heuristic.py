@@ -34,7 +34,7 @@ def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
     rule = _rule(problem, profile, fixed)
     vector = fixed.get("vector") or rule.vector()
     lanes = fixed.get("lanes") or _lanes(rule, vector, fixed)
-    reduction = fixed.get("reduction") or _reduction(problem, lanes, rule.subgroup)
+    reduction = fixed.get("reduction") or _reduction(problem, lanes, rule.subgroup, fixed)
     sized = reduction.startswith("subgroup") or (rule.sets_subgroup and profile.is_gpu)
     team = Team(lanes, 1, reduction, fixed.get("subgroup", rule.subgroup if sized else 0))
     cache = fixed.get("cache", fixed.get("splits", 1) == 1 and rule.caches(lanes, vector))
@@ -70,7 +70,7 @@ def candidates(problem: Problem, profile: Profile) -> Iterator[Fixed]:
 def explain(problem: Problem, config: Config) -> str:
     """One sentence on what the configuration does."""
     if config.splits > 1:
-        rows = f"Each row of {problem.width} is split {config.splits} ways, and each part"
+        rows = f"Each row of {problem.width} is split up to {config.splits} ways, and each part"
     else:
         rows = f"Each row of {problem.width}"
     lanes = "one work-item"
@@ -117,14 +117,15 @@ def _lanes(rule: GpuRule, vector: int, fixed: Fixed) -> int:
     return lanes
 
 
-def _reduction(problem: Problem, lanes: int, subgroup: int) -> str:
+def _reduction(problem: Problem, lanes: int, subgroup: int, fixed: Fixed) -> str:
     if lanes == 1:
         return "serial"
     if problem.across or not subgroup:
         return "local"
+    rows = fixed.get("rows_per_group")
     if subgroup % lanes == 0:
-        return "subgroup"
-    return "local" if lanes % subgroup else "subgroup+local"
+        return "local" if rows and rows * lanes % subgroup else "subgroup"
+    return "local" if lanes % subgroup or rows not in (None, 1) else "subgroup+local"
 
 
 def _rows_per_group(rule: GpuRule, team: Team, vector: int) -> int:

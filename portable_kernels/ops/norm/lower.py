@@ -89,6 +89,7 @@ class _Stage:
         counts = [teams, problem.inner.size, problem.width, self.splits, chunk, config.prefetch]
         geometry, sizes = _geometry(problem, vector, counts)
         is_short = slots * (1 if problem.across else vector) <= _SHORT_BATCH
+        divides = problem.settings.divisor != "NO_DIVISOR"  # or the mean's error would show in full
         constants = {
             **_arithmetic_constants(problem, real),
             "STAGE": name,
@@ -104,7 +105,7 @@ class _Stage:
             "PREFETCH": config.prefetch > 0,
             "PREFETCH_Y": not profile.is_gpu and not config.streaming,
             "CACHE": config.cache,
-            "COARSE": is_short and problem.itemsize == 2,
+            "COARSE": is_short and problem.itemsize == 2 and divides,
             "CHAIN": is_short and config.lanes > 1 and not problem.across,
             "REVERSE": profile.is_gpu,
             "GEOMETRY": geometry,

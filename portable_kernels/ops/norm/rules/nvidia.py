@@ -79,7 +79,7 @@ class NvidiaRule(GpuRule):
         return clamp(ceil_div(packs, ceil_div(packs, most)), batch, most)
 
     def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
-        """Few large work-groups fit a compute unit, and memory would idle while they reduce.
+        """Memory would otherwise idle while a compute unit's work-groups reduce.
 
         It pays for whole cache lines, and for others only in the largest work-groups.
         """
@@ -89,9 +89,10 @@ class NvidiaRule(GpuRule):
         if problem.across:
             stretch = self.rows_per_group(lanes, vector) * vector * problem.itemsize
             pays = min(lanes, vector) > 1 and stretch >= _LINE_BYTES
+        elif problem.width * problem.itemsize % _LINE_BYTES:
+            pays = lanes > 256
         else:
-            whole_lines = problem.width * problem.itemsize % _LINE_BYTES == 0
-            pays = lanes >= 128 if whole_lines else lanes > 256
+            pays = problem.width >= 512 if problem.itemsize == 2 else lanes >= 128
         distance = profile.compute_units * (_HALF_PREFETCH if problem.itemsize == 2 else _PREFETCH)
         team_bytes = lanes * self._share(lanes, vector) * problem.itemsize
         return ceil_div(distance, team_bytes) if pays else 0
