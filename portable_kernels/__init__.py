@@ -3,13 +3,16 @@
 Importing this package touches no driver: devices are found on first use.
 """
 
+from portable_kernels.device import dpctl_hook as _dpctl_hook
 from portable_kernels.device.discovery import Device, devices
-from portable_kernels.dispatch import to_device, to_numpy
 from portable_kernels.errors import ConvergenceError, DeviceError, Error, InputError
 from portable_kernels.ops.norm.api import add_rms_norm, layer_norm, mvn, rms_norm
 from portable_kernels.ops.registry import plan
 from portable_kernels.planning.layout import Spec
 from portable_kernels.planning.plan import Plan
+from portable_kernels.transfer import to_device, to_numpy
+
+_dpctl_hook.install()
 
 __version__ = "0.1.0"
 

@@ -5,12 +5,12 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from portable_kernels.backends import host_memory
-from portable_kernels.backends.operands import Operand, is_opencl_array
+from portable_kernels.backends.choice import check_backend, find_target
+from portable_kernels.backends.operands import Operand, describe, is_tensor
+from portable_kernels.backends.target import Compiled, Compiler, Prepare, Target, compile_first
 from portable_kernels.device.discovery import DeviceLike, stored_profile
-from portable_kernels.device.forks import claim_driver
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError
 from portable_kernels.planning.layout import Layout
@@ -18,10 +18,7 @@ from portable_kernels.planning.plan import Plan
 from portable_kernels.planning.planner import Layouts, Overrides, Planner
 
 if TYPE_CHECKING:
-    import pyopencl.array
-
-    from portable_kernels.backends.opencl import Compiled
-    from portable_kernels.backends.opencl_runtime import Runtime
+    from portable_kernels.backends.torch_routine import Routine
 
 _REMEMBERED_CALLS = 4096
 
@@ -43,62 +40,82 @@ class Call(NamedTuple):
         """The inputs, then the outputs."""
         return {**self.inputs, **self.outputs}
 
+    @property
+    def layouts(self) -> Layouts:
+        """Those of the operands, as the caller has them."""
+        return tuple((key, operand.layout) for key, operand in self.operands.items())
+
 
 def plan(call: Call, device: DeviceLike, backend: str | None, config: object) -> Plan:
     """The plan that `run` would try first."""
-    _check_backend(backend)
-    fixed = call.planner.overrides(config)
+    check_backend(backend)
+    fixed, operands = call.planner.overrides(config), call.operands
     profile = stored_profile(device)
     if profile is None:
-        claim_driver()
-        from portable_kernels.backends import opencl
-
-        profile = opencl.find_target(call.operands.values(), device).runtime.profile
-    layouts = tuple((key, _staged_layout(o, profile)) for key, o in call.operands.items())
+        profile = find_target(operands.values(), device, backend).compiler.profile
+    layouts = tuple((key, _staged_layout(o, profile)) for key, o in operands.items())
     return next(call.planner.plans(call.op, call.settings, layouts, profile, fixed))
 
 
 def run(call: Call, device: DeviceLike, backend: str | None, config: object) -> list[Any]:
     """Runs a call and returns its outputs."""
-    _check_backend(backend)
-    fixed = call.planner.overrides(config)
-    operands = call.operands
-    for operand in operands.values():
+    target, prepare = _aim(call, device, backend, config)
+    outputs = {key: _with_host_tensor(output) for key, output in call.outputs.items()}
+    if all(0 in output.shape for output in outputs.values()):
+        prepare(call.layouts, False)
+        results = [_empty_result(target, output) for output in outputs.values()]
+    else:
+        results = target.run(call.inputs, outputs, call.in_place, prepare)
+    # A tensor in host memory has gone through the backend as a NumPy array.
+    return [
+        output.origin if output.kind == "host" and output.origin is not None else result
+        for output, result in zip(outputs.values(), results, strict=True)
+    ]
+
+
+def routine(
+    call: Call, device: DeviceLike, backend: str | None, config: object
+) -> "Routine | None":
+    """The call in a form that is cheap to repeat, if all its arrays are tensors on a GPU."""
+    if any(o.kind not in ("cuda", "xpu") for o in call.operands.values()):
+        return None
+    from portable_kernels.backends.torch_routine import Routine
+    from portable_kernels.backends.torch_stream import TorchStream
+
+    target, prepare = _aim(call, device, backend, config)
+    if not isinstance(target, TorchStream):
+        return None
+    return Routine(target, prepare(call.layouts, False), call.inputs, call.outputs, call.in_place)
+
+
+def _aim(
+    call: Call, device: DeviceLike, backend: str | None, config: object
+) -> tuple[Target, Prepare]:
+    check_backend(backend)
+    fixed, operands = call.planner.overrides(config), call.operands.values()
+    for operand in operands:
         if operand.kind == "spec":
             raise InputError(
                 f"{operand.name} is a pk.Spec, which only pk.plan takes; pass an array"
             )
     _check_outputs_apart(call)
-    claim_driver()
-    from portable_kernels.backends import opencl
-
-    target = opencl.find_target(operands.values(), device)
-    prepare = partial(_prepare, target.runtime, call.op, call.planner, call.settings, fixed)
-    if all(0 in output.shape for output in call.outputs.values()):
-        prepare(tuple((key, operand.layout) for key, operand in operands.items()), False)
-        return [opencl.empty_result(target, output) for output in call.outputs.values()]
-    return opencl.run(target, call.inputs, call.outputs, call.in_place, prepare)
+    _check_no_gradient_is_lost(call)
+    target = find_target(operands, device, backend)
+    return target, partial(_prepare, target.compiler, call.op, call.planner, call.settings, fixed)
 
 
 @lru_cache(_REMEMBERED_CALLS)
 def _prepare(
-    runtime: "Runtime",
+    compiler: Compiler,
     op: str,
     planner: Planner[Any, Any],
     settings: Hashable,
     fixed: Overrides,
     layouts: Layouts,
     large_buffers: bool,
-) -> "Compiled":
-    from portable_kernels.backends import opencl
-
-    plans = planner.plans(op, settings, layouts, runtime.profile, fixed)
-    return opencl.compile_first(runtime, plans, large_buffers)
-
-
-def _check_backend(backend: object) -> None:
-    if backend is not None and (not isinstance(backend, str) or backend != "opencl"):
-        raise InputError(f"backend={backend!r} is not available; use 'opencl' or leave it out")
+) -> Compiled:
+    plans = planner.plans(op, settings, layouts, compiler.profile, fixed)
+    return compile_first(compiler, plans, large_buffers)
 
 
 def _check_outputs_apart(call: Call) -> None:
@@ -109,42 +126,38 @@ def _check_outputs_apart(call: Call) -> None:
                 raise InputError(f"{output.name} overlaps {other.name}; pass separate arrays")
 
 
+def _check_no_gradient_is_lost(call: Call) -> None:
+    """Only a call whose first argument is a tensor goes through autograd."""
+    first, *others = call.operands.values()
+    for other in others if not is_tensor(first.origin) else ():
+        if other.origin is not None and is_tensor(other.origin):
+            from portable_kernels.backends import torch_arrays
+
+            if torch_arrays.wants_gradient(other.origin):
+                raise InputError(
+                    f"{other.name} requires a gradient, which it cannot get because {first.name} "
+                    f"is no tensor; make {first.name} one, or pass {other.name}.detach()"
+                )
+
+
+def _with_host_tensor(output: Operand) -> Operand:
+    """The output with its tensor allocated, if it is to be a new tensor in host memory."""
+    if output.kind != "host" or output.origin is None or output.array is not None:
+        return output
+    from portable_kernels.backends import torch_arrays
+
+    return describe(output.name, torch_arrays.empty(output.layout, output.origin.device))
+
+
+def _empty_result(target: Target, output: Operand) -> Any:
+    if output.array is not None:
+        return output.array
+    return host_memory.empty(output.layout) if output.kind == "host" else target.new_array(output)
+
+
 def _staged_layout(operand: Operand, profile: Profile) -> Layout:
     """The layout that kernels see: a host array goes to a GPU without its gaps."""
     if operand.kind != "host" or profile.host_pointers:
         return operand.layout
     packed = host_memory.is_packed(operand.layout)
     return operand.layout._replace(phase=0) if packed else operand.layout.compacted()
-
-
-def to_device(array: Any, device: DeviceLike = None) -> "pyopencl.array.Array":
-    """The array as a pyopencl array on `device`, for chains of calls that stay there.
-
-    A NumPy array is copied. A pyopencl array is returned as it is, unless `device` is another one.
-    """
-    claim_driver()
-    from portable_kernels.backends import opencl, opencl_runtime
-
-    if is_opencl_array(array) and (
-        device is None or opencl_runtime.runtime_for(device).context == array.context
-    ):
-        resident: pyopencl.array.Array = array
-        return resident
-    host = to_numpy(array)
-    if host.dtype.hasobject or hasattr(host, "mask"):
-        raise InputError("array is masked or holds Python objects; pass a plain array of numbers")
-    return opencl.upload(host, device)
-
-
-def to_numpy(array: Any) -> NDArray[Any]:
-    """The array in host memory, once the work on it is done. A NumPy array is returned as it is."""
-    if isinstance(array, np.ndarray):
-        return array
-    if not is_opencl_array(array):
-        raise InputError(
-            f"array is a {type(array).__name__}; pass a NumPy array or a pyopencl array"
-        )
-    claim_driver()
-    from portable_kernels.backends import opencl
-
-    return opencl.download(array)

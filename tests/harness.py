@@ -1,5 +1,6 @@
 """What the tests of every operator share: devices, tools, and a run between guard bands."""
 
+import importlib
 import os
 import platform
 import shutil
@@ -13,8 +14,11 @@ import pyopencl.array
 import pytest
 
 import portable_kernels as pk
+from portable_kernels import dispatch
+from portable_kernels.backends import host_memory
+from portable_kernels.backends.operands import describe
 from portable_kernels.bench.accuracy import TOLERANCE, error
-from portable_kernels.ops.registry import OPERATORS
+from portable_kernels.ops.registry import BACKWARD, OPERATORS
 from portable_kernels.planning.layout import DTYPES
 
 ROOT = Path(__file__).parent.parent
@@ -25,10 +29,10 @@ GUARD = 64  # elements of NaN on each side of an array
 def missing(what, *, x86_only=False):
     """Skips the test, or fails it where CI has promised the tool."""
     if x86_only and not IS_X86:
-        pytest.skip(f"{what} exists only for x86-64")
+        pytest.skip(f"{what} exists only for x86-64", allow_module_level=True)
     if os.environ.get("PORTABLE_KERNELS_REQUIRE_TOOLS"):
         pytest.fail(f"{what} is not installed")
-    pytest.skip(f"{what} is not installed")
+    pytest.skip(f"{what} is not installed", allow_module_level=True)
 
 
 def find_tool(*names, x86_only=False):
@@ -48,6 +52,14 @@ def find_device(name):
     if name == "intel":
         return missing("Intel's CPU runtime (intel-opencl-rt)", x86_only=True)
     return missing("PoCL (pocl-opencl-icd)")
+
+
+def need(module, *, x86_only=False):
+    """Imports an optional package; the test skips or fails without it, as `missing` has it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return missing(module, x86_only=x86_only)
 
 
 def needs_dtype(device, dtype):
@@ -76,7 +88,7 @@ def random(shape, dtype="float32", seed=0):
 
 def arguments(op, shape, dtype="float32", **keywords):
     """Random arrays for every array argument of the operator."""
-    shapes = OPERATORS[op].cases[0].shapes(shape, keywords)
+    shapes = (OPERATORS | BACKWARD)[op].cases[0].shapes(shape, keywords)
     return [random(s, dtype, seed) for seed, s in enumerate(shapes)]
 
 
@@ -118,10 +130,11 @@ class Guarded:
         return memory.astype(np.float64)
 
 
-def assert_close(result, reference):
+def assert_close(result, reference, *, gradient=False):
     for got, wanted in zip(as_tuple(result), as_tuple(reference), strict=True):
         got = pk.to_numpy(got)
-        found, limit = error(got, np.asarray(wanted, np.float64)), TOLERANCE[got.dtype.name]
+        found = error(got, np.asarray(wanted, np.float64), gradient=gradient)
+        limit = TOLERANCE[got.dtype.name]
         assert found <= limit, f"the error is {found:.3g}, and the limit {limit:.3g}"
 
 
@@ -144,6 +157,26 @@ def verify(op, arrays, device, *, config=None, shift=0, reference=None, **keywor
         out=out if len(out) > 1 else out[0],
     )
     assert_close(result, reference)
+    _assert_contained(inputs, outputs, arrays)
+
+
+def verify_backward(op, arrays, device, *, config=None, shift=0, **keywords):
+    """As `verify` for a backward pass, which has no `out`: its call gets guarded outputs."""
+    operator = BACKWARD[op]
+    inputs = [Guarded(array, device, shift) for array in arrays]
+    call = operator.call(*(guarded.array for guarded in inputs), **keywords)
+    outputs = {}
+    for key, output in call.outputs.items():
+        blank = host_memory.empty(output.layout)
+        blank[...] = np.nan
+        outputs[key] = Guarded(blank, device)
+    operands = {key: describe(key, guarded.array) for key, guarded in outputs.items()}
+    result = dispatch.run(call._replace(outputs=operands), None, None, config)
+    assert_close(tuple(result), operator.reference(*arrays, **keywords), gradient=True)
+    _assert_contained(inputs, outputs.values(), arrays)
+
+
+def _assert_contained(inputs, outputs, arrays):
     for guarded in (*inputs, *outputs):
         assert np.isnan(guarded.surroundings()).all(), "something was written out of bounds"
     for guarded, original in zip(inputs, arrays, strict=True):

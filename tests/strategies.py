@@ -58,6 +58,18 @@ def norm_calls(draw):
 
 
 @st.composite
+def backward_calls(draw):
+    """With a large eps, since a tiny row's gradient is otherwise all cancellation."""
+    op = draw(st.sampled_from(list(harness.OPERATORS)))
+    shape = (*draw(st.lists(SIZES, max_size=3)), draw(SIZES | st.integers(1, 150)))
+    keywords = draw(_keywords(op, len(shape))) | {"eps": 0.5}
+    dtype = draw(st.sampled_from(["float32", "float16", "bfloat16"]))
+    arrays = harness.arguments(f"{op}_backward", shape, dtype, **keywords)
+    arrays = [draw(_relaid(array)) for array in arrays]
+    return Call(f"{op}_backward", arrays, keywords, draw(st.sampled_from([0, 0, 1, 2])))
+
+
+@st.composite
 def norm_specs(draw, dtypes):
     """Calls of any size up to a few billion elements, for planners."""
     op = draw(st.sampled_from(list(harness.OPERATORS)))

@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import harness
@@ -135,3 +136,13 @@ def test_no_device_at_all(monkeypatch):
     monkeypatch.setattr(discovery, "_found", discovery.Discovery([], {"libx.so": "it is missing"}))
     with pytest.raises(pk.DeviceError, match=r"(?s)no OpenCL device.*libx.so: it is missing"):
         pk.rms_norm(harness.random(8))
+
+
+def test_local_rank_picks_among_the_best_gpus(cpu, monkeypatch):
+    kinds = ("discrete", "discrete", "integrated", "cpu")
+    listed = [replace(cpu, profile=replace(cpu.profile, kind=kind)) for kind in kinds]
+    monkeypatch.setattr(discovery, "_found", discovery.Discovery(listed, {}))
+    for rank, number in {"0": 0, "1": 1, "2": 0, "3": 1, "-1": 0, "": 0, "one": 0}.items():
+        monkeypatch.setenv("LOCAL_RANK", rank)
+        assert discovery.select(None) is discovery.select("gpu") is listed[number]
+        assert [discovery.select(wanted) for wanted in (0, "cpu")] == [listed[0], listed[3]]

@@ -12,7 +12,7 @@ from portable_kernels.planning.layout import DTYPES, Layout
 _CACHE_LINE = 64
 # The page faults of a fresh block cost more than a kernel that fills it, so the last few blocks
 # that were freed are kept. Smaller ones the C library reuses by itself.
-_RECYCLED_SIZES = range(2**22, 2**27 + 1)
+RECYCLED_SIZES = range(2**22, 2**27 + 1)
 _spare_blocks: deque[NDArray[np.uint8]] = deque(maxlen=4)
 
 
@@ -45,7 +45,7 @@ def _take_block(size: int) -> NDArray[np.uint8]:
 def empty(layout: Layout) -> NDArray[Any]:
     """A new array with a layout that has no gaps."""
     size = layout.size * layout.itemsize
-    memory = np.asarray(_Lease(size)) if size in _RECYCLED_SIZES else None
+    memory = np.asarray(_Lease(size)) if size in RECYCLED_SIZES else None
     strides = [stride * layout.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, DTYPES[layout.dtype], memory, strides=strides)
 
@@ -68,6 +68,29 @@ def span_bytes(array: NDArray[Any], start: int, size: int) -> NDArray[np.uint8]:
     return np.asarray(
         SimpleNamespace(__array_interface__=_bytes_interface(start, size), owner=array)
     )
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """The memory of an array whose elements fill their span from the first one upwards."""
+    return span_bytes(array, address(array), array.nbytes)
+
+
+def mirror(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any
+) -> tuple[NDArray[Any], NDArray[np.uint8], int]:
+    """A new array with these byte strides, the bytes that it spans, and their offset from it."""
+    if 0 in shape:
+        return np.empty(shape, dtype), np.empty(0, np.uint8), 0
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    memory = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+    return np.ndarray(shape, dtype, memory, -low, strides), memory, low
+
+
+def without_gaps(array: NDArray[Any], memory: NDArray[np.uint8]) -> NDArray[Any]:
+    """An array from `mirror`, copied unless it fills its memory from the first element upwards."""
+    is_full = memory.size == array.nbytes and address(memory) == address(array)
+    return array if is_full else array.copy(order="K")
 
 
 def _bytes_interface(start: int, size: int) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The PyOpenCL backend: runs any plan on NumPy and pyopencl arrays."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,36 +11,74 @@ import pyopencl.tools
 from numpy.typing import NDArray
 
 from portable_kernels.backends import host_memory
-from portable_kernels.backends.opencl_compiler import Kernel, UnlaunchableError
+from portable_kernels.backends.opencl_compiler import Compiler
 from portable_kernels.backends.opencl_runtime import Runtime, runtime_for, runtime_of
 from portable_kernels.backends.opencl_staging import Staging, new_array
 from portable_kernels.backends.operands import Operand
+from portable_kernels.backends.target import Prepare
 from portable_kernels.device import discovery
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import DeviceError, InputError
-from portable_kernels.planning.plan import Plan
-from portable_kernels.planning.planner import Layouts
 
 _LARGE_BUFFER = 2**32
 
 
-class Compiled(NamedTuple):
-    """A plan with its kernels built."""
-
-    plan: Plan
-    kernels: list[Kernel]
-
-
 class Target(NamedTuple):
-    """Where a call runs."""
+    """A queue, and the runtime that serves it."""
 
     runtime: Runtime
     queue: cl.CommandQueue
 
+    @property
+    def compiler(self) -> Compiler:
+        """What builds kernels for the queue."""
+        return self.runtime.compiler
 
-def find_target(operands: Iterable[Operand], device: DeviceLike) -> Target:
+    def run(
+        self,
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+        in_place: Collection[str],
+        prepare: Prepare,
+    ) -> list[Any]:
+        """Stages the arrays, launches what `prepare` plans for them, and returns the results."""
+        runtime, queue = self
+        waits = any(output.kind == "host" for output in outputs.values())
+        staging = Staging(runtime, queue, waits)
+        with _using_driver(runtime):
+            try:
+                staging.stage(inputs, outputs, in_place)
+                layouts = tuple((key, staging.bound[key].layout) for key in (*inputs, *outputs))
+                large = bool(runtime.profile.large_buffer_option) and any(
+                    bound.buffer is not None and bound.buffer.size >= _LARGE_BUFFER
+                    for bound in staging.bound.values()
+                )
+                compiled = prepare(layouts, large)
+                buffers = {key: bound[:2] for key, bound in staging.bound.items()}
+                for name, size in compiled.plan._scratch.items():
+                    buffers[name] = (runtime.allocate(name, size, queue), 0)
+                events = staging.order.wait_for
+                for kernel in compiled.kernels:
+                    arrays = [part for name in kernel.launch._arrays for part in buffers[name]]
+                    events = [kernel.enqueue(queue, arrays, events)]
+                if queue != runtime.queue and any(
+                    isinstance(bound.buffer, cl.tools.PooledBuffer)
+                    for bound in staging.bound.values()
+                ):
+                    runtime.hold_reuse(queue, events[0])
+                return staging.collect(events[0])
+            except BaseException:
+                if waits:  # a kernel may still be using host memory that is about to be freed
+                    queue.finish()
+                raise
+
+    def new_array(self, output: Operand) -> cl.array.Array:
+        """An array for a result that the caller has given none for."""
+        return new_array(*self, output.layout)
+
+
+def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:
     """The queue of the first array that is on a device, or else that of `device`."""
-    resident = [o for o in operands if o.kind == "opencl" and o.array is not None]
     if not resident:
         runtime = runtime_for(device)
         return Target(runtime, runtime.queue)
@@ -54,73 +92,12 @@ def find_target(operands: Iterable[Operand], device: DeviceLike) -> Target:
                 f"pass {other.name} as a NumPy array, or put it on the queue of {first.name} with "
                 "pyopencl.array.to_device"
             )
-    if device is not None and discovery.select(device)._handle != runtime.device:
+    if device is not None and all(d._handle != runtime.device for d in discovery.named(device)):
         raise InputError(
             f"device={device!r} is not where {first.name} is, on {runtime.profile.name}; leave "
             "device out, or move the array with pk.to_device"
         )
     return Target(runtime, queue)
-
-
-def compile_first(runtime: Runtime, plans: Iterable[Plan], large_buffers: bool) -> Compiled:
-    """Builds the first of the plans whose kernels can launch."""
-    faults = []
-    for plan in plans:
-        try:
-            kernels = [runtime.compiler.kernel(launch, large_buffers) for launch in plan.launches]
-        except UnlaunchableError as fault:
-            if plan.origin == "override":
-                raise InputError(f"config is impossible: {fault}") from None
-            faults.append(fault)
-        else:
-            return Compiled(plan, kernels)
-    raise DeviceError(f"no configuration can launch: {faults[0]}")
-
-
-def run(
-    target: Target,
-    inputs: Mapping[str, Operand],
-    outputs: Mapping[str, Operand],
-    in_place: Collection[str],
-    prepare: Callable[[Layouts, bool], Compiled],
-) -> list[Any]:
-    """Stages the arrays, launches what `prepare` plans for them, and returns the results."""
-    runtime, queue = target
-    waits = any(output.kind == "host" for output in outputs.values())
-    staging = Staging(runtime, queue, waits)
-    with _using_driver(runtime):
-        try:
-            staging.stage(inputs, outputs, in_place)
-            layouts = tuple((key, staging.bound[key].layout) for key in (*inputs, *outputs))
-            large = bool(runtime.profile.large_buffer_option) and any(
-                bound.buffer.size >= _LARGE_BUFFER for bound in staging.bound.values()
-            )
-            compiled = prepare(layouts, large)
-            buffers = {key: bound[:2] for key, bound in staging.bound.items()}
-            for name, size in compiled.plan._scratch.items():
-                buffers[name] = (runtime.allocate(name, size, queue), 0)
-            events = staging.order.wait_for
-            for kernel in compiled.kernels:
-                arrays = [part for name in kernel.launch._arrays for part in buffers[name]]
-                events = [kernel.enqueue(queue, arrays, events)]
-            if queue != runtime.queue and any(
-                isinstance(bound.buffer, cl.tools.PooledBuffer) for bound in staging.bound.values()
-            ):
-                runtime.hold_reuse(queue, events[0])
-            return staging.collect(events[0])
-        except BaseException:
-            if waits:  # a kernel may still be using host memory that is about to be freed
-                queue.finish()
-            raise
-
-
-def empty_result(target: Target, output: Operand) -> Any:
-    """The result of a call that has no elements."""
-    if output.array is not None:
-        return output.array
-    if output.kind == "host":
-        return host_memory.empty(output.layout)
-    return new_array(*target, output.layout)
 
 
 def upload(array: NDArray[Any], device: DeviceLike) -> cl.array.Array:
@@ -143,15 +120,12 @@ def download(array: Any) -> NDArray[Any]:
     if array.size == 0:
         return np.empty(array.shape, array.dtype)
     queue = _queue_of("array", array)
-    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    low = sum(reach for reach in reaches if reach < 0)
-    span = np.empty(sum(map(abs, reaches)) + array.dtype.itemsize, np.uint8)
+    host, memory, low = host_memory.mirror(array.shape, array.strides, array.dtype)
     with _using_driver(runtime_of(queue)):
         cl.enqueue_copy(
-            queue, span, array.base_data, src_offset=array.offset + low, wait_for=array.events
+            queue, memory, array.base_data, src_offset=array.offset + low, wait_for=array.events
         )
-    view: NDArray[Any] = np.ndarray(array.shape, array.dtype, span, -low, array.strides)
-    return view if span.size == view.nbytes and not low else view.copy(order="K")
+    return host_memory.without_gaps(host, memory)
 
 
 def _queue_of(name: str, array: Any) -> cl.CommandQueue:

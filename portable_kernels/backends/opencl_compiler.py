@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from portable_kernels.backends import program_cache
+from portable_kernels.backends.target import UnlaunchableError
 from portable_kernels.device.drivers import disable_pyopencl_cache
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import DeviceError
@@ -23,12 +24,10 @@ _PROGRAMS_IN_MEMORY = 512
 _build_lock = threading.Lock()
 
 
-class UnlaunchableError(DeviceError):
-    """A kernel was built, but its own limits rule out the planned launch."""
-
-
 def limit_registers(ptx: bytes, registers: int) -> bytes:
     """NVIDIA's build option for this is ignored by kernels that require a work-group size."""
+    if not registers:
+        return ptx
     return ptx.replace(b"\n.reqntid ", b"\n.maxnreg %d\n.reqntid " % registers)
 
 
@@ -54,7 +53,7 @@ class Compiler:
     """The programs of one device in one context."""
 
     def __init__(self, context: cl.Context, device: cl.Device, profile: Profile) -> None:
-        self._context, self._device, self._profile = context, device, profile
+        self._context, self._device, self.profile = context, device, profile
         platform = device.platform
         self._identity = (platform.name, platform.version, device.name, device.driver_version)
         self._program = lru_cache(_PROGRAMS_IN_MEMORY)(self._build)
@@ -62,16 +61,26 @@ class Compiler:
 
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
-        # Without -w, some compilers print their warnings to standard error.
-        options = f"{launch._program.options} -w {self._profile.build_options}"
+        options = self._options(launch._program)
         if large_buffers:
-            options += f" {self._profile.large_buffer_option}"
+            options += f" {self.profile.large_buffer_option}"
         types: tuple[Any, ...] = (None, np.int64) * len(launch._arrays)
         types += tuple(_SCALAR_TYPES[scalar.type] for scalar in launch._scalars)
         with _build_lock:
             handle, lock = self._handle(launch._program, options, launch.kernel, types)
         self._check_limits(handle, launch)
         return Kernel(handle, lock, launch)
+
+    def binary(self, program: Program) -> bytes:
+        """The driver's binary of a program, for another backend to load. It is not cached here."""
+        with _build_lock, warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            built = self._compile(program.source(), self._options(program))
+            return limit_registers(self._binary(built), program.registers)
+
+    def _options(self, program: Program) -> str:
+        # Without -w, some compilers print their warnings to standard error.
+        return f"{program.options} -w {self.profile.build_options}"
 
     def _make_handle(
         self, program: Program, options: str, name: str, types: tuple[Any, ...]
@@ -103,22 +112,21 @@ class Compiler:
                     return self._load(binary, options)
                 except cl.Error:
                     pass  # the driver has changed without saying so: build again
-            try:
-                built = cl._cl._Program(self._context, source)
-                built.build(options.encode(), [self._device])
-                if self._profile.caches_programs:
-                    return built
-                binary = self._binary(built)
-                if program.registers:
-                    binary = limit_registers(binary, program.registers)
-                    built = self._load(binary, options)
-            except cl.Error as error:
-                raise DeviceError(
-                    f"{self._profile.name} failed to build a kernel: {error}"
-                ) from None
+            built = self._compile(source, options)
+            if self.profile.caches_programs:
+                return built
+            binary = limit_registers(self._binary(built), program.registers)
+            if program.registers:
+                built = self._load(binary, options)
         if binary:
             program_cache.store(key, binary)
         return built
+
+    def _compile(self, source: str, options: str) -> Any:
+        try:
+            return cl._cl._Program(self._context, source).build(options.encode(), [self._device])
+        except cl.Error as error:
+            raise DeviceError(f"{self.profile.name} failed to build a kernel: {error}") from None
 
     def _load(self, binary: bytes, options: str) -> Any:
         built = cl._cl._Program(self._context, [self._device], [binary])
@@ -130,7 +138,7 @@ class Compiler:
         return binary
 
     def _check_limits(self, handle: cl.Kernel, launch: Launch) -> None:
-        device, info, profile = self._device, cl.kernel_work_group_info, self._profile
+        device, info, profile = self._device, cl.kernel_work_group_info, self.profile
         group_limit = handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
         local_memory = handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
         if launch.local_size[0] > group_limit and not profile.understates_group_limit:

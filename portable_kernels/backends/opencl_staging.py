@@ -75,10 +75,13 @@ class Staging:
                 self.order.follow(operand.array)
         for key, operand in outputs.items():
             stage = self._host_output if operand.kind == "host" else self._device_output
-            self.bound[key] = stage(operand)
+            self.bound[key] = self._empty_output(operand) if 0 in operand.shape else stage(operand)
         for key, operand in inputs.items():
             stage_input = self._host_input if operand.kind == "host" else self._device_input
-            self.bound[key] = stage_input(operand, key in in_place)
+            if 0 in operand.shape:
+                self.bound[key] = Bound(None, 0, operand.layout)
+            else:
+                self.bound[key] = stage_input(operand, key in in_place)
 
     def collect(self, done: cl.Event) -> list[Any]:
         """The results, given the event of the last kernel."""
@@ -102,6 +105,15 @@ class Staging:
         self._runtime.check_size(operand.name, layout.span()[1])
         stage = self._wrap if self._wraps_host else self._upload
         return stage(operand, host_memory.packed_copy(array, layout), layout)
+
+    def _empty_output(self, operand: Operand) -> Bound:
+        array, layout = operand.array, operand.layout
+        if array is None and operand.kind == "host":
+            array = host_memory.empty(layout)
+        elif array is None:
+            array = new_array(self._runtime, self._queue, layout)
+        self._collectors.append(lambda done: array)
+        return Bound(None, 0, layout)
 
     def _host_output(self, operand: Operand) -> Bound:
         target, layout = operand.array, operand.layout

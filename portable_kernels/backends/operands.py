@@ -9,9 +9,17 @@ import numpy as np
 from portable_kernels.errors import InputError
 from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Layout, Spec
 
+Kind = Literal["host", "opencl", "usm", "cuda", "xpu", "spec"]
+KIND_NAMES = {
+    "host": "an array in host memory",
+    "opencl": "a pyopencl array",
+    "usm": "a dpnp or other USM array",
+    "cuda": "a CUDA tensor",
+    "xpu": "an XPU tensor",
+    "spec": "a pk.Spec",
+}
 _REMEMBERED_LAYOUTS = 4096
 _DTYPE_NAMES = {dtype.type: name for name, dtype in DTYPES.items()}
-_KIND_NAMES = {"host": "a NumPy array", "opencl": "a pyopencl array", "spec": "a pk.Spec"}
 
 
 class Operand(NamedTuple):
@@ -19,14 +27,16 @@ class Operand(NamedTuple):
 
     name: str
     """What the caller calls it, for messages."""
-    kind: Literal["host", "opencl", "spec"]
+    kind: Kind
     array: Any
-    """None for a new result."""
+    """None for a new result. A tensor in host memory is a NumPy array here."""
     layout: Layout
     address: int = 0
-    """Of the first element: in host memory, or within its buffer."""
+    """Of the first element; for a pyopencl array, within its buffer."""
     native: bool = True
     """False if the bytes are swapped or misaligned; `layout` is then that of a mended copy."""
+    origin: Any = None
+    """The caller's tensor or USM array. For a new result, the one that it takes after."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,36 +49,71 @@ class Operand(NamedTuple):
         return self.layout.dtype
 
 
+class View(NamedTuple):
+    """An array of any library, in NumPy's terms."""
+
+    kind: Kind
+    array: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes."""
+    dtype: Any
+    address: int
+    writeable: bool
+    origin: Any = None
+
+
 def is_opencl_array(array: object) -> bool:
     """Whether this is a `pyopencl.array.Array`, without importing pyopencl to find out."""
     return isinstance(array, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
+def is_tensor(array: object) -> bool:
+    """Whether this is a torch tensor, without importing torch to find out."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def view_of(name: str, array: Any) -> View:
+    """What the array's own library says about it. Raises `InputError` if it is no array."""
+    if isinstance(array, np.ndarray):
+        address, read_only = array.__array_interface__["data"]
+        return View("host", array, array.shape, array.strides, array.dtype, address, not read_only)
+    if is_opencl_array(array):
+        offset = int(array.offset)
+        return View("opencl", array, array.shape, array.strides, array.dtype, offset, True)
+    if is_tensor(array):
+        from portable_kernels.backends import torch_arrays
+
+        return torch_arrays.view_of(name, array)
+    if hasattr(array, "__sycl_usm_array_interface__"):
+        from portable_kernels.backends import usm_arrays
+
+        return usm_arrays.view_of(name, array)
+    raise InputError(
+        f"{name} is a {type(array).__module__}.{type(array).__qualname__}; pass a NumPy, "
+        "pyopencl or dpnp array, or a torch tensor"
+    )
+
+
 def describe(name: str, array: Any) -> Operand:
     """The operand for an argument. Raises `InputError` if it is no array of floats."""
-    kind: Literal["host", "opencl"]
-    if isinstance(array, np.ndarray):
-        if hasattr(array, "mask"):
-            raise InputError(
-                f"{name} is a masked array, whose mask would be ignored; fill it first"
-            )
-        kind, address = "host", array.__array_interface__["data"][0]
-    elif is_opencl_array(array):
-        kind, address = "opencl", int(array.offset)
-    elif isinstance(array, Spec):
+    if isinstance(array, Spec):
         return Operand(name, "spec", array, Layout.packed(array.shape, _dtype_name(name, array)))
-    else:
+    return _describe_view(name, view_of(name, array))
+
+
+def _describe_view(name: str, view: View) -> Operand:
+    if view.kind == "host" and hasattr(view.array, "mask"):
+        raise InputError(f"{name} is a masked array, whose mask would be ignored; fill it first")
+    dtype, phase = _dtype_name(name, view), view.address % ALIGNMENT
+    layout, native = _layout(view.shape, view.strides, dtype, phase, view.dtype.isnative)
+    if view.kind != "host" and not native:
         raise InputError(
-            f"{name} is a {type(array).__module__}.{type(array).__qualname__}; pass a NumPy array "
-            "or a pyopencl array"
+            f"{name} has swapped or misaligned bytes on the device; pass an aligned copy in the "
+            "machine's byte order"
         )
-    dtype, is_native = _dtype_name(name, array), array.dtype.isnative
-    layout, native = _layout(array.shape, array.strides, dtype, address % ALIGNMENT, is_native)
-    if kind == "opencl" and not native:
-        raise InputError(
-            f"{name} has swapped or misaligned bytes on the device; make it with pk.to_device"
-        )
-    return Operand(name, kind, array, layout, address, native)
+    return Operand(name, view.kind, view.array, layout, view.address, native, view.origin)
 
 
 @lru_cache(_REMEMBERED_LAYOUTS)
@@ -88,34 +133,41 @@ _compacted = lru_cache(_REMEMBERED_LAYOUTS)(Layout.compacted)
 _may_repeat = lru_cache(_REMEMBERED_LAYOUTS)(Layout.may_repeat)
 
 
+def new_output(name: str, like: Operand, layout: Layout) -> Operand:
+    """The operand for a new array of the same kind as `like`, in a layout that has no gaps."""
+    return Operand(name, like.kind, None, layout, origin=like.origin)
+
+
 def describe_output(name: str, out: Any, like: Operand) -> Operand:
     """The operand for a result with the shape and dtype of `like`: `out`, or else a new array."""
     if out is None:
-        return Operand(name, like.kind, None, _compacted(like.layout))
-    operand = describe(name, out)
+        return new_output(name, like, _compacted(like.layout))
+    view = None if isinstance(out, Spec) else view_of(name, out)
+    operand = _describe_view(name, view) if view else describe(name, out)
     if operand.kind != like.kind and "spec" not in (operand.kind, like.kind):
         raise InputError(
-            f"{name} is {_KIND_NAMES[operand.kind]}; it must be {_KIND_NAMES[like.kind]}, "
+            f"{name} is {KIND_NAMES[operand.kind]}; it must be {KIND_NAMES[like.kind]}, "
             f"as {like.name} is"
         )
+    if view and like.kind != "spec" and is_tensor(out) != is_tensor(like.origin):
+        raise InputError(f"{name} must be a torch tensor if {like.name} is one, and not otherwise")
     if (operand.shape, operand.dtype) != (like.shape, like.dtype):
         raise InputError(
             f"{name} is {operand.dtype} of shape {operand.shape}; the result is {like.dtype} of "
             f"shape {like.shape}"
         )
-    if operand.kind == "host" and not out.flags.writeable:
+    if view and not view.writeable:
         raise InputError(f"{name} is read-only; pass a writeable array or leave it out")
     # Bytes serve as the unit here, since a misaligned array has no strides in elements.
-    strides = getattr(out, "strides", operand.layout.strides)
-    if _may_repeat(Layout(operand.shape, strides, like.dtype)):
+    if view and _may_repeat(Layout(operand.shape, view.strides, like.dtype)):
         raise InputError(
-            f"{name} has strides {out.strides}, by which elements may share memory; "
+            f"{name} has strides of {view.strides} bytes, by which elements may share memory; "
             "pass a contiguous array"
         )
     return operand
 
 
-def _dtype_name(name: str, array: Any) -> str:
+def _dtype_name(name: str, array: View | Spec) -> str:
     found = _DTYPE_NAMES.get(array.dtype.type)
     if found is None:
         raise InputError(

@@ -33,15 +33,18 @@ def _numbers(dtype: str) -> NDArray[Any]:
     return np.random.default_rng(0).normal(0.5, 1.0, _PERIOD).astype(DTYPES[dtype])
 
 
-def error(result: Any, reference: Any) -> float:
+def error(result: Any, reference: Any, *, gradient: bool = False) -> float:
     """The largest difference, relative to the reference where that is above 1. NaN never passes.
 
-    Tuples are compared entry by entry.
+    Tuples are compared entry by entry. A `gradient` is a sum whose terms cancel in some elements
+    and not in others, so there the floor is the reference's root mean square if that is larger.
     """
     if isinstance(reference, tuple):
-        return max(error(a, b) for a, b in zip(result, reference, strict=True))
+        return max(error(a, b, gradient=gradient) for a, b in zip(result, reference, strict=True))
     if result.shape != reference.shape:
         return math.inf
-    difference = np.abs(result.astype(np.float64) - reference) / np.maximum(np.abs(reference), 1)
+    usual = math.sqrt(np.mean(np.square(reference))) if gradient and reference.size else 0
+    scale = np.maximum(np.abs(reference), max(usual, 1))
+    difference = np.abs(result.astype(np.float64) - reference) / scale
     worst = float(np.max(difference, initial=0))
     return math.inf if math.isnan(worst) else worst

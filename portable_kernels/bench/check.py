@@ -46,5 +46,5 @@ def check_case(case: Case, dtype: str, device: Device, backend: str | None = Non
         seconds = time.perf_counter() - start
     except DeviceError as fault:
         return Outcome(*about, None, tolerance, None, passed=False, fault=str(fault))
-    found = error(result, operator.reference(*arrays, **case.keywords))
+    found = error(result, operator.reference(*arrays, **case.keywords), gradient=case.is_backward)
     return Outcome(*about, found, tolerance, seconds, passed=found <= tolerance)

@@ -15,9 +15,9 @@ from portable_kernels.bench import timing
 from portable_kernels.bench.accuracy import TOLERANCE, error, random_arguments
 from portable_kernels.bench.ceiling import Copier
 from portable_kernels.device.discovery import Device
-from portable_kernels.dispatch import to_device, to_numpy
 from portable_kernels.ops.case import Case, Shape
 from portable_kernels.ops.registry import find
+from portable_kernels.transfer import to_device, to_numpy
 
 PEERS = ("torch", "torch.compile", "openvino")
 _OURS, _OURS_ALLOCATING = "out", "allocating"

@@ -4,20 +4,21 @@ from typing import Annotated
 
 import typer
 
+from portable_kernels.backends.choice import device_for
 from portable_kernels.bench.check import check_case, supported_dtypes
 from portable_kernels.cli import output
-from portable_kernels.device.discovery import select
 from portable_kernels.ops.registry import cases_of
 
 
 def check(
     ops: output.Operators = None,
     device: output.RunDevice = None,
-    backend: Annotated[str | None, typer.Option(help="The backend: opencl.")] = None,
+    backend: Annotated[str | None, typer.Option(help="The backend: opencl, sycl or cuda.")] = None,
+    backward: output.Backward = False,
     as_json: output.AsJson = False,
 ) -> None:
     """Run each operator against its NumPy reference, in every dtype that the device has."""
-    cases, chosen = cases_of(ops, typical=True), select(device)
+    cases, chosen = cases_of(ops, typical=True, backward=backward), device_for(device, backend)
     work = [(case, dtype) for case in cases for dtype in supported_dtypes(chosen)]
     outcomes = [
         check_case(case, dtype, chosen, backend)

@@ -27,23 +27,27 @@ def plan(
     config: Annotated[
         str | None, typer.Option(help="Entries to override, as JSON: '{\"lanes\": 64}'.")
     ] = None,
+    backward: output.Backward = False,
     as_json: output.AsJson = False,
 ) -> None:
     """Show how one call would run, and why."""
-    operator = registry.find(op)
-    if (axis is not None and op in ("mvn", "add_rms_norm")) or (axes is not None and op != "mvn"):
+    case = registry.cases_of([op], typical=False, backward=backward)[0]
+    family = op.removesuffix("_backward")
+    if (axis is not None and family in ("mvn", "add_rms_norm")) or (
+        axes is not None and family != "mvn"
+    ):
         raise InputError("--axis is for rms_norm and layer_norm, and --axes for mvn")
     keywords: dict[str, Any] = {} if axis is None else {"axis": axis}
-    if op == "mvn":
+    if family == "mvn":
         keywords["axes"] = _numbers("--axes", "-1" if axes is None else axes)
-    shapes = operator.cases[0].shapes(_numbers("--shape", shape), keywords)
+    shapes = case.shapes(_numbers("--shape", shape), keywords)
     specs = [Spec(sizes, dtype) for sizes in shapes]
-    made = registry.plan(op, *specs, **keywords, device=device, config=_mapping(config))
+    made = registry.plan(case.op, *specs, **keywords, device=device, config=_mapping(config))
     if as_json:
         output.show_json(made.to_dict())
         return
     output.show(
-        f"{op} of {output.format_shape(shapes[0])} {dtype} on {made.device} ({made.origin})"
+        f"{case.op} of {output.format_shape(shapes[0])} {dtype} on {made.device} ({made.origin})"
     )
     output.show(made.reason)
     output.show_table(["config", "value"], made.config.items())

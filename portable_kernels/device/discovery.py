@@ -3,14 +3,14 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from portable_kernels.device.forks import claim_driver
 from portable_kernels.device.profile import Profile, stored_profiles
-from portable_kernels.errors import DeviceError, InputError
+from portable_kernels.errors import DeviceError, InputError, UnsupportedError
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -36,6 +36,12 @@ class Device:
     def kind(self) -> str:
         """`"discrete"` or `"integrated"` for a GPU, or `"cpu"`."""
         return self.profile.kind
+
+    def _is_at(self, domain: int, bus: int) -> bool:
+        """Whether the card is at this place on the PCI bus."""
+        from portable_kernels.device.probe import bus_address
+
+        return bus_address(self._handle)[:2] == (domain, bus)
 
     def __reduce__(self) -> tuple[object, tuple[int]]:
         """Pickles as its index, so that it can be sent to a spawned process."""
@@ -134,11 +140,32 @@ def is_unspecified(device: DeviceLike) -> bool:
     return device is None and not os.environ.get(_VARIABLE, "").strip()
 
 
-def select(device: DeviceLike) -> Device:
-    """The device that `device=` or PORTABLE_KERNELS_DEVICE names, or else the best one."""
+def select(
+    device: DeviceLike, is_able: Callable[[Device], bool] | None = None, user: str = ""
+) -> Device:
+    """The device that `device=` or PORTABLE_KERNELS_DEVICE names, or else the best one.
+
+    `is_able` limits the choice to the devices that `user`, a backend, can run on.
+    """
+    matches = named(device)
+    able = list(filter(is_able, matches))
+    if not able:
+        others = ", ".join(map(str, filter(is_able, devices())))
+        advice = f"choose one of {others}" if others else "it finds no device on this machine"
+        raise UnsupportedError(f"{user} cannot run on {matches[0]}; {advice}, or leave backend out")
+    # A launcher such as torchrun numbers the processes of a machine, and each should have a GPU.
+    rank = os.environ.get("LOCAL_RANK", "").strip()
+    if not able[0].profile.is_gpu or not rank.isdecimal():
+        return able[0]
+    equals = [d for d in able if d.kind == able[0].kind]
+    return equals[int(rank) % len(equals)]
+
+
+def named(device: DeviceLike) -> list[Device]:
+    """Every device that `device=` or PORTABLE_KERNELS_DEVICE fits, best first; at least one."""
     found = discover()
     if isinstance(device, Device):
-        return device
+        return [device]
     if not found.devices:
         reasons = "".join(f"\n  {name}: {why}" for name, why in found.skipped.items())
         raise DeviceError(
@@ -146,13 +173,13 @@ def select(device: DeviceLike) -> Device:
             f"(Debian and Ubuntu: pocl-opencl-icd){reasons}"
         )
     if is_unspecified(device):
-        return found.devices[0]
+        return found.devices
     if device is None:
         return _match(_VARIABLE, os.environ[_VARIABLE], found.devices)
     return _match("device", device, found.devices)
 
 
-def _match(argument: str, wanted: object, listed: list[Device]) -> Device:
+def _match(argument: str, wanted: object, listed: list[Device]) -> list[Device]:
     if isinstance(wanted, bool) or not isinstance(wanted, Integral | str):
         raise InputError(f"{argument}={wanted!r} must be a pk.Device, an index or part of a name")
     text = str(wanted).strip().casefold()
@@ -165,7 +192,7 @@ def _match(argument: str, wanted: object, listed: list[Device]) -> Device:
         # "4090" is part of a name, but "2" is an index even when there is no such device.
         matches = [d for d in listed if text in f"{d}\n{d.platform}".casefold()]
     if matches:
-        return matches[0]
+        return matches
     choices = ", ".join(f"{number}: {device}" for number, device in enumerate(listed))
     hint = " (a stored profile serves only for planning)" if text in stored_profiles() else ""
     raise InputError(f"{argument}={wanted!r} matches no device{hint}; the devices are {choices}")

@@ -8,7 +8,13 @@ from typing import Any
 
 import pyopencl as cl
 
-from portable_kernels.device.profile import Kind, Profile, Vendor
+from portable_kernels.device.profile import (
+    INTEL_LARGE_BUFFERS,
+    OLDEST_PTX_TARGET,
+    Kind,
+    Profile,
+    Vendor,
+)
 from portable_kernels.errors import DeviceError
 
 _VENDORS: dict[int, Vendor] = {0x8086: "intel", 0x10DE: "nvidia", 0x1002: "amd"}
@@ -17,8 +23,8 @@ _BLOCK_EXTENSIONS = {
     4: "cl_intel_subgroups",
     8: "cl_intel_subgroups_long",
 }
-_OLDEST_PTX_TARGET = 70  # the PTX prelude is written for Volta and later
 _SUB_GROUP_SIZES_INTEL, _PCI_BUS_INFO_KHR = 0x4108, 0x410F
+_PCI_BUS_NV, _PCI_DOMAIN_NV = 0x4008, 0x400A
 _LONGEST_ANSWER = 32
 
 
@@ -60,9 +66,7 @@ def _with_extensions(profile: Profile, device: cl.Device, extensions: set[str]) 
             subgroups="intel",
             subgroup_sizes=sizes,
             block_io=tuple(size for size, name in _BLOCK_EXTENSIONS.items() if name in extensions),
-            large_buffer_option=(
-                "-cl-intel-greater-than-4GB-buffer-required" if profile.is_gpu else ""
-            ),
+            large_buffer_option=INTEL_LARGE_BUFFERS if profile.is_gpu else "",
         )
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
         capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
@@ -72,7 +76,7 @@ def _with_extensions(profile: Profile, device: cl.Device, extensions: set[str]) 
             understates_group_limit=True,
             one_thread_at_a_time=True,
         )
-        if capability >= _OLDEST_PTX_TARGET:
+        if capability >= OLDEST_PTX_TARGET:
             return replace(profile, subgroups="ptx", subgroup_sizes=(32,))
     if {"cl_khr_subgroups", "cl_amd_device_attribute_query"} <= extensions and profile.is_gpu:
         return replace(
@@ -100,10 +104,16 @@ def _version(text: str) -> tuple[int, int]:
 
 
 def bus_address(device: cl.Device) -> tuple[int, ...]:
-    """The place on the PCI bus, by which two drivers of one card are recognised; may be empty."""
-    if "cl_khr_pci_bus_info" not in device.extensions.split():
-        return ()
-    return _query(device, _PCI_BUS_INFO_KHR, ctypes.c_uint)
+    """PCI domain, bus and so on, by which two drivers of one card are recognised; may be empty."""
+    extensions = device.extensions.split()
+    if "cl_khr_pci_bus_info" in extensions:
+        return _query(device, _PCI_BUS_INFO_KHR, ctypes.c_uint)
+    if "cl_nv_device_attribute_query" in extensions:
+        domain, bus = (
+            _query(device, code, ctypes.c_uint) for code in (_PCI_DOMAIN_NV, _PCI_BUS_NV)
+        )
+        return domain + bus
+    return ()
 
 
 def _query(device: cl.Device, code: int, element: Any) -> tuple[int, ...]:

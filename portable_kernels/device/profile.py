@@ -7,6 +7,8 @@ from importlib import resources
 from typing import Any, Literal
 
 _FORMAT_VERSION = 1
+OLDEST_PTX_TARGET = 70  # the PTX prelude is written for Volta and later
+INTEL_LARGE_BUFFERS = "-cl-intel-greater-than-4GB-buffer-required"
 
 Vendor = Literal["intel", "nvidia", "amd", "unknown"]
 Kind = Literal["discrete", "integrated", "cpu"]

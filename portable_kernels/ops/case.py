@@ -28,6 +28,11 @@ class Case:
     cpu_target: float | None = None
     """The share of a threaded copy's bandwidth that it should reach on a CPU, in float32."""
 
+    @property
+    def is_backward(self) -> bool:
+        """Whether the call is a backward pass, whose second argument is the result's gradient."""
+        return self.op.endswith("_backward")
+
     def shape(self, dtype: str, size: int) -> Shape:
         """The first argument's shape, for at least `size` bytes."""
         fixed = math.prod(n for n in self.pattern if n is not None) * DTYPES[dtype].itemsize

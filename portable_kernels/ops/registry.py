@@ -8,7 +8,7 @@ from portable_kernels import dispatch
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Case
-from portable_kernels.ops.norm import api, cases, reference
+from portable_kernels.ops.norm import api, backward, calls, cases, reference
 from portable_kernels.planning.plan import Plan
 
 
@@ -22,27 +22,61 @@ class Operator(NamedTuple):
 
 
 OPERATORS = {
-    "rms_norm": Operator(api.rms_norm, api.rms_norm_call, reference.rms_norm, cases.RMS_NORM),
+    "rms_norm": Operator(api.rms_norm, calls.rms_norm_call, reference.rms_norm, cases.RMS_NORM),
     "add_rms_norm": Operator(
-        api.add_rms_norm, api.add_rms_norm_call, reference.add_rms_norm, cases.ADD_RMS_NORM
+        api.add_rms_norm, calls.add_rms_norm_call, reference.add_rms_norm, cases.ADD_RMS_NORM
     ),
     "layer_norm": Operator(
-        api.layer_norm, api.layer_norm_call, reference.layer_norm, cases.LAYER_NORM
+        api.layer_norm, calls.layer_norm_call, reference.layer_norm, cases.LAYER_NORM
     ),
-    "mvn": Operator(api.mvn, api.mvn_call, reference.mvn, cases.MVN),
+    "mvn": Operator(api.mvn, calls.mvn_call, reference.mvn, cases.MVN),
 }
 
 
+def _backward(
+    call: Callable[..., dispatch.Call], reference: Callable[..., Any], cases: Sequence[Case]
+) -> Operator:
+    def run(
+        *arrays: Any,
+        device: DeviceLike = None,
+        backend: Any = None,
+        config: Any = None,
+        **rest: Any,
+    ) -> tuple[Any, ...]:
+        return tuple(dispatch.run(call(*arrays, **rest), device, backend, config))
+
+    return Operator(run, call, reference, cases)
+
+
+BACKWARD = {
+    "rms_norm_backward": _backward(
+        backward.rms_norm_call, reference.rms_norm_backward, cases.RMS_NORM_BACKWARD
+    ),
+    "add_rms_norm_backward": _backward(
+        backward.add_rms_norm_call, reference.add_rms_norm_backward, cases.ADD_RMS_NORM_BACKWARD
+    ),
+    "layer_norm_backward": _backward(
+        backward.layer_norm_call, reference.layer_norm_backward, cases.LAYER_NORM_BACKWARD
+    ),
+    "mvn_backward": _backward(backward.mvn_call, reference.mvn_backward, cases.MVN_BACKWARD),
+}
+"""The backward passes, which users reach through torch's autograd."""
+
+
 def find(name: object) -> Operator:
-    """The operator of that name."""
+    """The operator or backward pass of that name."""
+    if isinstance(name, str) and name in BACKWARD:
+        return BACKWARD[name]
     if not isinstance(name, str) or name not in OPERATORS:
         raise InputError(f"there is no operator {name!r}; the operators are {', '.join(OPERATORS)}")
     return OPERATORS[name]
 
 
-def cases_of(names: Sequence[str] | None, *, typical: bool) -> list[Case]:
+def cases_of(names: Sequence[str] | None, *, typical: bool, backward: bool = False) -> list[Case]:
     """The cases of the named operators, or of all; with `typical`, only the typical ones."""
     chosen = [find(name) for name in dict.fromkeys(names or OPERATORS)]
+    if backward:
+        chosen = [BACKWARD.get(f"{operator.cases[0].op}_backward", operator) for operator in chosen]
     return [case for operator in chosen for case in operator.cases if case.typical or not typical]
 
 

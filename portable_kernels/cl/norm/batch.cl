@@ -1,7 +1,7 @@
 // A batch is the part of a row that one work-item holds in registers at a time.
 //
-// Constants: SLOTS, EDGES, CENTRE (subtract the mean), HAS_RESIDUAL, HAS_WEIGHT, HAS_BIAS,
-// PREFETCH_Y (a write has to fetch its cache line first).
+// Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, PREFETCH_RESULT (a write has to fetch its cache
+// line first).
 
 // A statistic is a number per row, so a pack of them when a team owns several rows.
 #if ACROSS
@@ -27,14 +27,14 @@ typedef real stat;
   for (int slot = 0; slot < SLOTS; slot++)
 #endif
 #if EDGES <= 4
-#define EACH_EDGE(slot, batch)             \
+#define EACH_EDGE(slot, count)             \
   UNROLL                                   \
   for (int slot = 0; slot < EDGES; slot++) \
-    if (slot < (batch)->edges)
+    if (slot < (count))
 #else
-#define EACH_EDGE(slot, batch) \
+#define EACH_EDGE(slot, count) \
   NO_UNROLL                    \
-  for (int slot = 0; slot < (batch)->edges; slot++)
+  for (int slot = 0; slot < (count); slot++)
 #endif
 
 // Every batch of a chunk but the last is full, and needs no bounds checks.
@@ -47,12 +47,11 @@ typedef struct {
   int packs, edges;  // how many of each exist; the other packs are zero
   pack body[SLOTS];
   real edge[EDGES ? EDGES : 1];
+#if BACKWARD
+  pack dy[SLOTS];
+  real dy_edge[EDGES ? EDGES : 1];
+#endif
 } Batch;
-
-// y = ((x * scale - centre) * gain + offset) * weight + bias
-typedef struct {
-  stat scale, centre, gain, offset;
-} Transform;
 
 #define LOAD(array, place) \
   array##_load(walk->arrays.array + (place).at.array, walk->step.array, (place).extent)
@@ -69,7 +68,7 @@ INLINE bool has_pack(const Batch* batch, int slot) {
   return slot < WHOLE_SLOTS || slot < batch->packs;
 }
 
-// Loads x, or x + residual rounded to the stored type, as the separate operations would give it.
+// Loads x and any dy. A residual is added and rounded, as a separate operation would do it.
 INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool full,
                        const int use) {
   batch->start = start;
@@ -80,17 +79,30 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
   EACH_SLOT(slot) {
     Place place = pack_place(walk, start, full, slot);
     place.extent.use = use;
-    pack value = 0, residual = 0;
+    pack value = 0, other = 0;
     if (place.exists) {
       value = LOAD(x, place);
-      if (HAS_RESIDUAL) residual = LOAD(residual, place);
+#if BACKWARD
+      other = LOAD(dy, place);
+#elif HAS_RESIDUAL
+      other = LOAD(residual, place);
+#endif
     }
-    batch->body[slot] = HAS_RESIDUAL ? sum_round(value + residual) : value;
+#if BACKWARD
+    batch->dy[slot] = other;
+#elif HAS_RESIDUAL
+    value = sum_round(value + other);
+#endif
+    batch->body[slot] = value;
   }
-  EACH_EDGE(slot, batch) {
+  EACH_EDGE(slot, batch->edges) {
     const Place place = edge_place(walk, slot);
     real value = LOAD_ONE(x, place);
-    if (HAS_RESIDUAL) value = pack_first(sum_round((pack)(value + LOAD_ONE(residual, place))));
+#if BACKWARD
+    batch->dy_edge[slot] = LOAD_ONE(dy, place);
+#elif HAS_RESIDUAL
+    value = pack_first(sum_round((pack)(value + LOAD_ONE(residual, place))));
+#endif
     batch->edge[slot] = value;
   }
 }
@@ -105,47 +117,18 @@ INLINE void prefetch_batch(const Batch* batch, const Walk* walk) {
     const Place place = pack_place(&later, batch->start, batch->full, slot);
     if (place.exists) {
       prefetch_line(walk->arrays.x + place.at.x);
-      if (HAS_RESIDUAL) prefetch_line(walk->arrays.residual + place.at.residual);
-      if (PREFETCH_Y) prefetch_line(walk->arrays.y + place.at.y);
+#if BACKWARD
+      prefetch_line(walk->arrays.dy + place.at.dy);
+      if (HAS_DSUM) prefetch_line(walk->arrays.dsum + place.at.dsum);
+#elif HAS_RESIDUAL
+      prefetch_line(walk->arrays.residual + place.at.residual);
+#endif
+      if (PREFETCH_RESULT) prefetch_line(walk->arrays.RESULT + place.at.RESULT);
     }
   }
 }
 
 INLINE void scale_batch(Batch* batch, stat scale) {
   EACH_SLOT(slot) batch->body[slot] *= scale;
-  EACH_EDGE(slot, batch) batch->edge[slot] *= pack_first((pack)scale);
-}
-
-INLINE void store_sum(const Batch* batch, const Walk* walk) {
-  if (!HAS_RESIDUAL) return;
-  EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, batch->full, slot);
-    if (place.exists) STORE(sum, place, batch->body[slot]);
-  }
-  EACH_EDGE(slot, batch) STORE_ONE(sum, edge_place(walk, slot), batch->edge[slot]);
-}
-
-// The fused operations are spelt out, so that an element gets the same bits as a pack or an edge.
-INLINE pack normalise(pack value, const Transform* transform, pack weight, pack bias) {
-  const pack gain = transform->gain, offset = transform->offset;
-  value = CENTRE ? fma(value - transform->centre, gain, offset) : value * gain;
-  return HAS_BIAS ? fma(value, weight, bias) : value * weight;
-}
-
-// Writes y for a batch that has been multiplied by the transform's scale.
-INLINE void store_result(const Batch* batch, const Walk* walk, const Transform* transform) {
-  EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, batch->full, slot);
-    if (place.exists) {
-      const pack weight = HAS_WEIGHT ? LOAD(weight, place) : (pack)1;
-      const pack bias = HAS_BIAS ? LOAD(bias, place) : (pack)0;
-      STORE(y, place, normalise(batch->body[slot], transform, weight, bias));
-    }
-  }
-  EACH_EDGE(slot, batch) {
-    const Place place = edge_place(walk, slot);
-    const pack weight = HAS_WEIGHT ? LOAD_ONE(weight, place) : 1;
-    const pack bias = HAS_BIAS ? LOAD_ONE(bias, place) : 0;
-    STORE_ONE(y, place, pack_first(normalise(batch->edge[slot], transform, weight, bias)));
-  }
+  EACH_EDGE(slot, batch->edges) batch->edge[slot] *= pack_first((pack)scale);
 }

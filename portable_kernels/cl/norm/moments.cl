@@ -8,6 +8,8 @@
 // A centre that is the mean of m of n values costs at most a factor of n / m in accuracy. The half
 // types can spare that, so with COARSE a lane starts from its first value and seldom moves on.
 //
+// BACKWARD, the same pass takes the two sums that the gradient needs of g = dy * weight.
+//
 // Further constants: CENTRE (without it the centre stays at zero), CACHE, CHAIN (add a pack's
 // elements one by one, which takes fewer registers where work-items have no vector unit).
 
@@ -20,19 +22,27 @@ typedef struct {
   stat squares;  // of x - centre
   stat excess;   // what rounding has added to `squares`
   real share;    // 1 / count, once the team has joined
+#if BACKWARD
+  stat slope, slope_excess;  // the sum of g
+  stat cross, cross_excess;  // the sum of g * (x - centre)
+#endif
 } Moments;
 
 INLINE Moments no_moments(stat centre) {
-  const Moments moments = {0, centre, (stat)0, (stat)0, (stat)0, 0};
+  const Moments moments = {0, centre};
   return moments;
 }
 
 // Kahan's sum keeps the error of a long row independent of its length.
+INLINE void add_exactly(stat* sum, stat* excess, stat term) {
+  if (!CACHE) term -= *excess;
+  const stat total = *sum + term;
+  if (!CACHE) *excess = isfinite(total) ? (total - *sum) - term : (stat)0;
+  *sum = total;
+}
+
 INLINE void add_squares(Moments* moments, stat term) {
-  if (!CACHE) term -= moments->excess;
-  const stat total = moments->squares + term;
-  if (!CACHE) moments->excess = isfinite(total) ? (total - moments->squares) - term : (stat)0;
-  moments->squares = total;
+  add_exactly(&moments->squares, &moments->excess, term);
 }
 
 INLINE void move_centre(Moments* moments, stat centre) {
@@ -41,6 +51,9 @@ INLINE void move_centre(Moments* moments, stat centre) {
   add_squares(moments, shift * (moments->sum + sum));
   moments->sum = sum;
   moments->centre = centre;
+#if BACKWARD
+  add_exactly(&moments->cross, &moments->cross_excess, shift * moments->slope);
+#endif
 }
 
 // The sum of x - centre, for another centre.
@@ -62,6 +75,10 @@ INLINE void add_moments(Moments* moments, Moments other) {
   moments->count += other.count;
   moments->sum += other.sum;
   add_squares(moments, other.squares);
+#if BACKWARD
+  add_exactly(&moments->slope, &moments->slope_excess, other.slope);
+  add_exactly(&moments->cross, &moments->cross_excess, other.cross);
+#endif
 }
 
 // Moves the centre to the mean that there will be with `batch`, of `count` values.
@@ -70,7 +87,7 @@ INLINE void centre_on_mean(Moments* moments, const Batch* batch, real count) {
   real edges = 0;
   EACH_SLOT(slot)
     if (slot > 0) packs += batch->body[slot];
-  EACH_EDGE(slot, batch) edges += batch->edge[slot];
+  EACH_EDGE(slot, batch->edges) edges += batch->edge[slot];
   const stat total = EDGES ? fold(packs) + edges : fold(packs);
   const stat mean = joint_mean(moments, count, total - count * moments->centre);
   if (CACHE) {
@@ -109,7 +126,7 @@ INLINE void add_batch(Moments* moments, const Batch* batch, index number) {
     }
   }
   if (!CHAIN) sum = fold(sums), square = fold(squares);
-  EACH_EDGE(slot, batch) {
+  EACH_EDGE(slot, batch->edges) {
     const stat deviation = batch->edge[slot] - moments->centre;
     sum += deviation;
     square = fma(deviation, deviation, square);
@@ -122,28 +139,74 @@ INLINE void add_batch(Moments* moments, const Batch* batch, index number) {
   }
 }
 
-typedef union {
-  stat whole[2];
-  real part[2 * STAT_SIZE];
-} StatPair;
+// Adds the sums of g for a batch that add_batch has taken.
+INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
+#if BACKWARD
+  pack slopes = -(real)0, crosses = -(real)0;
+  stat slope = -(real)0, cross = -(real)0;
+  EACH_SLOT(slot) {
+    const Place place = pack_place(walk, batch->start, batch->full, slot);
+    if (place.exists) {
+      const PackParts g = {HAS_WEIGHT ? batch->dy[slot] * LOAD(weight, place) : batch->dy[slot]};
+      const PackParts deviation = {CENTRE ? batch->body[slot] - moments->centre
+                                          : batch->body[slot]};
+      if (CHAIN) {
+        UNROLL
+        for (int k = 0; k < VECTOR; k++) {
+          slope += g.part[k];
+          cross = fma((stat)g.part[k], (stat)deviation.part[k], cross);
+        }
+      } else {
+        slopes += g.whole;
+        crosses = fma(g.whole, deviation.whole, crosses);
+      }
+    }
+  }
+  if (!CHAIN) slope = fold(slopes), cross = fold(crosses);
+  EACH_EDGE(slot, batch->edges) {
+    const stat g =
+        batch->dy_edge[slot] * (HAS_WEIGHT ? LOAD_ONE(weight, edge_place(walk, slot)) : 1);
+    slope += g;
+    cross = fma(g, batch->edge[slot] - moments->centre, cross);
+  }
+  if (CENTRE) add_exactly(&moments->slope, &moments->slope_excess, slope);
+  add_exactly(&moments->cross, &moments->cross_excess, cross);
+#endif
+}
 
-#define MOMENTS_SCRATCH(name) \
-  TEAM_SCRATCH(name, (CENTRE ? 2 : 1) * STAT_SIZE, (CENTRE ? 3 : 1) * STAT_SIZE)
+// The sums of the team's last reduction. Those that only a centre needs come last.
+#define SUMS (BACKWARD ? 2 : 1)
+#define JOINED (CENTRE ? 2 * SUMS : SUMS)
+
+typedef union {
+  stat whole[2 * SUMS];
+  real part[2 * SUMS * STAT_SIZE];
+} Stats;
+
+#define MOMENTS_SCRATCH(name) TEAM_SCRATCH(name, JOINED* STAT_SIZE, (JOINED + CENTRE) * STAT_SIZE)
 
 // Replaces each lane's moments with those of the team's `count` values. The mean is found as an
 // offset from `pivot`, any one value of the row, which makes it exact for a constant row.
 INLINE void join_team(Moments* moments, real count, real share, stat pivot, __local real* scratch) {
-  StatPair pair;
+  Stats stats;
   if (CENTRE) {
-    pair.whole[0] = sum_about(moments, pivot);
-    team_sum(pair.part, STAT_SIZE, scratch, 0);
-    move_centre(moments, pivot + pair.whole[0] * share);
+    stats.whole[0] = sum_about(moments, pivot);
+    team_sum(stats.part, STAT_SIZE, scratch, 0);
+    move_centre(moments, pivot + stats.whole[0] * share);
   }
-  pair.whole[0] = moments->squares;
-  pair.whole[1] = moments->sum;
-  team_sum(pair.part, (CENTRE ? 2 : 1) * STAT_SIZE, scratch, CENTRE ? STAT_SIZE : 0);
+  stats.whole[0] = moments->squares;
+  stats.whole[SUMS] = moments->sum;
+#if BACKWARD
+  stats.whole[1] = moments->cross;
+  stats.whole[3] = moments->slope;
+#endif
+  team_sum(stats.part, JOINED * STAT_SIZE, scratch, CENTRE ? STAT_SIZE : 0);
   moments->count = count;
   moments->share = share;
-  moments->squares = pair.whole[0];
-  moments->sum = pair.whole[1];
+  moments->squares = stats.whole[0];
+  moments->sum = stats.whole[SUMS];
+#if BACKWARD
+  moments->cross = stats.whole[1];
+  moments->slope = stats.whole[3];
+#endif
 }

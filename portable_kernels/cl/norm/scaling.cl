@@ -19,6 +19,21 @@
 #define ANY(condition) any(condition)
 #endif
 
+// y = unit * weight + bias, where unit = (x * scale - centre) * gain + offset
+// dx = dy * weight * rate + unit * tilt + level
+typedef struct {
+  stat scale, centre, gain, offset;
+#if BACKWARD
+  stat rate, tilt, level;
+#endif
+} Transform;
+
+// The fused operations are spelt out, so that an element gets the same bits as a pack or an edge.
+INLINE pack to_unit(pack scaled, const Transform* transform) {
+  const pack gain = transform->gain, offset = transform->offset;
+  return CENTRE ? fma(scaled - transform->centre, gain, offset) : scaled * gain;
+}
+
 // The root of the scale that brings these unscaled moments into range: 1 for nearly every row.
 INLINE stat choose_root(const Moments* moments, stat pivot, real guard) {
   const stat size = moments->squares * moments->share + guard * guard;
@@ -32,6 +47,9 @@ INLINE Moments rescale(Moments moments, stat ratio) {
   moments.centre = moments.centre * ratio * ratio;
   moments.sum = moments.sum * ratio * ratio;
   moments.squares = moments.squares * ratio * ratio * ratio * ratio;
+#if BACKWARD
+  moments.cross = moments.cross * ratio * ratio;
+#endif
   return moments;
 }
 
@@ -54,5 +72,17 @@ INLINE Transform make_transform(const Moments* moments, stat scale, real guard) 
     transform.gain = 1 / scale;
   }
   transform.offset = -shift * transform.gain;
+#if BACKWARD
+  const stat mean_slope = moments->slope * moments->share;
+  stat covariance = moments->cross * moments->share;
+  if (CENTRE) covariance -= mean_slope * shift;
+  // The derivative of the divisor by the variance, times two. At zero the limit of tilt is zero.
+  stat bend = transform.gain;
+  if (DIVISOR == OUTSIDE_SQRT) bend = variance == 0 ? (stat)0 : rsqrt(variance);
+  // The square of the guard may have underflowed, which only a constant row would show.
+  transform.rate = variance == 0 ? (stat)(1 / guard) : transform.gain * scale;
+  transform.tilt = -(covariance * bend) * transform.rate;
+  transform.level = -mean_slope * transform.rate;
+#endif
   return transform;
 }

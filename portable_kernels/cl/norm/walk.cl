@@ -8,8 +8,8 @@
 // takes its packs in batches of SLOTS per lane, lane after lane.
 //
 // Elements that fill no pack are edges, at most EDGES per lane: those after the last pack and,
-// with PEEL, those before y's first boundary of PEEL elements. They go with the last batch of the
-// row's first chunk.
+// with PEEL, those before the result's first boundary of PEEL elements. They go with the last batch
+// of the row's first chunk.
 //
 // The first WHOLE_SLOTS of a cached row's slots exist in every lane, and need no bounds checks. The
 // teams that pad the last work-group read those slots from the last row, and write nothing.
@@ -18,8 +18,9 @@
 // divide the last kept axis).
 
 // A position in each of the arrays, in elements.
+#define OFFSET(array) index array;
 typedef struct {
-  index x, residual, weight, bias, y, sum;
+  EACH_ARRAY(OFFSET)
 } Offsets;
 
 typedef struct {
@@ -38,13 +39,9 @@ typedef struct {
   Axis kept[KEPT_AXES], reduced[REDUCED_AXES];
 } Geometry;
 
+#define POINTER(array) __global array##_bits* array;
 typedef struct {
-  const __global x_bits* x;
-  const __global residual_bits* residual;
-  const __global weight_bits* weight;
-  const __global bias_bits* bias;
-  __global y_bits* y;
-  __global sum_bits* sum;
+  EACH_ARRAY(POINTER)
 } Arrays;
 
 // One team's share of the work.
@@ -65,13 +62,9 @@ typedef struct {
 #define PACK_LENGTH (ACROSS ? 1 : VECTOR)  // elements of one row in a pack
 #define BATCH_PACKS (LANES * SLOTS)
 
+#define ADVANCE(array) from.array += count * stride.array;
 INLINE Offsets advance(Offsets from, Offsets stride, index count) {
-  from.x += count * stride.x;
-  from.residual += count * stride.residual;
-  from.weight += count * stride.weight;
-  from.bias += count * stride.bias;
-  from.y += count * stride.y;
-  from.sum += count * stride.sum;
+  EACH_ARRAY(ADVANCE)
   return from;
 }
 
@@ -86,18 +79,20 @@ INLINE Offsets unravel(Offsets from, const Axis* axes, const int rank, index fla
   return advance(from, axes[0].stride, flat);
 }
 
+INLINE uint chunk_groups(const Geometry* geometry) { return (geometry->teams + TEAMS - 1) / TEAMS; }
+
 // The share of this work-item's team, if its work-group is number `group`.
 INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, const bool split,
                    const bool peel) {
   Walk walk = {*geometry, *arrays};
   // Work-groups that run at the same time take the same chunk, and so the same weights.
-  const uint groups_per_chunk = (geometry->teams + TEAMS - 1) / TEAMS;
+  const uint groups_per_chunk = chunk_groups(geometry);
   walk.split = split ? group / groups_per_chunk : 0;
   walk.team = (index)(group - walk.split * groups_per_chunk) * TEAMS + team_id();
   walk.active = TEAMS == 1 || walk.team < geometry->teams;
   const index team = walk.active ? walk.team : geometry->teams - 1;
 
-  const Offsets zero = {0, 0, 0, 0, 0, 0};
+  const Offsets zero = {0};
   Axis* const last_kept = &walk.geometry.kept[KEPT_AXES - 1];
   walk.step = ACROSS ? last_kept->stride : geometry->reduced[REDUCED_AXES - 1].stride;
   if (ACROSS) last_kept->stride = advance(zero, walk.step, VECTOR);
@@ -111,7 +106,7 @@ INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, c
   }
 
 #if PEEL
-  const uint address = (size_t)(arrays->y + walk.origin.y) / sizeof(y_bits);
+  const uint address = (size_t)(arrays->RESULT + walk.origin.RESULT) / sizeof(*arrays->RESULT);
   if (peel) walk.head = min((index)(-address % PEEL), geometry->width);
 #endif
   const index packs = (PASTE(u, INDEX))(geometry->width - walk.head) / PACK_LENGTH;

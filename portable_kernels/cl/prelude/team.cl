@@ -18,10 +18,10 @@
 
 #define GROUP_SIZE (LANES * TEAMS)
 
-// `count` is at most two packs. A bound that is known before inlining lets the loop unroll whole.
+// `count` is at most four packs. A bound that is known before inlining lets the loop unroll whole.
 #define EACH_VALUE(k, count)           \
   UNROLL                               \
-  for (int k = 0; k < 2 * VECTOR; k++) \
+  for (int k = 0; k < 4 * VECTOR; k++) \
     if (k < (count))
 
 #if REQUIRE_SUBGROUP

@@ -2,7 +2,8 @@
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.config import Config
-from portable_kernels.ops.norm.problem import PARAMETERS, Problem
+from portable_kernels.ops.norm.problem import Problem
+from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.layout import ALIGNMENT
 from portable_kernels.planning.prelude import ArrayAccess, Move
 
@@ -13,7 +14,7 @@ _PEEL_PACKS = 32  # a CPU's row needs this many packs to make up for its edges
 class Access:
     """The memory accesses of one problem under one configuration.
 
-    A GPU needs aligned packs, so it peels a row's first elements off when y is not aligned. A CPU
+    A GPU needs aligned packs, so it peels a row's first elements off where they are not. A CPU
     moves unaligned packs at full speed, and peels only to write whole cache lines when streaming.
     That keeps the order of its sums independent of where the host's allocator has put an array.
     """
@@ -22,14 +23,13 @@ class Access:
         self._problem, self._config, self._is_gpu = problem, config, profile.is_gpu
         self.is_aligned_throughout = profile.is_gpu or config.block_io
         self.peel = self._peel_bytes() // problem.itemsize
-        """The boundary, in elements of y, up to which a row's first elements go singly, or 0."""
+        """The result's boundary, in elements, up to which a row's first ones go singly, or 0."""
 
-    def most_edges(self) -> int:
-        """The most elements of a row that lie outside its packs."""
+    def edges(self) -> int:
+        """The most elements outside a row's packs that one lane has."""
         problem, vector = self._problem, self._config.vector
-        if self.peel:
-            return self.peel - 1 + vector - 1
-        return vector - 1 if problem.is_plain and problem.width % vector else 0
+        after = vector - 1 if self.peel or (problem.is_plain and problem.width % vector) else 0
+        return ceil_div(max(self.peel - 1, 0) + after, self._config.lanes)
 
     def whole_slots(self, slots: int) -> int:
         """How many of a cached row's `slots` exist in every lane of every row.
@@ -57,16 +57,25 @@ class Access:
         elif self._is_aligned(name):
             if self.is_aligned_throughout:
                 reads = writes = "ALIGNED"
-            elif self._config.streaming and name in ("y", "sum"):
+            elif self._config.streaming and name in (self._problem.result, "sum"):
                 writes = "ALIGNED"
-        return ArrayAccess(name, layouts[name].dtype, reads, writes, shared=name in PARAMETERS)
+        return ArrayAccess(
+            name, layouts[name].dtype, reads, writes, shared=name in ("weight", "bias")
+        )
 
     def _peel_bytes(self) -> int:
         problem, config = self._problem, self._config
-        if not problem.is_plain or problem.inner.strides["y"] != 1:
+        if not problem.is_plain or problem.inner.strides[problem.result] != 1:
+            return 0
+        # A lane keeps its elements from row to row only if all its rows are out of step alike.
+        if problem.gradients and (config.splits > 1 or not problem.has_rows_in_order):
             return 0
         if self.is_aligned_throughout:
-            return self._boundary("y") if any(self._misalignment("y")) else 0
+            return (
+                self._boundary(self._problem.result)
+                if any(self._misalignment(self._problem.result))
+                else 0
+            )
         if config.streaming and not config.cache and problem.packs(config.vector) >= _PEEL_PACKS:
             return min(config.vector * problem.itemsize, _CACHE_LINE)
         return 0
@@ -74,9 +83,9 @@ class Access:
     def _is_aligned(self, name: str) -> bool:
         if not self.peel:
             return not any(self._misalignment(name))
-        # Packs start where y is aligned, so this array must be out of step in the same way.
+        # Packs start where the result is aligned, so this array must be out of step alike.
         same_size = self._problem.layouts[name].itemsize == self._problem.itemsize
-        return same_size and self._misalignment(name) == self._misalignment("y")
+        return same_size and self._misalignment(name) == self._misalignment(self._problem.result)
 
     def _boundary(self, name: str) -> int:
         """The bytes that the address of an array's aligned pack is a multiple of."""

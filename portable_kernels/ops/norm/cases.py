@@ -1,6 +1,7 @@
 """The normalisations' cases, with the share of copy bandwidth that each should reach."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from portable_kernels.ops.case import Case, Shape
@@ -15,6 +16,7 @@ _WIDTHS = {
 }
 _TYPICAL_WIDTHS = (128, 1001, 4096)
 _ON_CPU = {4096: 0.80}
+_BACKWARD, _BACKWARD_WIDTHS = 0.75, range(128, 8193)
 
 
 def _trailing(x: Shape, keywords: Mapping[str, Any]) -> Shape:
@@ -82,3 +84,25 @@ MVN = [
     _mvn("columns", (None, 4096), (0,), _NOT_TRAILING),
     _mvn("columns, odd", (None, 1001), (0,), _NOT_TRAILING),
 ]
+
+
+def _backward(cases: list[Case], gradients: int) -> list[Case]:
+    """The same shapes with the gradients that come in, which take the place of a residual."""
+
+    def shapes(x: Shape, keywords: Mapping[str, Any]) -> list[Shape]:
+        return [x] * (1 + gradients) + cases[0].shapes(x, keywords)[gradients:]
+
+    def target(case: Case) -> float | None:
+        is_rows = case.name.startswith("width") and case.pattern[1] in _BACKWARD_WIDTHS
+        return _BACKWARD if is_rows else None
+
+    return [
+        replace(c, op=f"{c.op}_backward", shapes=shapes, gpu_target=target(c), cpu_target=None)
+        for c in cases
+    ]
+
+
+RMS_NORM_BACKWARD = _backward(RMS_NORM, 1)
+ADD_RMS_NORM_BACKWARD = _backward(ADD_RMS_NORM, 2)
+LAYER_NORM_BACKWARD = _backward(LAYER_NORM, 1)
+MVN_BACKWARD = _backward(MVN, 1)

@@ -51,6 +51,20 @@ class Config:
         interleaved = problem.across and self.reduction == "local"
         return Team(self.lanes, self.rows_per_group, self.reduction, self.subgroup, interleaved)
 
+    def slots(self, problem: Problem) -> int:
+        """The packs that a work-item holds at a time."""
+        return max(1, -(-problem.packs(self.vector) // self.lanes)) if self.cache else self.batch
+
+
+@dataclass(frozen=True)
+class BackwardConfig(Config):
+    """The entries of a backward pass's `config`. The last two matter only with parameters."""
+
+    groups: int
+    """About how many work-groups share out the rows, each with a tally of its own."""
+    borrow: bool
+    """Keep the tallies in the end of dx, and write those rows in a further launch."""
+
 
 def check_entry(key: str, value: object) -> None:
     """Raises `InputError` for a value that no problem and no device can take."""
@@ -77,9 +91,7 @@ def check(config: Config, problem: Problem, profile: Profile) -> None:
         )
     if config.cache and config.splits > 1:
         raise InputError(f"cache=True needs splits=1, not {config.splits}")
-    held = config.batch * config.vector
-    if config.cache:
-        held = -(-problem.packs(config.vector) // config.lanes) * config.vector
+    held = config.slots(problem) * config.vector * (4 if problem.is_backward else 1)
     if held > _MOST_HELD_BY_LANE or held * team.group_size > _MOST_HELD_BY_GROUP:
         raise InputError(
             f"each of {team.group_size} work-items would hold {held} elements, past the limit of "
@@ -96,6 +108,8 @@ def check(config: Config, problem: Problem, profile: Profile) -> None:
 
 def why_no_block_io(problem: Problem, profile: Profile, team: Team, vector: int) -> str | None:
     """What block reads and writes would need, or None if they can be used."""
+    if problem.is_backward:
+        return "a forward pass"
     if any(layout.itemsize not in profile.block_io for layout in problem.layouts.values()):
         return f"Intel's sub-group block extensions, which {profile.name} lacks"
     if not team.uses_subgroups or not team.subgroup or team.lanes % team.subgroup:

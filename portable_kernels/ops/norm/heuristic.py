@@ -4,11 +4,14 @@ Each entry is the caller's, or else follows from the device's rule and the entri
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from portable_kernels.device.profile import Profile
-from portable_kernels.ops.norm.config import Config, check_entry, why_no_block_io
+from portable_kernels.ops.norm.config import BackwardConfig, Config, check_entry, why_no_block_io
+from portable_kernels.ops.norm.crew import Crew
 from portable_kernels.ops.norm.problem import Problem
+from portable_kernels.ops.norm.rules.backward import BACKWARD_RULES
 from portable_kernels.ops.norm.rules.cpu import CpuRule
 from portable_kernels.ops.norm.rules.gpu import GpuRule
 from portable_kernels.ops.norm.rules.intel import IntelRule
@@ -29,9 +32,24 @@ _INTEL_SUBGROUP = 16  # every Intel GPU has it, and it leaves more registers tha
 
 def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
     """The heuristic's configuration around the `fixed` entries."""
-    for key, value in fixed.items():
-        check_entry(key, value)
-    rule = _rule(problem, profile, fixed)
+    return _choose(_rule(problem, profile, fixed), fixed)
+
+
+def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> BackwardConfig:
+    """The same for a backward pass."""
+    forward = _rule(problem, profile, fixed)
+    rule = BACKWARD_RULES[type(forward)](problem, profile, forward.subgroup)
+    config = _choose(rule, fixed)
+    config = replace(config, registers=fixed.get("registers", rule.group_registers(config)))
+    groups = fixed.get("groups") or rule.groups(config)
+    chosen = BackwardConfig(**asdict(config), groups=groups, borrow=False)
+    if "borrow" in fixed:
+        return replace(chosen, borrow=fixed["borrow"])
+    return replace(chosen, borrow=Crew(problem, chosen, profile).should_borrow())
+
+
+def _choose(rule: GpuRule, fixed: Fixed) -> Config:
+    problem, profile = rule.problem, rule.profile
     vector = fixed.get("vector") or rule.vector()
     lanes = fixed.get("lanes") or _lanes(rule, vector, fixed)
     reduction = fixed.get("reduction") or _reduction(problem, lanes, rule.subgroup, fixed)
@@ -59,7 +77,8 @@ def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
 
 def candidates(problem: Problem, profile: Profile) -> Iterator[Fixed]:
     """Ever smaller work-groups, then plain OpenCL 1.2, and last a work-item per row."""
-    lanes = floor_power_of_two(default(problem, profile, {}).lanes - 1)
+    first = (default_backward if problem.is_backward else default)(problem, profile, {})
+    lanes = floor_power_of_two(first.lanes - 1)
     while lanes > 1:
         yield {"lanes": lanes}
         yield {"lanes": lanes, "reduction": "local", "rows_per_group": 1}
@@ -89,6 +108,8 @@ def explain(problem: Problem, config: Config) -> str:
 
 
 def _rule(problem: Problem, profile: Profile, fixed: Fixed) -> GpuRule:
+    for key, value in fixed.items():
+        check_entry(key, value)
     sizes = profile.subgroup_sizes
     usual = _INTEL_SUBGROUP if _INTEL_SUBGROUP in sizes else max(sizes, default=0)
     subgroup = fixed.get("subgroup") or usual

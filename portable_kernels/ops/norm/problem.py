@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from portable_kernels.errors import InputError
 from portable_kernels.planning.layout import Layout
 
-ARRAYS = ("x", "residual", "weight", "bias", "y", "sum")
-"""The kernel's arrays, in the order of its parameters and of its `Offsets`."""
-PARAMETERS = ("weight", "bias")
+_FORWARD_ARRAYS = ("x", "residual", "weight", "bias", "y", "sum")
+_BACKWARD_ARRAYS = ("x", "dy", "dsum", "weight", "dx", "tally")
+PARAMETERS = ("weight", "bias", "tally")
 """The arrays that span only the reduced axes."""
 
 _MOST_AXES = 16  # each costs up to 56 of the 1024 bytes of arguments that OpenCL guarantees
@@ -42,6 +42,33 @@ class Problem:
     reduced: tuple[Axis, ...]
     across: bool
     """Neighbours in memory belong to different rows, as when the channels of NCHW are reduced."""
+    gradients: tuple[tuple[str, str], ...] = ()
+    """The name and dtype of each parameter's gradient that a backward pass is to give."""
+
+    @property
+    def is_backward(self) -> bool:
+        """Whether this is the backward pass."""
+        return "dy" in self.layouts
+
+    @property
+    def arrays(self) -> tuple[str, ...]:
+        """The kernel's arrays, in the order of its parameters and of its `Offsets`."""
+        return _BACKWARD_ARRAYS if self.is_backward else _FORWARD_ARRAYS
+
+    @property
+    def result(self) -> str:
+        """The output whose alignment decides where packs begin."""
+        return "dx" if self.is_backward else "y"
+
+    @property
+    def has_rows_in_order(self) -> bool:
+        """Whether the result holds each row in one piece, straight after the row before."""
+        step = self.width
+        for axis in reversed(self.kept):
+            if axis.strides[self.result] != step:
+                return False
+            step *= axis.size
+        return True
 
     @property
     def rows(self) -> int:
@@ -105,6 +132,17 @@ def make_problem(settings: Settings, layouts: Mapping[str, Layout]) -> Problem:
     kept = kept or [Axis(1, {name: 0 if name in PARAMETERS else width for name in layouts})]
     across = bool(order) and order[-1] not in settings.axes and width > 1
     return Problem(settings, layouts, tuple(kept), tuple(reduced), across)
+
+
+def make_backward_problem(settings: Settings, layouts: Mapping[str, Layout]) -> Problem:
+    """As `make_problem`. The parameters' gradients are in C order, and are summed from tallies."""
+    wanted = {name: layouts[name] for name in ("dweight", "dbias") if name in layouts}
+    walked = {name: layout for name, layout in layouts.items() if name not in wanted}
+    for layout in wanted.values():
+        real = "float64" if layouts["x"].dtype == "float64" else "float32"
+        walked["tally"] = Layout.packed(layout.shape, real)
+    gradients = tuple((name, layout.dtype) for name, layout in wanted.items())
+    return replace(make_problem(settings, walked), gradients=gradients)
 
 
 def _append(axes: list[Axis], inner: Axis) -> None:

@@ -59,3 +59,76 @@ def mvn(
     divisor = np.sqrt(variance + eps) if eps_mode == "inside_sqrt" else np.sqrt(variance) + eps
     y: Array = centred / divisor
     return y
+
+
+def _gradients(
+    x: Array, dy: Array, weight: Array | None, over: tuple[int, ...], eps: float, centre: bool
+) -> tuple[Array, Array, Array]:
+    """Of x, weight and bias, by the chain rule through the mean and the variance."""
+    x, dy = x.astype(np.float64), dy.astype(np.float64)
+    deviation = mvn(x, over, normalize_variance=False) if centre else x
+    divisor = np.sqrt(np.mean(deviation**2, axis=over, keepdims=True) + eps)
+    unit = deviation / divisor
+    upstream = dy if weight is None else dy * weight.astype(np.float64)
+    dx = (upstream - unit * np.mean(upstream * unit, axis=over, keepdims=True)) / divisor
+    if centre:
+        dx = dx - np.mean(dx, axis=over, keepdims=True)
+    kept = tuple(axis for axis in range(x.ndim) if axis not in over)
+    return dx, np.sum(dy * unit, axis=kept), np.sum(dy, axis=kept)
+
+
+def rms_norm_backward(
+    x: Array, dy: Array, weight: Array | None = None, *, eps: float = 1e-6, axis: int = -1
+) -> tuple[Array, ...]:
+    """The gradient of x, and of the weight if there is one."""
+    dx, dweight, _ = _gradients(x, dy, weight, tuple(range(axis % x.ndim, x.ndim)), eps, False)
+    return (dx,) if weight is None else (dx, dweight)
+
+
+def add_rms_norm_backward(
+    x: Array,
+    dy: Array,
+    dsum: Array | None = None,
+    weight: Array | None = None,
+    *,
+    eps: float = 1e-6,
+) -> tuple[Array, ...]:
+    """The gradient of each term of the sum x, and of the weight if there is one."""
+    dx, *dweight = rms_norm_backward(x, dy, weight, eps=eps)
+    return (dx if dsum is None else dx + dsum.astype(np.float64), *dweight)
+
+
+def layer_norm_backward(
+    x: Array,
+    dy: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: int = -1,
+) -> tuple[Array, ...]:
+    """The gradient of x, and of those of weight and bias that there are."""
+    gradients = _gradients(x, dy, weight, tuple(range(axis % x.ndim, x.ndim)), eps, True)
+    return tuple(d for d, of in zip(gradients, (x, weight, bias), strict=True) if of is not None)
+
+
+def mvn_backward(
+    x: Array,
+    dy: Array,
+    axes: int | Sequence[int],
+    *,
+    eps: float = 1e-9,
+    eps_mode: str = "inside_sqrt",
+    normalize_variance: bool = True,
+) -> tuple[Array]:
+    """The gradient of x."""
+    over = (axes,) if isinstance(axes, int) else tuple(axes)
+    if not normalize_variance:
+        return (mvn(dy, over, normalize_variance=False),)
+    if eps_mode == "inside_sqrt":
+        return _gradients(x, dy, None, over, eps, True)[:1]
+    deviation, dy = mvn(x, over, normalize_variance=False), dy.astype(np.float64)
+    spread = np.sqrt(np.mean(deviation**2, axis=over, keepdims=True))
+    direction = deviation / np.where(spread == 0, 1, spread)
+    pull = np.mean(dy * deviation / (spread + eps), axis=over, keepdims=True)
+    return (mvn((dy - direction * pull) / (spread + eps), over, normalize_variance=False),)

@@ -1,0 +1,85 @@
+"""Picks the backend for a call's arrays, and imports it only then."""
+
+import importlib
+from collections.abc import Collection
+from typing import Any
+
+from portable_kernels.backends.operands import KIND_NAMES, Operand, is_tensor
+from portable_kernels.backends.target import Target
+from portable_kernels.device.discovery import Device, DeviceLike, select
+from portable_kernels.device.forks import claim_driver
+from portable_kernels.errors import InputError, UnsupportedError
+
+BACKENDS = ("opencl", "sycl", "cuda")
+_BACKEND_OF = {"opencl": "opencl", "usm": "sycl", "xpu": "sycl", "cuda": "cuda"}
+_INSTALL = {
+    "dpctl": "pip install 'portable-kernels[sycl]'",
+    "torch": "pip install 'portable-kernels[torch]'",
+    "cuda": "pip install cuda-bindings",
+}
+
+
+def check_backend(backend: object) -> None:
+    """Raises `InputError` unless this is None or a backend's name."""
+    if backend is not None and (not isinstance(backend, str) or backend not in BACKENDS):
+        raise InputError(
+            f"backend={backend!r} is unknown; use 'opencl', 'sycl' or 'cuda', or leave it out"
+        )
+
+
+def find_target(operands: Collection[Operand], device: DeviceLike, backend: str | None) -> Target:
+    """The queue or stream of the first array that is on a device, or else one of `device`."""
+    _check_tensors_together(operands)
+    resident = [o for o in operands if o.kind in _BACKEND_OF and o.array is not None]
+    name = _backend_of(resident, backend) if resident else backend or "opencl"
+    target: Target = load_backend(name).find_target(resident, device)
+    return target
+
+
+def device_for(device: DeviceLike, backend: str | None) -> Device:
+    """The device on which a backend runs host arrays."""
+    check_backend(backend)
+    if backend in (None, "opencl"):
+        return select(device)
+    chosen: Device = load_backend(backend).select(device)
+    return chosen
+
+
+def load_backend(name: str) -> Any:
+    """The backend's module. Raises an error that says what to install if it lacks a package."""
+    claim_driver()
+    try:
+        return importlib.import_module(f"portable_kernels.backends.{name}")
+    except ImportError as error:
+        missing = (error.name or "").partition(".")[0]
+        advice = _INSTALL.get(missing, "reinstall that package")
+        raise UnsupportedError(f"the {name} backend cannot start ({error}); {advice}") from error
+
+
+def _backend_of(resident: list[Operand], wanted: str | None) -> str:
+    first = resident[0]
+    for other in resident[1:]:
+        if other.kind != first.kind:
+            raise InputError(
+                f"{other.name} is {KIND_NAMES[other.kind]} and {first.name} is "
+                f"{KIND_NAMES[first.kind]}, which live on different devices or queues; make "
+                f"{other.name} {KIND_NAMES[first.kind]} too, or pass pk.to_numpy({other.name})"
+            )
+    name = _BACKEND_OF[first.kind]
+    if wanted not in (None, name):
+        raise InputError(
+            f"backend={wanted!r} cannot reach {first.name}, which is {KIND_NAMES[first.kind]}; "
+            f"use {name!r} or leave it out, or pass pk.to_numpy({first.name})"
+        )
+    return name
+
+
+def _check_tensors_together(operands: Collection[Operand]) -> None:
+    tensors = [o for o in operands if o.origin is not None and is_tensor(o.origin)]
+    for other in tensors[1:]:
+        here, there = tensors[0].origin.device, other.origin.device
+        if there != here:
+            raise InputError(
+                f"{other.name} is on {there} and {tensors[0].name} on {here}, which are different "
+                f"devices; move it with {other.name}.to('{here}')"
+            )

@@ -1,0 +1,126 @@
+"""Loads the PTX of a program into torch's CUDA context, and launches its kernels."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+
+from portable_kernels.backends import ptx
+from portable_kernels.backends.target import UnlaunchableError
+from portable_kernels.device.profile import OLDEST_PTX_TARGET, stored_profiles
+from portable_kernels.errors import DeviceError, UnsupportedError
+from portable_kernels.planning.plan import Launch
+from portable_kernels.planning.program import Program
+
+_SLOT = 8  # bytes that each argument has in a kernel's parameter block
+_CODES = {"int": "i", "long": "q", "float": "f", "double": "d"}
+
+
+def _check(answer: tuple[Any, ...]) -> Any:
+    """The value that a driver call gave, if it succeeded."""
+    if answer[0]:
+        raise DeviceError(f"the CUDA driver failed with {answer[0].name}")
+    return answer[-1]
+
+
+class Kernel:
+    """A kernel with the sizes and scalars of one launch."""
+
+    def __init__(self, function: Any, context: Any, launch: Launch) -> None:
+        self.launch = launch
+        self._context, self._context_id = context, int(context)
+        slots = 2 * len(launch._arrays)
+        self._block = ctypes.create_string_buffer(_SLOT * (slots + len(launch._scalars)))
+        for slot, scalar in enumerate(launch._scalars, slots):
+            struct.pack_into(_CODES[scalar.type], self._block, _SLOT * slot, scalar.value)
+        start = ctypes.addressof(self._block)
+        places = range(start, start + len(self._block), _SLOT)
+        self._table = (ctypes.c_void_p * len(places))(*places)
+        self._table_address = ctypes.addressof(self._table)
+        self._pack = struct.Struct("Q8x" * len(launch._arrays)).pack_into  # each offset is zero
+        self._lock = threading.Lock()  # the driver reads the block while other threads run
+        groups = [n // size for n, size in zip(launch.global_size, launch.local_size, strict=True)]
+        self._shape = (function, *(*groups, 1, 1)[:3], *(*launch.local_size, 1, 1)[:3], 0)
+
+    def submit(self, stream: int, addresses: Sequence[int]) -> None:
+        """Launches the kernel on the arrays whose first elements are at these addresses."""
+        if int(driver.cuCtxGetCurrent()[1]) != self._context_id:  # another GPU's, or a new thread
+            with _entered(self._context):
+                return self.submit(stream, addresses)
+        with self._lock:
+            self._pack(self._block, 0, *addresses)
+            answer = driver.cuLaunchKernel(*self._shape, stream, self._table_address, 0)
+        _check(answer)
+
+
+class Compiler:
+    """The programs of one GPU. None is ever unloaded, since a CUDA graph may still launch it."""
+
+    def __init__(self, index: int) -> None:
+        self._card = card = torch.cuda.get_device_properties(index)
+        capability = 10 * card.major + card.minor
+        if capability < OLDEST_PTX_TARGET:
+            raise UnsupportedError(
+                f"the cuda backend needs compute capability 7.0, and {card.name} has "
+                f"{card.major}.{card.minor}; pass arrays in host memory or those of pk.to_device"
+            )
+        # NVIDIA's OpenCL driver gives every card the same limits but for these.
+        self.profile = replace(
+            stored_profiles()["h100"],
+            name=card.name,
+            compute_units=card.multi_processor_count,
+            compute_capability=capability,
+            max_allocation=card.total_memory,
+        )
+        self._context = _check(driver.cuDevicePrimaryCtxRetain(_check(driver.cuDeviceGet(index))))
+        self._modules: dict[Program, Any] = {}
+        self._lock = threading.Lock()
+
+    def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
+        """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
+        program, most = launch._program, driver.CUfunction_attribute
+        with self._lock, _outside_capture(), _entered(self._context):
+            if program not in self._modules:
+                self._modules[program] = _check(driver.cuModuleLoadData(self._ptx(program)))
+            name = launch.kernel.encode()
+            function = _check(driver.cuModuleGetFunction(self._modules[program], name))
+            limit = _check(
+                driver.cuFuncGetAttribute(most.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function)
+            )
+        if launch.local_size[0] > limit:
+            raise UnlaunchableError(
+                f"{launch.kernel} as built for {self.profile.name} allows work-groups of {limit}, "
+                f"not {launch.local_size[0]}"
+            )
+        return Kernel(function, self._context, launch)
+
+    def _ptx(self, program: Program) -> bytes:
+        version, place = _check(driver.cuDriverGetVersion()), self._card
+        card = ptx.Card(self.profile, version, place.pci_domain_id, place.pci_bus_id)
+        return ptx.text(program, card) + b"\0"
+
+
+@contextmanager
+def _entered(context: Any) -> Iterator[None]:
+    _check(driver.cuCtxPushCurrent(context))
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()
+
+
+@contextmanager
+def _outside_capture() -> Iterator[None]:
+    """Lets this thread allocate, as building does, without spoiling a graph that it captures."""
+    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    before = _check(driver.cuThreadExchangeStreamCaptureMode(relaxed))
+    try:
+        yield
+    finally:
+        driver.cuThreadExchangeStreamCaptureMode(before)

@@ -1,0 +1,72 @@
+"""Runs a call through host memory and OpenCL, when no kernel can be built for its own queue."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from portable_kernels.backends import host_memory
+from portable_kernels.backends.operands import Operand, describe, view_of
+from portable_kernels.backends.stream import Stream, check_apart
+from portable_kernels.backends.target import Prepare
+from portable_kernels.device import discovery
+
+
+class Detour:
+    """A target that only copies on the arrays' own stream."""
+
+    def __init__(self, stream: Stream, reason: str) -> None:
+        from portable_kernels.backends import opencl
+
+        self._stream, self._reason = stream, reason
+        same = (d for d in discovery.devices() if d.name == stream.compiler.profile.name)
+        self._host = opencl.find_target([], next(same, None))
+        self.compiler, self.new_array = self._host.compiler, stream.new_array
+
+    def run(
+        self,
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+        in_place: Collection[str],
+        prepare: Prepare,
+    ) -> list[Any]:
+        """Copies the inputs to the host, runs there, and copies the results back."""
+        _warn_once(self._reason)
+        check_apart([o for o in outputs.values() if o.kind != "host" and o.array is not None])
+        copies = {
+            key: o if o.kind == "host" else describe(o.name, self._stream.download(o.name, o.array))
+            for key, o in inputs.items()
+        }
+        blanks = {
+            key: o if o.kind == "host" else Operand(o.name, "host", None, o.layout.compacted())
+            for key, o in outputs.items()
+        }
+        results = self._host.run(copies, blanks, in_place, prepare)
+        return [
+            result if output.kind == "host" else self._upload(output, result)
+            for output, result in zip(outputs.values(), results, strict=True)
+        ]
+
+    def _upload(self, output: Operand, result: Any) -> Any:
+        stream = self._stream
+        array = stream.new_array(output) if output.array is None else output.array
+        view = view_of(output.name, array)
+        host, memory, low = host_memory.mirror(view.shape, view.strides, view.dtype)
+        if host.size:
+            span = stream.span(array, view.address + low, memory.size)
+            if memory.size > host.nbytes:  # what lies in the gaps has to stay
+                stream.read(span, memory)
+            np.copyto(host, result)
+            stream.write(span, memory, fresh=False)
+        return array
+
+
+@cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(
+        f"portable-kernels copies these arrays through the host to run its kernels, which is "
+        f"slow: {reason}",
+        stacklevel=2,
+    )

@@ -1,0 +1,166 @@
+"""Runs a plan on a device whose arrays are plain addresses. The SYCL and CUDA backends share it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.backends import host_memory
+from portable_kernels.backends.operands import Operand, view_of
+from portable_kernels.backends.target import Compiler, Prepare
+from portable_kernels.errors import InputError
+from portable_kernels.planning.layout import ALIGNMENT, Layout
+
+
+class Block(NamedTuple):
+    """Bytes on the device."""
+
+    owner: Any
+    address: int
+
+
+class Stream(ABC):
+    """The commands of one call, which run in order after the earlier work on its arrays."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self.compiler = compiler
+
+    @abstractmethod
+    def allocate(self, size: int) -> Block:
+        """Temporary memory."""
+
+    @abstractmethod
+    def new_array(self, output: Operand) -> Any:
+        """An array on the device for a result that the caller has given none for."""
+
+    @abstractmethod
+    def span(self, array: Any, address: int, size: int) -> Block:
+        """Bytes within an array that is on the device."""
+
+    @abstractmethod
+    def write(self, block: Block, data: NDArray[np.uint8], *, fresh: bool) -> None:
+        """Copies from the host, whose memory is then free. A `fresh` block awaits no other work."""
+
+    @abstractmethod
+    def read(self, block: Block, data: NDArray[np.uint8]) -> None:
+        """Copies to the host, and waits."""
+
+    @abstractmethod
+    def copy(self, target: Block, source: Block, size: int) -> None:
+        """Copies within the device."""
+
+    @abstractmethod
+    def launch(self, kernel: Any, addresses: Sequence[int]) -> None:
+        """Launches a kernel on the arrays whose first elements are at these addresses."""
+
+    @abstractmethod
+    def finish(self, used: Sequence[Any]) -> None:
+        """Orders later work after the call, and keeps `used` valid for as long as it runs."""
+
+    def run(
+        self,
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+        in_place: Collection[str],
+        prepare: Prepare,
+    ) -> list[Any]:
+        """Stages the arrays, launches what `prepare` plans for them, and returns the results."""
+        written = [o for o in outputs.values() if o.kind != "host" and o.array is not None]
+        check_apart(written)
+        staged: dict[str, _Staged] = {}
+        scratch: dict[str, Block] = {}
+        try:
+            for key, operand in inputs.items():
+                staged[key] = self._stage_input(operand, written, key in in_place)
+            for key, operand in outputs.items():
+                staged[key] = self._stage_output(operand)
+            compiled = prepare(tuple((key, s.layout) for key, s in staged.items()), False)
+            scratch = {name: self.allocate(size) for name, size in compiled.plan._scratch.items()}
+            blocks = scratch | {key: s.first for key, s in staged.items()}
+            for kernel in compiled.kernels:
+                self.launch(kernel, [blocks[name].address for name in kernel.launch._arrays])
+            return [self._collect(operand, staged[key]) for key, operand in outputs.items()]
+        finally:
+            self.finish([inputs, staged, scratch])
+
+    def _stage_input(
+        self, operand: Operand, written: Iterable[Operand], in_place: bool
+    ) -> "_Staged":
+        array, layout = operand.array, operand.layout
+        if operand.kind == "host":
+            if not (operand.native and host_memory.is_packed(layout)):
+                layout = layout.compacted()
+                array = host_memory.packed_copy(array, layout)
+            block = self.allocate(layout.span()[1])
+            if layout.size:
+                self.write(block, host_memory.as_bytes(array), fresh=True)
+            return _Staged(block, layout._replace(phase=0))
+        if all(is_safe(operand, output, in_place) for output in written):
+            return _Staged(Block(array, operand.address), layout)
+        low, high = layout.span()
+        copy = self.allocate(high - low)
+        self.copy(copy, self.span(array, operand.address + low, high - low), high - low)
+        first = Block(copy.owner, copy.address - low)
+        return _Staged(first, layout._replace(phase=-low % ALIGNMENT))
+
+    def _stage_output(self, operand: Operand) -> "_Staged":
+        if operand.kind == "host":
+            layout = operand.layout.compacted()
+            return _Staged(self.allocate(layout.span()[1]), layout)
+        if operand.array is not None:
+            return _Staged(Block(operand.array, operand.address), operand.layout)
+        array = self.new_array(operand)
+        return _Staged(Block(array, view_of(operand.name, array).address), operand.layout)
+
+    def _collect(self, operand: Operand, staged: "_Staged") -> Any:
+        if operand.kind != "host":
+            return staged.first.owner
+        target = operand.array
+        direct = target is not None and operand.native and host_memory.is_packed(operand.layout)
+        array = target if direct else host_memory.empty(staged.layout)
+        if array.size:
+            self.read(staged.first, host_memory.as_bytes(array))
+        if target is None or direct:
+            return array
+        np.copyto(target, array)
+        return target
+
+    def download(self, name: str, array: Any) -> NDArray[Any]:
+        """A copy in host memory of an array on the device, with any strides."""
+        view = view_of(name, array)
+        host, memory, low = host_memory.mirror(view.shape, view.strides, view.dtype)
+        if host.size:
+            self.read(self.span(array, view.address + low, memory.size), memory)
+        return host_memory.without_gaps(host, memory)
+
+
+class _Staged(NamedTuple):
+    """An array as a kernel gets it."""
+
+    first: Block
+    layout: Layout
+
+
+def check_apart(written: Sequence[Operand]) -> None:
+    """Raises `InputError` if two outputs on the device share a byte."""
+    for number, one in enumerate(written):
+        for other in written[:number]:
+            lows = [o.address + o.layout.span()[0] for o in (one, other)]
+            if _spans_meet(one, other) and host_memory.collide(
+                lows[0], one.layout, lows[1], other.layout
+            ):
+                raise InputError(f"{one.name} overlaps {other.name}; pass separate arrays")
+
+
+def is_safe(operand: Operand, output: Operand, in_place: bool) -> bool:
+    """Whether a kernel may read this input where it is, while it writes that output."""
+    is_same = operand.address == output.address and operand.layout == output.layout
+    return (in_place and is_same) or not _spans_meet(operand, output)
+
+
+def _spans_meet(one: Operand, other: Operand) -> bool:
+    (low, high), (other_low, other_high) = one.layout.span(), other.layout.span()
+    apart = other.address - one.address
+    return low < apart + other_high and apart + other_low < high

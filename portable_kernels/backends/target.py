@@ -1,0 +1,71 @@
+"""What the dispatcher needs of a backend, and the choice among plans that every backend makes."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from portable_kernels.backends.operands import Operand
+from portable_kernels.device.profile import Profile
+from portable_kernels.errors import DeviceError, InputError
+from portable_kernels.planning.plan import Launch, Plan
+from portable_kernels.planning.planner import Layouts
+
+
+class UnlaunchableError(DeviceError):
+    """A kernel was built, but its own limits rule out the planned launch."""
+
+
+class Compiler(Protocol):
+    """The programs of one device in one context."""
+
+    profile: Profile
+
+    def __hash__(self) -> int: ...
+
+    def kernel(self, launch: Launch, large_buffers: bool) -> Any:
+        """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
+
+
+class Compiled(NamedTuple):
+    """A plan with its kernels built."""
+
+    plan: Plan
+    kernels: list[Any]
+
+
+Prepare: TypeAlias = Callable[[Layouts, bool], Compiled]
+"""Plans and builds for these layouts; the flag says whether a buffer has 4 GiB or more."""
+
+
+class Target(Protocol):
+    """Where a call runs: a queue or stream of one device."""
+
+    @property
+    def compiler(self) -> Compiler:
+        """What builds kernels for it."""
+
+    def run(
+        self,
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+        in_place: Collection[str],
+        prepare: Prepare,
+    ) -> list[Any]:
+        """Stages the arrays, launches what `prepare` plans for them, and returns the results."""
+
+    def new_array(self, output: Operand) -> Any:
+        """An array on the device for a result that the caller has given none for."""
+
+
+def compile_first(compiler: Compiler, plans: Iterable[Plan], large_buffers: bool) -> Compiled:
+    """Builds the first of the plans whose kernels can launch."""
+    faults = []
+    for plan in plans:
+        try:
+            kernels = [compiler.kernel(launch, large_buffers) for launch in plan.launches]
+        except UnlaunchableError as fault:
+            if plan.origin == "override":
+                raise InputError(f"config is impossible: {fault}") from None
+            faults.append(fault)
+        else:
+            return Compiled(plan, kernels)
+    raise DeviceError(f"no configuration can launch: {faults[0]}")

@@ -1,0 +1,115 @@
+// The gradients of RMS norm, layer norm and MVN. walk.cl says who owns which elements.
+//
+// Nothing is saved by the forward pass: the moments come from x again, in the read that dx needs
+// anyway. With tallies, a crew of work-groups shares out the rows, and each takes several turns.
+// Split rows have a crew for each chunk, and get their transforms from split.cl.
+//
+// The tallies may borrow the end of dx. The rows that belong there are then tallied but not
+// written, and a last launch writes them once gather.cl has read the tallies.
+//
+// Further constants: HAS_WEIGHT, HAS_DSUM (a gradient that is added to dx), and REVERSE and
+// PEEL_SUMS as in forward.cl.
+
+INLINE pack input_gradient(pack dy, pack weight, pack unit, const Transform* transform) {
+  const pack rate = transform->rate, tilt = transform->tilt, level = transform->level;
+  return fma(HAS_WEIGHT ? dy * weight : dy, rate, CENTRE ? fma(unit, tilt, level) : unit * tilt);
+}
+
+// Tallies a batch that has been multiplied by the transform's scale, and `writes` its dx.
+INLINE void finish_batch(const Batch* batch, const Walk* walk, const Transform* transform,
+                         Tally* tally, bool writes) {
+  EACH_SLOT(slot) {
+    const Place place = pack_place(walk, batch->start, batch->full, slot);
+    if (place.exists) {
+      const pack weight = HAS_WEIGHT ? LOAD(weight, place) : (pack)1;
+      const pack unit = to_unit(batch->body[slot], transform);
+      pack dx = input_gradient(batch->dy[slot], weight, unit, transform);
+      if (HAS_DSUM) dx += LOAD(dsum, place);
+      if (writes) STORE(dx, place, dx);
+      tally_pack(tally, walk, place, slot, batch->dy[slot], unit);
+    }
+  }
+  EACH_EDGE(slot, batch->edges) {
+    const Place place = edge_place(walk, slot);
+    const pack weight = HAS_WEIGHT ? LOAD_ONE(weight, place) : 1;
+    const pack unit = to_unit(batch->edge[slot], transform);
+    real dx = pack_first(input_gradient(batch->dy_edge[slot], weight, unit, transform));
+    if (HAS_DSUM) dx += LOAD_ONE(dsum, place);
+    if (writes) STORE_ONE(dx, place, dx);
+    tally_edge(tally, walk, place, slot, batch->dy_edge[slot], unit);
+  }
+}
+
+INLINE void redo_batch(const Walk* walk, index start, const bool full, const Transform* transform,
+                       Tally* tally, bool writes) {
+  Batch batch;
+  load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
+  if (RESCUE) scale_batch(&batch, transform->scale);
+  finish_batch(&batch, walk, transform, tally, writes);
+}
+
+// Reads the team's chunk again, and finishes it.
+INLINE void redo_chunk(const Walk* walk, const Transform* transform, Tally* tally, bool writes) {
+  const index last = last_batch(walk);
+  if (REVERSE) redo_batch(walk, last, LAST, transform, tally, writes);
+  NO_UNROLL
+  for (index step = 0; step < last - walk->begin; step += BATCH_PACKS) {
+    const index start = REVERSE ? last - BATCH_PACKS - step : walk->begin + step;
+    redo_batch(walk, start, FULL, transform, tally, writes);
+  }
+  if (!REVERSE) redo_batch(walk, last, LAST, transform, tally, writes);
+}
+
+// Member m of a crew takes the work-groups' worth of rows numbered first + m * spacing + turn *
+// stride, and writes dx for those below `written`. Its tallies begin `skip` elements into `tally`.
+KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int crew, int first,
+                     int spacing, int stride, int turns, int written, int tallies, long skip,
+                     long pitch) {
+  GATHER_PARAMETERS;
+  TALLY_TILE(tile);
+#if STAGE == WHOLE_ROWS
+  MOMENTS_SCRATCH(scratch);
+  const uint member = group_id(), chunk = 0;
+#else
+  const uint number = REVERSE ? group_count() - 1 - group_id() : group_id();
+  const uint member = number % crew, chunk = number / crew * chunk_groups(&geometry);
+#endif
+  arrays.tally += skip + (COMBINE ? member : (long)member * TEAMS + team_id()) * TALLIES * pitch;
+  Tally tally = {pitch, tallies, true};
+  const uint start = TALLIES ? first + member * spacing : member;
+  const uint stop = min((ulong)chunk_groups(&geometry), start + (ulong)turns * stride);
+  uint group = start;
+  NO_UNROLL
+  do {
+    const bool writes = !TALLIES || group < written;
+#if STAGE == WHOLE_ROWS
+    const Walk walk = locate(&geometry, &arrays, group, false, PEEL_SUMS);
+    Batch batch;
+    if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
+    const stat pivot = load_pivot(&walk);
+    if (CACHE) prefetch_batch(&batch, &walk);
+    stat root;
+    const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);
+    // With a centre, each of a row's two reductions protects the other's local memory.
+    if (TALLIES && !CENTRE) team_restart();
+    const Transform transform = make_transform(&moments, root * root, guard);
+    if (CACHE && walk.active) finish_batch(&batch, &walk, &transform, &tally, writes);
+    if (!CACHE && walk.active) {
+      const Walk again = locate(&geometry, &arrays, group, false, true);
+      redo_chunk(&again, &transform, &tally, writes);
+    }
+#else
+    const Walk walk = locate(&geometry, &arrays, chunk + group, true, true);
+    if (walk.active) {
+      const Transform transform = START(transforms, Transform)[walk.team];
+      redo_chunk(&walk, &transform, &tally, writes);
+    }
+#endif
+    tally.fresh = false;
+    group += stride;
+  } while (TALLIES && group < stop);
+  if (TALLIES && tallies) {
+    const Walk walk = locate(&geometry, &arrays, start, false, true);
+    store_tallies(&tally, &walk, tile);
+  }
+}

@@ -1,0 +1,228 @@
+"""One program of a normalisation: its constants, and the arguments that its kernels share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeVar
+
+from portable_kernels.device.profile import Profile
+from portable_kernels.ops.norm.access import Access
+from portable_kernels.ops.norm.config import Config
+from portable_kernels.ops.norm.problem import PARAMETERS, Axis, Problem
+from portable_kernels.planning.arithmetic import ceil_div, round_up
+from portable_kernels.planning.plan import Launch, Scalar, Schedule
+from portable_kernels.planning.prelude import assemble
+from portable_kernels.planning.program import Constants
+
+_Config = TypeVar("_Config", bound=Config)
+
+_SHARED_FILES = ("arrays", "walk", "batch", "moments", "scaling", "measure")
+_INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
+_PARTIAL_FIELDS, _TRANSFORM_FIELDS = (5, 7), (4, 7)  # of these structs, forward and backward
+_SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
+_RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many pay for weights
+
+
+class _Real(NamedTuple):
+    """An arithmetic type, and the powers of two with which `scaling.cl` keeps rows in its range."""
+
+    name: Literal["float", "double"]
+    bytes: int
+    root: int
+    """Squared, it brings both the largest and the smallest numbers within reach of squaring."""
+    tiny: int
+    """A mean square below this may have lost terms to underflow."""
+    smallest: int
+    """The smallest normal number."""
+
+
+_FLOAT = _Real("float", 4, root=48, tiny=-100, smallest=-126)
+_DOUBLE = _Real("double", 8, root=384, tiny=-900, smallest=-1022)
+
+
+def split_statistics(problem: Problem, config: Config, profile: Profile) -> Schedule:
+    """The launches that leave a transform for each split row in the scratch buffer `transforms`."""
+    stage = Stage("STATISTICS", ["split"], problem, config, profile)
+    launches = (
+        stage.launch("norm_measure", "partials"),
+        stage.launch("norm_merge", "partials", "transforms", groups=stage.groups),
+    )
+    rows = problem.teams(config.vector) * (config.vector if problem.across else 1)
+    field, backward = rows * real_type(problem).bytes, problem.is_backward
+    scratch = {
+        "partials": field * _PARTIAL_FIELDS[backward] * stage.splits,
+        "transforms": field * _TRANSFORM_FIELDS[backward],
+    }
+    return Schedule(launches, scratch)
+
+
+def for_results(problem: Problem, config: _Config) -> _Config:
+    """Writing needs no reduction, so its work-groups go through memory more like a copy's."""
+    if config.lanes == 1:
+        return config
+    lanes, rows = config.lanes, config.rows_per_group
+    if problem.across and config.reduction == "local":
+        columns = ceil_div(problem.inner.size, config.vector)
+        while lanes % 2 == 0 and rows < columns:
+            lanes, rows = lanes // 2, rows * 2
+    share = _RESULT_BYTES * (2 if "weight" in problem.layouts else 1)
+    batches = ceil_div(share, config.batch * config.vector * problem.itemsize)
+    splits = ceil_div(problem.packs(config.vector), lanes * config.batch * batches)
+    return replace(config, lanes=lanes, rows_per_group=rows, splits=max(splits, config.splits))
+
+
+class Stage:
+    """The kernels of `files` for one of the stages that `arrays.cl` names."""
+
+    def __init__(
+        self,
+        name: str,
+        files: Sequence[str],
+        problem: Problem,
+        config: Config,
+        profile: Profile,
+        more: Constants | None = None,
+    ) -> None:
+        real, team, vector = real_type(problem), config.team(problem), config.vector
+        teams, packs = problem.teams(vector), problem.packs(vector)
+        slots = config.slots(problem)
+        chunk = round_up(max(1, ceil_div(packs, config.splits)), config.lanes * slots)
+        self.splits = max(1, ceil_div(packs, chunk))
+        index = _index_type(problem, chunk * self.splits * vector)
+        access = Access(problem, config, profile)
+        counts = [teams, problem.inner.size, problem.width, self.splits, chunk, config.prefetch]
+        geometry, sizes = _geometry(problem, vector, counts)
+        is_short = slots * (1 if problem.across else vector) <= _SHORT_BATCH
+        divides = problem.settings.divisor != "NO_DIVISOR"  # or the mean's error would show in full
+        constants = {
+            **_arithmetic_constants(problem, real),
+            "STAGE": name,
+            "ACROSS": problem.across,
+            "PARTIAL_PACKS": problem.across and problem.inner.size % vector != 0,
+            "KEPT_AXES": len(problem.kept),
+            "REDUCED_AXES": len(problem.reduced),
+            "SLOTS": slots,
+            "WHOLE_SLOTS": access.whole_slots(slots),
+            "PEEL": access.peel,
+            "PEEL_SUMS": access.is_aligned_throughout,
+            "EDGES": access.edges(),
+            "PREFETCH": config.prefetch > 0,
+            "PREFETCH_RESULT": not profile.is_gpu and not config.streaming,
+            "CACHE": config.cache,
+            "COARSE": is_short and problem.itemsize == 2 and divides,
+            "CHAIN": is_short and config.lanes > 1 and not problem.across,
+            "REVERSE": profile.is_gpu,
+            "GEOMETRY": geometry,
+            "GEOMETRY_PARAMETERS": ", ".join(f"index g{k}" for k in range(len(sizes))),
+            **(more or {}),
+        }
+        self._program = assemble(
+            profile,
+            [f"norm/{file}.cl" for file in (*_SHARED_FILES, *files)],
+            constants,
+            team=team,
+            arrays=[access.array(array) for array in problem.arrays],
+            real=real.name,
+            index=index,
+            vector=vector,
+            block_io=config.block_io,
+            streaming=config.streaming,
+            registers=config.registers,
+        )
+        # The kernel never touches an array that the call lacks, so any other stands in for it.
+        self._arrays = tuple(
+            a if a in problem.layouts and a != "tally" else problem.result for a in problem.arrays
+        )
+        self._scalars = (
+            Scalar(real.name, _guard(problem, real)),
+            Scalar(real.name, 1 / problem.width),
+            *(Scalar(index, size) for size in sizes),
+        )
+        self.groups, self._group_size = ceil_div(teams, team.per_group), team.group_size
+        stat = vector if problem.across else 1
+        most = (1 + problem.is_backward) * (1 + problem.settings.centre)  # as in MOMENTS_SCRATCH
+        total = most + problem.settings.centre
+        values = 0 if name == "RESULTS" else team.local_values(most * stat, total * stat)
+        self._local_memory = values * real.bytes
+
+    def launch(self, kernel: str, *scratch: str, groups: int = 0) -> Launch:
+        """A launch of `groups` work-groups, or else with a team for each chunk of each row."""
+        items = (groups or self.groups * self.splits) * self._group_size
+        return Launch(
+            kernel,
+            (items,),
+            (self._group_size,),
+            self._local_memory,
+            self._program,
+            self._arrays + scratch,
+            self._scalars,
+        )
+
+
+def real_type(problem: Problem) -> _Real:
+    """The type of the kernels' arithmetic."""
+    return _DOUBLE if problem.layouts["x"].dtype == "float64" else _FLOAT
+
+
+def _arithmetic_constants(problem: Problem, real: _Real) -> Constants:
+    suffix = "f" if real is _FLOAT else ""
+    return {
+        "BACKWARD": problem.is_backward,
+        "CENTRE": problem.settings.centre,
+        "DIVISOR": problem.settings.divisor,
+        "HAS_RESIDUAL": "residual" in problem.layouts,
+        "HAS_DSUM": "dsum" in problem.layouts,
+        "HAS_WEIGHT": "weight" in problem.layouts,
+        "HAS_BIAS": "bias" in problem.layouts,
+        "RESCUE": problem.layouts["x"].dtype != "float16",
+        "ROOT": f"0x1p{real.root}{suffix}",
+        "TINY": f"0x1p{real.tiny}{suffix}",
+        "SMALLEST": f"0x1p{real.smallest}{suffix}",
+    }
+
+
+def _guard(problem: Problem, real: _Real) -> float:
+    """eps in the units of x, so that it scales with the row. A positive one stays positive."""
+    _, _, divisor, eps = problem.settings
+    if divisor == "NO_DIVISOR":
+        return 1.0  # only overflow can then call for a rescue
+    guard = math.sqrt(eps) if divisor == "INSIDE_SQRT" else eps
+    if real is _FLOAT and guard >= 2.0**127:
+        return math.inf
+    return max(guard, 2.0**real.smallest) if eps > 0 else 0.0
+
+
+def _index_type(problem: Problem, padded_width: int) -> Literal["int", "long"]:
+    spans = ((layout.span(), layout.itemsize) for layout in problem.layouts.values())
+    reach = max((high - low) // itemsize for (low, high), itemsize in spans)
+    return "int" if max(reach, padded_width, problem.rows) < _INT_REACH else "long"
+
+
+def _geometry(problem: Problem, vector: int, counts: list[int]) -> tuple[str, list[int]]:
+    """The initialiser of the kernel's `Geometry`, and the arguments g0, g1, ... that it names.
+
+    Sizes and strides are arguments, so that one program serves many shapes. Only the strides that
+    every such shape shares are written as numbers.
+    """
+    arguments: list[int] = []
+
+    def argument(value: int) -> str:
+        arguments.append(value)
+        return f"g{len(arguments) - 1}"
+
+    def initialiser(axis: Axis, kept: bool) -> str:
+        inner = axis is problem.inner
+        size = argument(ceil_div(axis.size, vector) if inner and kept else axis.size)
+        strides = []
+        for name in problem.arrays:
+            if name not in problem.layouts or (kept and name in PARAMETERS):
+                strides.append("0")
+            else:
+                step = axis.strides[name]
+                strides.append("1" if inner and step == 1 else argument(step))
+        return f"{{{size}, {{{', '.join(strides)}}}}}"
+
+    head = ", ".join(map(argument, counts))
+    kept = ", ".join(initialiser(axis, True) for axis in problem.kept)
+    reduced = ", ".join(initialiser(axis, False) for axis in problem.reduced)
+    return f"{{{head}, share, {{{kept}}}, {{{reduced}}}}}", arguments

@@ -1,0 +1,27 @@
+"""Puts the library's modules into a model."""
+
+from typing import TypeVar
+
+from torch import nn
+
+from portable_kernels.errors import InputError
+from portable_kernels.torch import norm
+
+Model = TypeVar("Model")
+
+_CONVERTERS = (norm.convert_layer,)
+
+
+def convert(model: Model) -> Model:
+    """Swaps, in place, every layer that a module of this package replaces exactly.
+
+    A layer changes its class and stays the same object, so its parameters, its hooks and every
+    reference to it hold. Subclasses, and layers whose `forward` was replaced, are left alone.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model is a {type(model).__name__}; pass a torch.nn.Module")
+    for layer in model.modules():
+        for converter in _CONVERTERS if "forward" not in vars(layer) else ():
+            converter(layer)
+    converted: Model = model
+    return converted

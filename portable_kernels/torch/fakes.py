@@ -1,0 +1,23 @@
+"""Results for tracing, with the strides that the kernels' own results have."""
+
+from typing import Any
+
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from portable_kernels.planning.layout import Layout
+
+
+def like(x: Any) -> Any:
+    """A tensor without gaps whose axes lie in memory as those of x do."""
+    result = x.new_empty(x.shape)
+    # This usual case adds no guard on the sizes, and works for sizes that depend on data.
+    if all(statically_known_true(a == b) for a, b in zip(result.stride(), x.stride(), strict=True)):
+        return result
+    return x.new_empty_strided(x.shape, Layout(x.shape, x.stride(), "").compacted().strides)
+
+
+def gradient_of(parameter: Any, wanted: bool, x: Any) -> Any:
+    """A contiguous tensor, or the empty one that stands for a gradient that is not computed."""
+    return (
+        parameter.new_empty(parameter.shape) if wanted and parameter is not None else x.new_empty(0)
+    )

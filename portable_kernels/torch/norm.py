@@ -1,0 +1,136 @@
+"""The normalisation modules, and which layers of other libraries they replace."""
+
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from portable_kernels.errors import InputError
+from portable_kernels.ops.norm.calls import list_axes
+from portable_kernels.torch import norm_ops
+
+_HALVES = (torch.float16, torch.bfloat16)
+_AUTOCAST_WIDENS_RMS_NORM = torch.__version__ >= "2.12"
+_FLOAT32_EPS, _FLOAT64_EPS = 2.0**-23, 2.0**-52
+# The layers of transformers whose `forward` is known. Most of its other RMS layers copy one.
+_ORIGINALS = {"t5": "T5LayerNorm", "llama": "LlamaRMSNorm"}
+
+
+class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
+    """`torch.nn.RMSNorm` on the library's kernels."""
+
+    _follows = "torch"
+    """Whose rules give the result's dtype and layout: torch's, or a key of `_ORIGINALS`."""
+
+    def forward(self, x: Any) -> Any:
+        """Normalises the trailing axes, which must have the shape `normalized_shape`."""
+        axis, weight, eps = _first_axis(self, x), self.weight, self.eps
+        if eps is None:
+            eps = _FLOAT64_EPS if x.dtype == torch.float64 else _FLOAT32_EPS
+        if self._follows == "torch":
+            x = _autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
+            if x.is_contiguous() or x.is_cpu or x.is_contiguous(memory_format=torch.channels_last):
+                return norm_ops.RMS_NORM((x, weight), (eps, axis))
+            return norm_ops.RMS_NORM((_with_plain_rows(x), weight), (eps, axis)).contiguous()
+        if x.dtype == weight.dtype:
+            return norm_ops.RMS_NORM((x, weight), (eps, axis))
+        wide = x.to(torch.promote_types(x.dtype, weight.dtype))
+        y = norm_ops.RMS_NORM((wide, weight), (eps, axis))
+        return y.to(weight.dtype) if self._follows == "t5" and weight.dtype in _HALVES else y
+
+    @property
+    def variance_epsilon(self) -> float | None:
+        """transformers' name for `eps`."""
+        return self.eps
+
+    @variance_epsilon.setter
+    def variance_epsilon(self, value: float | None) -> None:
+        self.eps = value
+
+
+class LayerNorm(nn.LayerNorm):  # type: ignore[misc]
+    """`torch.nn.LayerNorm` on the library's kernels. As there, the result is contiguous."""
+
+    def forward(self, input: Any) -> Any:
+        """Normalises the trailing axes, which must have the shape `normalized_shape`."""
+        settings = (self.eps, _first_axis(self, input))
+        x = _with_plain_rows(_autocast(input))
+        return norm_ops.LAYER_NORM((x, self.weight, self.bias), settings).contiguous()
+
+
+class MVN(nn.Module):  # type: ignore[misc]
+    """Mean-variance normalisation over any axes, with the arguments of `portable_kernels.mvn`."""
+
+    def __init__(
+        self,
+        axes: int | Iterable[int],
+        eps: float = 1e-9,
+        eps_mode: str = "inside_sqrt",
+        normalize_variance: bool = True,
+    ) -> None:
+        super().__init__()
+        self.axes = tuple(list_axes(axes))
+        self.eps, self.eps_mode, self.normalize_variance = eps, eps_mode, normalize_variance
+
+    def forward(self, x: Any) -> Any:
+        """The normalised tensor, with the dtype and the order of axes in memory of `x`."""
+        return norm_ops.MVN((x,), (self.axes, self.eps, self.eps_mode, self.normalize_variance))
+
+    def extra_repr(self) -> str:
+        """The constructor's arguments."""
+        return (
+            f"{self.axes}, eps={self.eps}, eps_mode={self.eps_mode!r}, "
+            f"normalize_variance={self.normalize_variance}"
+        )
+
+
+def _first_axis(module: Any, x: Any) -> int:
+    shape = tuple(module.normalized_shape)
+    if not shape or x.is_nested or x.shape[-len(shape) :] != shape:
+        actual = "is a nested tensor" if x.is_nested else f"has shape {tuple(x.shape)}"
+        raise InputError(f"x {actual}; it must be dense and end in normalized_shape={shape}")
+    return -len(shape)
+
+
+def _autocast(x: Any) -> Any:
+    """On a GPU, autocast gives torch's own layers float32."""
+    if x.dtype in _HALVES and (x.is_cuda or x.is_xpu) and torch.is_autocast_enabled(x.device.type):
+        return x.float()
+    return x
+
+
+def _with_plain_rows(x: Any) -> Any:
+    """A result that has to be transposed anyway is better made from a transposed input."""
+    return x if x.stride(-1) == 1 else x.contiguous()
+
+
+def convert_layer(layer: Any) -> None:
+    """Turns the layer into one of these modules, if that computes the same."""
+    kind = type(layer)
+    if kind is nn.LayerNorm or kind is nn.RMSNorm:
+        layer.__class__ = LayerNorm if kind is nn.LayerNorm else RMSNorm
+    elif (family := _family(layer)) is not None:
+        state = vars(layer)
+        state.update(eps=state.pop("variance_epsilon"), _follows=family, elementwise_affine=True)
+        layer.normalized_shape, layer.__class__ = tuple(layer.weight.shape), RMSNorm
+
+
+def _family(layer: Any) -> str | None:
+    """The key of the layer in `_ORIGINALS` whose very `forward` this layer's class has."""
+    if not type(layer).__module__.startswith("transformers.models."):
+        return None
+    weight = getattr(layer, "weight", None)
+    if "variance_epsilon" not in vars(layer) or getattr(weight, "ndim", 0) != 1:
+        return None
+    for family, name in _ORIGINALS.items():
+        module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
+        if _instructions(type(layer)) == _instructions(getattr(module, name)):
+            return family
+    return None
+
+
+def _instructions(kind: Any) -> tuple[Any, ...]:
+    code = kind.forward.__code__
+    return code.co_code, code.co_names, code.co_consts

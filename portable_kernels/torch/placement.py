@@ -1,0 +1,52 @@
+"""`device`, `backend` and `config` as one string, the form in which a custom op can take them."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from portable_kernels.device.discovery import Device, devices
+from portable_kernels.errors import InputError
+
+DEFAULT = ""
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def encode(device: object, backend: object, config: object) -> str:
+    """The string for these arguments. The dispatcher checks their values once they are decoded."""
+    arguments = {"device": device, "backend": backend, "config": config}
+    return json.dumps([_plain(name, value) for name, value in arguments.items()])
+
+
+def _plain(name: str, value: object) -> Any:
+    if isinstance(value, Device) and value in devices():
+        return devices().index(value)
+    if isinstance(value, Mapping) and name == "config":
+        return {str(key): _plain(f"config[{key!r}]", entry) for key, entry in value.items()}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    advice = "; a tensor's own device needs no naming" if isinstance(value, torch.device) else ""
+    wanted = {"device": "a pk.Device, an index or part of a name", "config": "a mapping"}
+    raise InputError(f"{name}={value!r} must be {wanted.get(name, 'a name or a number')}{advice}")
+
+
+@lru_cache
+def decode(placement: str) -> tuple[Any, Any, Any]:
+    """The device, the backend and the config."""
+    try:
+        device, backend, config = json.loads(placement) if placement else (None, None, None)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"placement={placement!r} must be empty, or the JSON list [device, backend, config]"
+        ) from None
+    return device, backend, config
+
+
+def for_backward(placement: str) -> str:
+    """The same place. The config was meant for the forward pass."""
+    return placement and json.dumps([*decode(placement)[:2], None])

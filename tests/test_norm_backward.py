@@ -1,0 +1,175 @@
+"""The backward kernels against their references, and the references against differences."""
+
+import harness
+import numpy as np
+import pytest
+import strategies
+from harness import BACKWARD, OPERATORS, assert_close, verify_backward
+from hypothesis import given, settings
+
+import portable_kernels as pk
+
+
+@pytest.mark.parametrize(
+    ("op", "keywords"),
+    [
+        ("rms_norm", {"axis": 1}),
+        ("add_rms_norm", {}),
+        ("layer_norm", {"axis": 1}),
+        ("mvn", {"axes": (0, 2)}),
+        ("mvn", {"axes": (1,), "eps_mode": "outside_sqrt"}),
+        ("mvn", {"axes": (1,), "normalize_variance": False}),
+    ],
+)
+def test_the_references_match_central_differences(op, keywords):
+    keywords = keywords | {"eps": 0.1}
+    arrays = harness.arguments(op, (2, 3, 4), "float64", **keywords)
+    forward, count = OPERATORS[op].reference, 2 if op == "add_rms_norm" else 1
+    incoming = [harness.random((2, 3, 4), "float64", 7 + k) for k in range(count)]
+    found = BACKWARD[f"{op}_backward"].reference(
+        sum(arrays[:count]), *incoming, *arrays[count:], **keywords
+    )
+    for number, gradient in enumerate((found[0],) * count + found[1:]):
+        step, losses = 1e-6 * harness.random(gradient.shape, "float64", 20), []
+        for sign in (1, -1):
+            moved = [a + sign * step if k == number else a for k, a in enumerate(arrays)]
+            results = harness.as_tuple(forward(*moved, **keywords))
+            losses.append(sum((y * dy).sum() for y, dy in zip(results, incoming, strict=True)))
+        assert (losses[0] - losses[1]) / 2 == pytest.approx((gradient * step).sum(), rel=1e-7)
+
+
+@pytest.mark.parametrize("dtype", list(harness.DTYPES))
+@pytest.mark.parametrize(
+    ("op", "shape"),
+    [("rms_norm", (67, 1001)), ("layer_norm", (301, 136)), ("add_rms_norm", (9, 4096))],
+)
+def test_rows(device, op, shape, dtype):
+    harness.needs_dtype(device, dtype)
+    op += "_backward"
+    verify_backward(op, harness.arguments(op, shape, dtype), device)
+
+
+@pytest.mark.parametrize("width", [1, 7, 17, 33, 768, 5120, 8192, 12001, 40000])
+def test_widths(best, width):
+    arrays = harness.arguments("layer_norm_backward", (19, width))
+    verify_backward("layer_norm_backward", arrays, best, eps=0.1)
+
+
+SHARED = {"lanes": 8, "reduction": "local", "rows_per_group": 4, "vector": 4}
+CONFIGS = {
+    "combined in local memory": SHARED | {"cache": True, "groups": 3},
+    "one team": SHARED | {"cache": True, "rows_per_group": 1, "groups": 5},
+    "one turn": SHARED | {"cache": True, "groups": 1000},
+    "reread": SHARED | {"cache": False, "batch": 2, "groups": 3},
+    "split": SHARED | {"splits": 3, "batch": 1, "groups": 2},
+    "borrowed": SHARED | {"cache": True, "groups": 4, "borrow": True},
+    "borrowed, reread": SHARED | {"cache": False, "groups": 2, "borrow": True},
+    "borrowed, split": SHARED | {"splits": 2, "batch": 1, "groups": 2, "borrow": True},
+    "serial": {"lanes": 1, "cache": False, "rows_per_group": 4, "groups": 3, "borrow": True},
+    "streaming": {"lanes": 1, "cache": False, "streaming": True, "vector": 4, "groups": 4},
+    "part of a sub-group": {"lanes": 8, "reduction": "subgroup", "cache": True, "groups": 2},
+    "several sub-groups": {"lanes": 64, "reduction": "subgroup+local", "groups": 9},
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize(
+    ("op", "dtype"), [("rms_norm_backward", "float32"), ("layer_norm_backward", "bfloat16")]
+)
+def test_configurations(device, name, op, dtype):
+    if "sub-group" in name and not device.profile.subgroup_sizes:
+        pytest.skip(f"{device} has no sub-groups")
+    verify_backward(op, harness.arguments(op, (133, 203), dtype), device, config=CONFIGS[name])
+
+
+@pytest.mark.parametrize("name", ["combined in local memory", "reread", "split"])
+def test_weights_of_a_transposed_input(device, name):
+    x, dy, *parameters = harness.arguments("layer_norm_backward", (71, 40))
+    arrays = [np.asfortranarray(x), dy, *parameters]
+    verify_backward("layer_norm_backward", arrays, device, config=CONFIGS[name])
+
+
+@settings(max_examples=25)
+@given(strategies.backward_calls())
+def test_random_layouts(best, call):
+    verify_backward(call.op, call.arrays, best, shift=call.shift, **call.keywords)
+
+
+@pytest.mark.parametrize("name", ["arc-a770", "max-1550", "h100", "mi250"])
+@pytest.mark.parametrize("shape", [(700, 128), (150, 1001), (40, 4096), (3, 70000)])
+def test_the_plans_of_stored_profiles(intel, name, shape):
+    arrays = harness.arguments("layer_norm_backward", shape, "float16")
+    config = pk.plan("layer_norm_backward", *arrays, device=name).config
+    verify_backward("layer_norm_backward", arrays, intel, config=config)
+
+
+@pytest.mark.parametrize("wanted", [(), ("weight",), ("bias",)])
+def test_only_what_is_wanted(best, wanted):
+    operator, arrays = BACKWARD["layer_norm_backward"], harness.arguments("layer_norm", (40, 64))
+    x, weight, bias = arrays
+    arrays = [x, x[::-1], weight.astype(np.float16), bias]
+    every = dict(zip(("x", "weight", "bias"), operator.reference(*arrays), strict=True))
+    result = operator.run(*arrays, wanted=wanted, device=best)
+    assert_close(result, tuple(every[name] for name in ("x", *wanted)), gradient=True)
+
+
+@pytest.mark.parametrize("config", [None, CONFIGS["split"]], ids=["whole", "split"])
+@pytest.mark.parametrize(("scale", "level"), [(2.0**100, 0), (2.0**-100, 0), (1, 1e6)])
+def test_extreme_rows(device, config, scale, level):
+    operator = BACKWARD["layer_norm_backward"]
+    x, *rest = harness.arguments("layer_norm_backward", (5, 300))
+    x = x * np.float32(scale) + np.float32(level)
+    dx, *others = operator.run(x, *rest, eps=0, device=device, config=config)
+    wanted_dx, *wanted = operator.reference(x, *rest, eps=0)
+    assert_close((dx * np.float32(scale), *others), (wanted_dx * scale, *wanted), gradient=True)
+
+
+@pytest.mark.parametrize("eps_mode", ["inside_sqrt", "outside_sqrt"])
+@pytest.mark.parametrize("level", [0, 1234, 3e38])
+def test_a_constant_row(device, eps_mode, level):
+    x, dy = np.full((2, 256), level, np.float32), harness.random((2, 256))
+    verify_backward("mvn_backward", [x, dy], device, axes=(1,), eps=1e-6, eps_mode=eps_mode)
+
+
+def test_a_nan_spoils_only_its_own_row_of_dx(device):
+    operator, arrays = (
+        BACKWARD["rms_norm_backward"],
+        harness.arguments("rms_norm_backward", (9, 64)),
+    )
+    arrays[0][4, 5] = np.nan
+    dx, dweight = operator.run(*arrays, device=device)
+    assert np.isnan(dx[4]).all()
+    assert np.isnan(dweight).all()
+    assert_close(np.delete(dx, 4, 0), np.delete(operator.reference(*arrays)[0], 4, 0))
+
+
+def test_no_rows_give_zero_gradients(device):
+    arrays = harness.arguments("layer_norm_backward", (0, 37))
+    for placed in (arrays, [pk.to_device(array, device) for array in arrays]):
+        dx, *rest = map(pk.to_numpy, BACKWARD["layer_norm_backward"].run(*placed, device=device))
+        assert dx.shape == (0, 37)
+        assert np.array_equal(rest, np.zeros((2, 37)))
+
+
+@pytest.mark.parametrize("shape", [(2**19, 16), (2, 2**22)])
+def test_long_sums_stay_accurate_and_repeat(best, shape):
+    operator, arrays = (
+        BACKWARD["layer_norm_backward"],
+        harness.arguments("layer_norm_backward", shape),
+    )
+    first, second = (operator.run(*arrays, device=best) for _ in "ab")
+    assert_close(first, operator.reference(*arrays), gradient=True)
+    assert [a.tobytes() for a in first] == [a.tobytes() for a in second]
+
+
+@pytest.mark.parametrize("name", ["arc-b580", "max-1100", "h100", "rdna3"])
+@pytest.mark.parametrize("width", [128, 768, 1001, 4096, 8192])
+def test_large_calls_need_little_temporary_memory(name, width):
+    x, weight = pk.Spec((2**27 // width, width), "float16"), pk.Spec(width, "float16")
+    assert pk.plan("layer_norm_backward", x, x, weight, weight, device=name).scratch_memory <= 2**20
+
+
+def test_a_gradient_that_the_device_cannot_write():
+    x = pk.Spec((4, 8), "float32")
+    with pytest.raises(pk.InputError, match="weight is float64 and needs a gradient"):
+        pk.plan("rms_norm_backward", x, x, pk.Spec(8, "float64"), device="arc-a770")
