@@ -159,7 +159,7 @@ def test_host_arrays(intel):
 
 
 def test_bad_input(put, queue):
-    x, other = put(harness.random(SHAPE)), dpctl.SyclContext(queue.sycl_device)
+    x, other = put(harness.random(SHAPE)), dpctl.SyclContext([queue.sycl_device])
     elsewhere = dpnp.ones(64, dtype="f4", sycl_queue=dpctl.SyclQueue(other, queue.sycl_device))
     frozen, host = x.copy(), harness.random(SHAPE)
     frozen.flags.writable = False
@@ -225,7 +225,8 @@ def test_without_libocloc_calls_go_through_the_host(intel):
         import json, warnings, harness, dpnp
         from portable_kernels.ops.norm import reference
         x, residual = harness.arguments("add_rms_norm", (6, 64))[:2]
-        a, b, both = (dpnp.asarray(v, device="cpu") for v in (x, residual, np.full((6, 192), 7, "f4")))
+        sevens = np.full((6, 192), 7, "f4")
+        a, b, both = (dpnp.asarray(v, device="cpu") for v in (x, residual, sevens))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             y = pk.rms_norm((a * 2)[::-1], eps=0)

@@ -70,7 +70,7 @@ def test_inductor_as_the_first_use(place):
             return (pk.layer_norm(y * 2, weight, weight).cos() + pk.mvn(total, 0)).square().sum()
         compiled = torch.compile(block, fullgraph=True, dynamic=True)
         for rows in (5, 9):
-            leaves = [torch.randn(s, device="{place}", requires_grad=True) for s in ((rows, 3, 16), 16)]
+            leaves = [torch.randn(s).to("{place}").requires_grad_() for s in ((rows, 3, 16), 16)]
             found, wanted = (torch.autograd.grad(f(*leaves), leaves) for f in (compiled, block))
             torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
         print("same")

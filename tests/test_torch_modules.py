@@ -45,7 +45,9 @@ def test_a_module_is_torchs(place, name, arguments):
     original = _scrambled(getattr(nn, name)(**arguments, device=place))
     ours = getattr(pkt, name)(**arguments, device=place)
     ours.load_state_dict(original.state_dict())
-    for x in (random((3, 5, 16), place), random((16, 5, 3), place).permute(2, 1, 0) * 1e-4):
+    images = random((2, 3, 5, 16), place)
+    channels_last = images.contiguous(memory_format=torch.channels_last)
+    for x in (images, channels_last, random((16, 5, 3), place).permute(2, 1, 0) * 1e-4):
         found, wanted = _outcome(ours, x), _outcome(original, x)
         torch.testing.assert_close(found, wanted)
         assert found[0].stride() == wanted[0].stride()

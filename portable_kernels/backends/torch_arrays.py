@@ -95,7 +95,7 @@ def empty(layout: Layout, device: Any) -> Any:
 
 def from_numpy(array: NDArray[Any], dtype: str, device: Any) -> Any:
     """A copy of the array as a tensor."""
-    tensor = empty(Layout.packed(array.shape, dtype), torch.device("cpu"))
+    tensor = torch.empty(array.shape, dtype=getattr(torch, dtype), device="cpu")
     np.copyto(view_of("array", tensor).array, array.astype(DTYPES[dtype], copy=False))
     return tensor.to(device)
 

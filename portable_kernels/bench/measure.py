@@ -1,8 +1,7 @@
-"""Times cases beside the installed peers and the device's copy bandwidth."""
+"""Times cases on NumPy and pyopencl arrays beside the installed peers and a copy."""
 
 import importlib
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,69 +11,16 @@ from numpy.typing import NDArray
 
 from portable_kernels.backends.opencl_runtime import runtime_for
 from portable_kernels.bench import timing
-from portable_kernels.bench.accuracy import TOLERANCE, error, random_arguments
+from portable_kernels.bench.accuracy import TOLERANCE, random_arguments
 from portable_kernels.bench.ceiling import Copier
+from portable_kernels.bench.result import Result, Sample, as_tuple, target_of
 from portable_kernels.device.discovery import Device
-from portable_kernels.ops.case import Case, Shape
+from portable_kernels.ops.case import Case
 from portable_kernels.ops.registry import find
-from portable_kernels.transfer import to_device, to_numpy
+from portable_kernels.transfer import to_device
 
 PEERS = ("torch", "torch.compile", "openvino")
 _OURS, _OURS_ALLOCATING = "out", "allocating"
-
-
-@dataclass
-class Result:
-    """The figures of one case in one dtype. Times are in seconds."""
-
-    op: str
-    case: str
-    shape: Shape
-    dtype: str
-    bytes: int
-    """The least traffic: each array read or written once."""
-    error: float
-    passed: bool
-    seconds: float
-    """With `out=`: device time on a GPU, and wall time on a CPU."""
-    wall_seconds: float
-    """Of a call that allocates its result, until that is ready."""
-    copy_bandwidth: float
-    """Bytes read and written per second, by the fastest copy."""
-    target: float | None
-    peer_seconds: dict[str, float] = field(default_factory=dict)
-    """Device time on a GPU, and wall time on a CPU."""
-    peer_wall_seconds: dict[str, float] = field(default_factory=dict)
-    peer_errors: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def share_of_copy(self) -> float:
-        """The bandwidth reached, as a share of the copy's."""
-        return self.bytes / self.seconds / self.copy_bandwidth
-
-
-class _Sample:
-    """The first and last slice along an axis that is not normalised, and their reference."""
-
-    def __init__(self, case: Case, arrays: Sequence[NDArray[Any]]) -> None:
-        shape = arrays[0].shape
-        reduced = case.keywords.get("axes", (len(shape) - 1,))
-        axis = next(a for a in range(len(shape)) if a not in reduced)
-        self._slices = [(slice(None),) * axis + (slice(n, n + 1),) for n in (0, shape[axis] - 1)]
-        self._axis = axis
-        parts = [self._take(a, np.asarray) if a.shape == shape else a for a in arrays]
-        self._reference = _as_tuple(find(case.op).reference(*parts, **case.keywords))
-        self.outputs = len(self._reference)
-
-    def _take(self, array: Any, to_host: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
-        return np.concatenate([to_host(array[part]) for part in self._slices], self._axis)
-
-    def error(self, result: Any, to_host: Callable[[Any], NDArray[Any]] = to_numpy) -> float:
-        return error(tuple(self._take(y, to_host) for y in _as_tuple(result)), self._reference)
-
-
-def _as_tuple(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
 
 
 def _installed(module: str, wanted: bool) -> Any:
@@ -96,6 +42,7 @@ class Bench:
         self._openvino = _installed("peer_openvino", "openvino" in peers and device.kind == "cpu")
         modules = {"torch": self._torch, "openvino": self._openvino}
         self.versions = {name: module.VERSION for name, module in modules.items() if module}
+        self.overheads: dict[str, float] = {}
         self.copies: dict[str, float] = {}
         """On a GPU, the bandwidth of each way to copy. A CPU's is measured beside each case."""
         if device.profile.is_gpu:
@@ -112,7 +59,7 @@ class Bench:
     def measure(self, case: Case, dtype: str) -> Result:
         """Checks and times one case."""
         arrays = random_arguments(case.argument_shapes(dtype, self._size), dtype)
-        x, sample = arrays[0], _Sample(case, arrays)
+        x, sample = arrays[0], Sample(case, arrays)
         tensors = self._tensors(arrays)
         peers, peer_errors = {}, {}
         if self._torch and "torch" in self._peers:
@@ -144,26 +91,21 @@ class Bench:
             seconds[_OURS],
             walls[_OURS_ALLOCATING],
             bandwidth,
-            self._target(case, dtype),
+            target_of(case, dtype, self._device),
             {name: seconds[name] for name in peers},
             {name: walls[name] for name in peers},
             peer_errors,
         )
 
-    def _target(self, case: Case, dtype: str) -> float | None:
-        if self._device.profile.is_gpu:
-            return case.gpu_target if dtype != "float64" else None
-        return case.cpu_target if dtype == "float32" else None
-
     def _tensors(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
         return [self._torch.to_tensor(a, self._torch_device) for a in arrays] if self._torch else []
 
     def _on_cpu(
-        self, run: Any, arrays: Sequence[Any], sample: _Sample, peers: Any, tensors: Sequence[Any]
+        self, run: Any, arrays: Sequence[Any], sample: Sample, peers: Any, tensors: Sequence[Any]
     ) -> tuple[float, dict[str, float]]:
         call = partial(run, *arrays, device=self._device)
         out, x = call(), arrays[0]
-        for array in _as_tuple(out):
+        for array in as_tuple(out):
             array.fill(np.nan)
         copy = self._torch.copy(tensors[0]) if tensors else partial(np.copyto, np.empty_like(x), x)
         calls = {"copy": copy, _OURS: partial(call, out=out), _OURS_ALLOCATING: call, **peers}
@@ -171,7 +113,7 @@ class Bench:
         return max(sample.error(out), sample.error(call())), seconds
 
     def _on_gpu(
-        self, run: Any, arrays: Sequence[Any], sample: _Sample, peers: Any
+        self, run: Any, arrays: Sequence[Any], sample: Sample, peers: Any
     ) -> tuple[float, dict[str, float], dict[str, float]]:
         resident = [to_device(array, self._device) for array in arrays]
         profiled = [array.with_queue(self._queue) for array in resident]
@@ -179,8 +121,8 @@ class Bench:
         device = self._torch_device
         seconds = {name: self._torch.device_seconds(peer, device) for name, peer in peers.items()}
         seconds[_OURS] = timing.device_seconds(
-            lambda: _as_tuple(run(*profiled, out=out))[0].events[-1], self._copier.backlog
+            lambda: as_tuple(run(*profiled, out=out))[0].events[-1], self._copier.backlog
         )
         calls = {name: self._torch.finished(peer, device) for name, peer in peers.items()}
-        calls[_OURS_ALLOCATING] = lambda: _as_tuple(run(*resident))[0].finish()
+        calls[_OURS_ALLOCATING] = lambda: as_tuple(run(*resident))[0].finish()
         return sample.error(out), seconds, timing.wall_seconds(calls, on_cpu=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch._functorch.config
 from numpy.typing import NDArray
 from torch.nn import functional
 
@@ -57,6 +58,8 @@ def same_device(device: Device) -> torch.device | None:
         for index in range(module.device_count() if module.is_available() else 0):
             if module.get_device_name(index) == device.name:
                 module.set_device(index)
+                # A backward pass runs on its forward's stream, and the default takes no capture.
+                module.set_stream(module.Stream())
                 return torch.device(kind, index)
     return None
 
@@ -73,16 +76,33 @@ def to_float64(tensor: torch.Tensor) -> NDArray[np.float64]:
     return np.asarray(tensor.cpu().double().numpy())
 
 
+def bind(
+    function: Callable[..., Any], case: Case, tensors: Sequence[torch.Tensor]
+) -> Callable[[], Any]:
+    """The case as a call of a forward function, or of the backward pass that autograd gives it."""
+    if not case.is_backward:
+        return partial(function, *tensors, **case.keywords)
+    x = tensors[0]
+    incoming = [tensor for tensor in tensors[1:] if tensor.shape == x.shape]
+    leaves = [tensor.detach().requires_grad_() for tensor in (x, *tensors[1 + len(incoming) :])]
+    residuals = [torch.zeros_like(x) for _ in incoming[1:]]  # x stands for the sum
+    results = function(leaves[0], *residuals, *leaves[1:], **case.keywords)
+    return partial(torch.autograd.grad, results, leaves, incoming, retain_graph=True)
+
+
 def eager(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
     """The case as a call of torch's own operators."""
-    return partial(_FUNCTIONS[case.op], *tensors, **case.keywords)
+    return bind(_FUNCTIONS[case.forward_op], case, tensors)
 
 
 def compiled(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
     """The case through `torch.compile`, specialised to its shapes."""
     torch.compiler.reset()  # or torch would stop compiling after a few shapes
-    function = torch.compile(_FUNCTIONS[case.op], dynamic=False, fullgraph=True)
-    return partial(function, *tensors, **case.keywords)
+    function = torch.compile(_FUNCTIONS[case.forward_op], dynamic=False, fullgraph=True)
+    with torch._functorch.config.patch(donated_buffer=False):  # the backward pass is repeated
+        call = bind(function, case, tensors)
+        call()
+    return call
 
 
 def copy(x: torch.Tensor) -> Callable[[], Any]:
@@ -111,7 +131,7 @@ def device_seconds(call: Callable[[], Any], device: torch.device) -> float:
     call()
     if device.type == "cuda":
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
             repeat()
         run = graph.replay
     samples = []

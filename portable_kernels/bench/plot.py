@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from portable_kernels.bench.measure import Result
+from portable_kernels.bench.result import Result
 
 FORMATS = tuple(FigureCanvasBase.get_supported_filetypes())
 

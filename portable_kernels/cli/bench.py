@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from portable_kernels.backends.choice import device_for
 from portable_kernels.bench.check import supported_dtypes
 from portable_kernels.cli import output
-from portable_kernels.device.discovery import select
 from portable_kernels.errors import InputError
 from portable_kernels.ops.registry import cases_of
 
 if TYPE_CHECKING:
-    from portable_kernels.bench.measure import Result
+    from portable_kernels.bench.result import Result
 
 _GPU_MIB, _CPU_MIB = 256, 64
 _GPU_DTYPES, _CPU_DTYPES = ["float32", "float16", "bfloat16"], ["float32"]
+_OVERHEADS = (
+    "A tiny rms_norm takes {host_us:.1f} us on the host, and torch's {torch_host_us:.1f} us. "
+    "Over {calls:,.0f} calls, memory on the GPU grew by {memory_growth:,.0f} bytes."
+)
 
 
 def bench(
@@ -37,6 +41,10 @@ def bench(
     mib: Annotated[
         int | None, typer.Option(min=1, help="MiB in x. Default: 256 on a GPU, 64 on a CPU.")
     ] = None,
+    backend: Annotated[
+        str | None, typer.Option(help="opencl; or cuda or sycl, which take torch tensors.")
+    ] = None,
+    backward: output.Backward = False,
     plot: Annotated[Path | None, typer.Option(help="Draw the results into this file.")] = None,
     as_json: output.AsJson = False,
 ) -> None:
@@ -46,9 +54,9 @@ def bench(
 
     draw = _plotter(plot) if plot else None
     wanted = [] if peers == "none" else _among("--peers", peers.split(","), PEERS)
-    chosen = select(device)
+    chosen = device_for(device, backend)
     is_gpu = chosen.profile.is_gpu
-    cases = cases_of(ops, typical=not is_gpu and not case)
+    cases = cases_of(ops, typical=not is_gpu and not case, backward=backward)
     if case:
         _among("--case", case, [c.name for c in cases])
         cases = [c for c in cases if c.name in case]
@@ -57,7 +65,10 @@ def bench(
     size = (mib or (_GPU_MIB if is_gpu else _CPU_MIB)) * 2**20
     runtime_for(chosen).check_size(f"x of --mib {mib}", size)
 
-    runner = Bench(chosen, size, wanted)
+    on_tensors = backend in ("cuda", "sycl") or any(c.is_backward for c in cases)
+    runner = (
+        _tensor_bench(chosen, size, wanted, backend) if on_tensors else Bench(chosen, size, wanted)
+    )
     work = [(c, t) for c in cases for t in dtypes]
     results = [runner.measure(c, t) for c, t in output.with_progress(work, "Timing")]
     speedups = _mean_speedups(results, is_gpu)
@@ -68,6 +79,7 @@ def bench(
                 "driver": chosen.driver,
                 "peers": runner.versions,
                 "copy_bandwidths": runner.copies,
+                "overheads": runner.overheads,
                 "results": [asdict(r) | {"share_of_copy": r.share_of_copy} for r in results],
                 "mean_speedups": speedups,
             }
@@ -77,6 +89,8 @@ def bench(
         copy = statistics.median(result.copy_bandwidth for result in results)
         versions = ", ".join(f"{name} {version}" for name, version in runner.versions.items())
         output.show(f"{chosen} copies at {copy / 1e9:.0f} GB/s. Peers: {versions or 'none'}.")
+        if runner.overheads:
+            output.show(_OVERHEADS.format_map(runner.overheads))
         for op, means in speedups.items():
             for peer, mean in means.items():
                 output.show(f"{op}: {mean:.2f}x {peer} in geometric mean")
@@ -84,6 +98,16 @@ def bench(
         draw(results, str(chosen), plot)
     if not all(result.passed for result in results):
         raise typer.Exit(1)
+
+
+def _tensor_bench(*arguments: Any) -> Any:
+    try:
+        from portable_kernels.bench.on_tensors import TensorBench
+    except ImportError:
+        raise InputError(
+            "--backward and --backend time torch tensors: pip install 'portable-kernels[torch]'"
+        ) from None
+    return TensorBench(*arguments)
 
 
 def _among(option: str, values: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -128,7 +152,9 @@ def _show(results: Sequence["Result"], is_gpu: bool) -> None:
     peers = list(dict.fromkeys(peer for result in results for peer in result.peer_seconds))
     eager = is_gpu and "torch" in peers
     columns = ["operator", "case", "dtype", ">time", ">of copy", ">target"]
-    columns += [*(f">vs {peer}" for peer in peers), ">wall", *[">torch wall"] * eager, "result"]
+    columns += [*(f">vs {peer}" for peer in peers), ">wall", *[">torch wall"] * eager]
+    has_memory = all(len(result.peak_memory) == 2 for result in results)
+    columns += [*[">memory / torch's"] * has_memory, "result"]
     rows = []
     for r in results:
         missed = r.target is not None and r.share_of_copy < r.target
@@ -143,6 +169,10 @@ def _show(results: Sequence["Result"], is_gpu: bool) -> None:
                 *(f"{_speedup(r, p, is_gpu):.2f}x" if p in r.peer_seconds else "-" for p in peers),
                 output.format_seconds(r.wall_seconds),
                 *[output.format_seconds(r.peer_wall_seconds.get("torch"))] * eager,
+                *[
+                    f"{r.peak_memory['ours'] / r.peak_memory['torch']:.3f}"
+                    for _ in range(has_memory)
+                ],
                 "WRONG" if not r.passed else "slow" if missed else "ok",
             ]
         )

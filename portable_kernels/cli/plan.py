@@ -32,7 +32,7 @@ def plan(
 ) -> None:
     """Show how one call would run, and why."""
     case = registry.cases_of([op], typical=False, backward=backward)[0]
-    family = op.removesuffix("_backward")
+    family = case.forward_op
     if (axis is not None and family in ("mvn", "add_rms_norm")) or (
         axes is not None and family != "mvn"
     ):

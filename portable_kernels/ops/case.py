@@ -33,6 +33,11 @@ class Case:
         """Whether the call is a backward pass, whose second argument is the result's gradient."""
         return self.op.endswith("_backward")
 
+    @property
+    def forward_op(self) -> str:
+        """The operator, or the one whose backward pass this is."""
+        return self.op.removesuffix("_backward")
+
     def shape(self, dtype: str, size: int) -> Shape:
         """The first argument's shape, for at least `size` bytes."""
         fixed = math.prod(n for n in self.pattern if n is not None) * DTYPES[dtype].itemsize

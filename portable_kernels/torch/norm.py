@@ -13,6 +13,7 @@ from portable_kernels.torch import norm_ops
 
 _HALVES = (torch.float16, torch.bfloat16)
 _AUTOCAST_WIDENS_RMS_NORM = torch.__version__ >= "2.12"
+_CHANNELS_LAST = (torch.channels_last, torch.channels_last_3d)
 _FLOAT32_EPS, _FLOAT64_EPS = 2.0**-23, 2.0**-52
 # The layers of transformers whose `forward` is known. Most of its other RMS layers copy one.
 _ORIGINALS = {"t5": "T5LayerNorm", "llama": "LlamaRMSNorm"}
@@ -31,7 +32,7 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
             eps = _FLOAT64_EPS if x.dtype == torch.float64 else _FLOAT32_EPS
         if self._follows == "torch":
             x = _autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
-            if x.is_contiguous() or x.is_cpu or x.is_contiguous(memory_format=torch.channels_last):
+            if x.is_contiguous() or x.is_contiguous(memory_format=_CHANNELS_LAST[x.ndim == 5]):
                 return norm_ops.RMS_NORM((x, weight), (eps, axis))
             return norm_ops.RMS_NORM((_with_plain_rows(x), weight), (eps, axis)).contiguous()
         if x.dtype == weight.dtype:

@@ -1,5 +1,6 @@
 """Makes an operator's `Call` a torch operator: a custom op with gradients, and a short cut."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -63,7 +64,8 @@ class Operator:
         """
         self._call, self._outputs = call, tuple(outputs)
         self._routines: dict[Any, Routine | None] = {}
-        count = schema.count("Tensor")
+        self._inputs = re.findall(r"Tensor\?? (\w+)", schema)
+        count = len(self._inputs)
 
         def compute(*arguments: Any) -> Any:
             tensors, settings = arguments[:count], arguments[count:-1]
@@ -118,7 +120,7 @@ class Operator:
         described = None if _is_traced() else _describe(tensors)
         if described is None:
             return self._run_indirectly(tensors, settings, place, out)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors, out):
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors, *_listed(out)):
             if out is not None:
                 _refuse_out()
             return self._eager.apply(*tensors, *settings, place)
@@ -129,9 +131,9 @@ class Operator:
     ) -> Any:
         """For NumPy arguments, and for tensors that only torch's dispatcher can make sense of."""
         if any(map(_needs_checking, tensors)):
-            call = self._call(*tensors, *settings, out)
-            names = iter(call.inputs)
-            tensors = [t if t is None else _as_tensor(next(names), t, tensors[0]) for t in tensors]
+            self._call(*tensors, *settings, out)
+            named = zip(self._inputs, tensors, strict=True)
+            tensors = [_as_tensor(name, array, tensors[0]) for name, array in named]
         transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
         run = self._transformable.apply if transformed else self.op
         return self._store(run(*tensors, *settings, place), out)
@@ -141,7 +143,7 @@ class Operator:
         if out is None:
             return result
         results = list(result) if len(self._outputs) > 1 else [result]
-        targets = out if isinstance(out, tuple | list) else [out]
+        targets = _listed(out)
         if len(targets) > len(results):
             raise InputError(
                 f"out has {len(targets)} entries, and there are {len(results)} results"
@@ -162,7 +164,7 @@ class Operator:
         self, tensors: Sequence[Any], described: Any, settings: Sequence[Any], place: str, out: Any
     ) -> Any:
         """Runs the kernels, through a routine if there is one for these tensors."""
-        given = () if out is None else out if isinstance(out, tuple | list) else (out,)
+        given = _listed(out)
         if given:
             described = _describe((*tensors, *given))
         fresh = None
@@ -216,6 +218,10 @@ def _describe(tensors: Sequence[Any]) -> tuple[tuple[Any, ...], list[int]] | Non
     return tuple(signature), addresses
 
 
+def _listed(out: Any) -> Sequence[Any]:
+    return () if out is None else out if isinstance(out, tuple | list) else (out,)
+
+
 def _is_traced() -> bool:
     """Whether something other than `torch.compile` wants to see each operator."""
     return bool(
@@ -236,7 +242,7 @@ def _needs_checking(argument: Any) -> bool:
 
 
 def _as_tensor(name: str, array: Any, first: Any) -> Any:
-    if isinstance(array, torch.Tensor):
+    if array is None or isinstance(array, torch.Tensor):
         return array
     if not isinstance(array, np.ndarray):
         raise InputError(
