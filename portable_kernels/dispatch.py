@@ -1,6 +1,6 @@
 """From a checked call to its plan and its results. What is worked out for a call is kept."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -74,9 +74,12 @@ def run(call: Call, device: DeviceLike, backend: str | None, config: object) -> 
 
 
 def routine(
-    call: Call, device: DeviceLike, backend: str | None, config: object
+    call: Call, passed: Sequence[str], device: DeviceLike, backend: str | None, config: object
 ) -> "Routine | None":
-    """The call in a form that is cheap to repeat, if all its arrays are tensors on a GPU."""
+    """The call in a form that is cheap to repeat, if all its arrays are tensors on a GPU.
+
+    `passed` names the arrays whose addresses each repetition gets, in order.
+    """
     if any(o.kind not in ("cuda", "xpu") for o in call.operands.values()):
         return None
     from portable_kernels.backends.torch_routine import Routine
@@ -85,7 +88,9 @@ def routine(
     target, prepare = _aim(call, device, backend, config)
     if not isinstance(target, TorchStream):
         return None
-    return Routine(target, prepare(call.layouts, False), call.inputs, call.outputs, call.in_place)
+    return Routine(
+        target, prepare(call.layouts, False), call.inputs, call.outputs, call.in_place, passed
+    )
 
 
 def _aim(

@@ -62,13 +62,16 @@ def test_a_routine_passes_addresses_and_declines_overlaps():
         for launch in plan.launches
     ]
     stream = TorchStream(None, x.device, lambda: "current")
-    routine = Routine(stream, Compiled(plan, kernels), call.inputs, call.outputs, call.in_place)
-    # The addresses are those of x, residual, weight and out; x has 1024 bytes and weight 256.
+    passed = ["x", "residual", "weight", "y", "unused"]
+    routine = Routine(
+        stream, Compiled(plan, kernels), call.inputs, call.outputs, call.in_place, passed
+    )
+    # x has 1024 bytes and weight 256.
     for out in (10016, 8992, 20016, 29000, 30000, 30240):
-        assert routine([10000, 20000, 30000, out]) is None
+        assert routine([10000, 20000, 30000, out, 7]) is None
     assert not submitted
     for out in (10000, 20000, 11024, 8976, 30256):
-        total = routine([10000, 20000, 30000, out])["sum"]
+        total = routine([10000, 20000, 30000, out, 7])["sum"]
         queue, (*arrays, partials, transforms) = submitted[-2]
         assert (queue, arrays) == ("current", [10000, 20000, 30000, out, out, total.data_ptr()])
         assert transforms >= partials + plan._scratch["partials"]

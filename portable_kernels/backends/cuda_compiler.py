@@ -32,8 +32,8 @@ def _check(answer: tuple[Any, ...]) -> Any:
 class Kernel:
     """A kernel with the sizes and scalars of one launch."""
 
-    def __init__(self, function: Any, context: Any, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, function: Any, index: int, context: Any, launch: Launch) -> None:
+        self.launch, self._index = launch, index
         self._context, self._context_id = context, int(context)
         slots = 2 * len(launch._arrays)
         self._block = ctypes.create_string_buffer(_SLOT * (slots + len(launch._scalars)))
@@ -50,19 +50,24 @@ class Kernel:
 
     def submit(self, stream: int, addresses: Sequence[int]) -> None:
         """Launches the kernel on the arrays whose first elements are at these addresses."""
-        if int(driver.cuCtxGetCurrent()[1]) != self._context_id:  # another GPU's, or a new thread
+        current = int(driver.cuCtxGetCurrent()[1])
+        if not current and torch.cuda.current_device() == self._index:
+            _check(driver.cuCtxSetCurrent(self._context))  # as CUDA's runtime does in a new thread
+        elif current != self._context_id:
             with _entered(self._context):
                 return self.submit(stream, addresses)
         with self._lock:
             self._pack(self._block, 0, *addresses)
             answer = driver.cuLaunchKernel(*self._shape, stream, self._table_address, 0)
-        _check(answer)
+        if answer[0]:
+            _check(answer)
 
 
 class Compiler:
     """The programs of one GPU. None is ever unloaded, since a CUDA graph may still launch it."""
 
     def __init__(self, index: int) -> None:
+        self._index = index
         self._card = card = torch.cuda.get_device_properties(index)
         capability = 10 * card.major + card.minor
         if capability < OLDEST_PTX_TARGET:
@@ -98,7 +103,7 @@ class Compiler:
                 f"{launch.kernel} as built for {self.profile.name} allows work-groups of {limit}, "
                 f"not {launch.local_size[0]}"
             )
-        return Kernel(function, self._context, launch)
+        return Kernel(function, self._index, self._context, launch)
 
     def _ptx(self, program: Program) -> bytes:
         version, place = _check(driver.cuDriverGetVersion()), self._card

@@ -31,6 +31,31 @@ def limit_registers(ptx: bytes, registers: int) -> bytes:
     return ptx.replace(b"\n.reqntid ", b"\n.maxnreg %d\n.reqntid " % registers)
 
 
+def build_binary(context: cl.Context, device: cl.Device, program: Program) -> bytes:
+    """The driver's binary of a program, for another backend to load. Nothing is kept here."""
+    with _build_lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        built = _compile(context, device, program.source(), _options(program))
+        return limit_registers(_binary(built, device), program.registers)
+
+
+def _options(program: Program) -> str:
+    return f"{program.options} -w"  # or some compilers print their warnings to standard error
+
+
+def _compile(context: cl.Context, device: cl.Device, source: str, options: str) -> Any:
+    try:
+        return cl._cl._Program(context, source).build(options.encode(), [device])
+    except cl.Error as error:
+        raise DeviceError(f"{device.name.strip()} failed to build a kernel: {error}") from None
+
+
+def _binary(built: Any, device: cl.Device) -> bytes:
+    devices = built.get_info(cl.program_info.DEVICES)
+    binary: bytes = built.get_info(cl.program_info.BINARIES)[devices.index(device)]
+    return binary
+
+
 class Kernel:
     """A kernel with the sizes and scalars of one launch."""
 
@@ -61,7 +86,7 @@ class Compiler:
 
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
-        options = self._options(launch._program)
+        options = f"{_options(launch._program)} {self.profile.build_options}"
         if large_buffers:
             options += f" {self.profile.large_buffer_option}"
         types: tuple[Any, ...] = (None, np.int64) * len(launch._arrays)
@@ -70,17 +95,6 @@ class Compiler:
             handle, lock = self._handle(launch._program, options, launch.kernel, types)
         self._check_limits(handle, launch)
         return Kernel(handle, lock, launch)
-
-    def binary(self, program: Program) -> bytes:
-        """The driver's binary of a program, for another backend to load. It is not cached here."""
-        with _build_lock, warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            built = self._compile(program.source(), self._options(program))
-            return limit_registers(self._binary(built), program.registers)
-
-    def _options(self, program: Program) -> str:
-        # Without -w, some compilers print their warnings to standard error.
-        return f"{program.options} -w {self.profile.build_options}"
 
     def _make_handle(
         self, program: Program, options: str, name: str, types: tuple[Any, ...]
@@ -112,30 +126,19 @@ class Compiler:
                     return self._load(binary, options)
                 except cl.Error:
                     pass  # the driver has changed without saying so: build again
-            built = self._compile(source, options)
+            built = _compile(self._context, self._device, source, options)
             if self.profile.caches_programs:
                 return built
-            binary = limit_registers(self._binary(built), program.registers)
+            binary = limit_registers(_binary(built, self._device), program.registers)
             if program.registers:
                 built = self._load(binary, options)
         if binary:
             program_cache.store(key, binary)
         return built
 
-    def _compile(self, source: str, options: str) -> Any:
-        try:
-            return cl._cl._Program(self._context, source).build(options.encode(), [self._device])
-        except cl.Error as error:
-            raise DeviceError(f"{self.profile.name} failed to build a kernel: {error}") from None
-
     def _load(self, binary: bytes, options: str) -> Any:
         built = cl._cl._Program(self._context, [self._device], [binary])
         return built.build(options.encode(), [self._device])
-
-    def _binary(self, built: Any) -> bytes:
-        devices = built.get_info(cl.program_info.DEVICES)
-        binary: bytes = built.get_info(cl.program_info.BINARIES)[devices.index(self._device)]
-        return binary
 
     def _check_limits(self, handle: cl.Kernel, launch: Launch) -> None:
         device, info, profile = self._device, cl.kernel_work_group_info, self.profile

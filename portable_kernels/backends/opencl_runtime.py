@@ -2,7 +2,8 @@
 
 import threading
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -93,6 +94,16 @@ def _open(device: Device) -> Runtime:
         if device not in _own:
             _own[device] = Runtime(cl.Context([device._handle]), device._handle, device.profile)
         return _own[device]
+
+
+@contextmanager
+def brief_context(device: Device) -> Iterator[cl.Context]:
+    """The device's context if it has one, or else one that is gone afterwards with its memory."""
+    with _turn:
+        try:
+            yield _own[device].context if device in _own else cl.Context([device._handle])
+        except cl.Error as error:
+            raise DeviceError(f"{device} could not be opened: {error}") from None
 
 
 def runtime_of(queue: cl.CommandQueue) -> Runtime:

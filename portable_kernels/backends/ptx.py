@@ -35,7 +35,8 @@ def text(program: Program, card: Card) -> bytes:
 
 
 def _compile(program: Program, card: Card) -> bytes:
-    from portable_kernels.backends.opencl_runtime import runtime_for
+    from portable_kernels.backends.opencl_compiler import build_binary
+    from portable_kernels.backends.opencl_runtime import brief_context
 
     capability = card.profile.compute_capability
     able = [d for d in discovery.devices() if d.profile.compute_capability == capability]
@@ -46,6 +47,6 @@ def _compile(program: Program, card: Card) -> bytes:
             "libnvidia-opencl.so.1 into /etc/OpenCL/vendors/nvidia.icd"
         )
     # Any card of this kind would do, but a context on another process's card takes its memory.
-    runtime = runtime_for(max(able, key=lambda d: d._is_at(card.pci_domain, card.pci_bus)))
-    with runtime.turn:
-        return runtime.compiler.binary(program)
+    device = max(able, key=lambda d: d._is_at(card.pci_domain, card.pci_bus))
+    with brief_context(device) as context:
+        return build_binary(context, device._handle, program)

@@ -1,6 +1,6 @@
 """A call on GPU tensors with everything but their addresses worked out, for cheap repetition."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,10 +25,12 @@ class Routine:
         inputs: Mapping[str, Operand],
         outputs: Mapping[str, Operand],
         in_place: Collection[str],
+        passed: Sequence[str],
     ) -> None:
+        """`passed` names the addresses of each call: all the given arrays, and perhaps others."""
         given = {key: o for key, o in {**inputs, **outputs}.items() if o.array is not None}
         fresh = {key: o.layout for key, o in outputs.items() if o.array is None}
-        names = [*given, *fresh, *compiled.plan._scratch]
+        names = [*passed, *fresh, *compiled.plan._scratch]
         self._current = stream.current
         self._launches = [
             (kernel.submit, [names.index(name) for name in kernel.launch._arrays])
@@ -58,7 +60,7 @@ class Routine:
         ]
 
     def __call__(self, addresses: list[int]) -> dict[str, Any] | None:
-        """Runs on the inputs and given outputs at these addresses, and returns the new outputs.
+        """Runs on the arrays at these addresses, and returns the new outputs.
 
         Returns None, with nothing done, if an output overlaps an array that it must not.
         """

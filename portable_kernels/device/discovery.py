@@ -1,5 +1,6 @@
 """Finds the devices of this machine and picks the one that a caller names."""
 
+import itertools
 import os
 import threading
 from collections import Counter
@@ -31,6 +32,7 @@ class Device:
     profile: Profile = field(repr=False)
     """The limits and quirks that planners see."""
     _handle: "cl.Device" = field(repr=False)
+    _serial: int = field(default_factory=itertools.count().__next__, repr=False)
 
     @property
     def kind(self) -> str:

@@ -59,8 +59,9 @@ class Operator:
     ) -> None:
         """`call` takes the tensors, the settings and `out`, and `fake` the tensors and settings.
 
-        `outputs` names the op's results; one that the call lacks is an empty tensor. `save` and
-        `gradient` are autograd's `setup_context` and `backward`.
+        The schema's tensors and `outputs` have the names of the call's operands; an output that
+        the call lacks is an empty tensor. `save` and `gradient`
+        are autograd's `setup_context` and `backward`.
         """
         self._call, self._outputs = call, tuple(outputs)
         self._routines: dict[Any, Routine | None] = {}
@@ -83,12 +84,15 @@ class Operator:
         self.op = getattr(torch.ops.portable_kernels, name).default
 
         def forward(context: Any, *arguments: Any) -> Any:
-            output = compute(*arguments)
-            save(context, arguments, output)
+            tensors, (described, settings, place) = arguments[:count], arguments[count]
+            output = self._run(tensors, described, settings, place, None)
+            save(context, (*tensors, *settings, place), output)
             return output
 
         rules = {"backward": gradient, "jvp": _refuse_forward_mode}
-        self._eager = _function(name, forward=forward, **rules)
+        # Function's own `apply` only prepares for torch.func, which never comes this way.
+        base: Any = super(torch.autograd.Function, _function(name, forward=forward, **rules))
+        self._record = base.apply
         # torch.func takes only this form, whose `apply` is slower.
         self._transformable = _function(
             name, forward=lambda *arguments: self.op(*arguments), setup_context=save, **rules
@@ -106,7 +110,7 @@ class Operator:
         """The operator's result, for the arguments of a public function."""
         place = placement.DEFAULT
         if device is not None or backend is not None or config is not None:
-            place = placement.encode(device, backend, config)
+            place = placement.encode(placement.refer_to(device), backend, config)
         return self.apply(tensors, settings, place, out)
 
     def apply(
@@ -123,7 +127,7 @@ class Operator:
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors, *_listed(out)):
             if out is not None:
                 _refuse_out()
-            return self._eager.apply(*tensors, *settings, place)
+            return self._record(*tensors, (described, settings, place))
         return self._run(tensors, described, settings, place, out)
 
     def _run_indirectly(
@@ -175,7 +179,7 @@ class Operator:
             try:
                 routine = self._routines[key]
             except KeyError:
-                routine = self._remember(key, self._call(*tensors, *settings, out), place)
+                routine = self._remember(key, tensors, settings, place, out)
             fresh = routine(addresses) if routine else None
         if fresh is None:
             call = self._call(*tensors, *settings, out)
@@ -189,8 +193,13 @@ class Operator:
             return fresh.popitem()[1]
         return tuple([fresh[n] if n in fresh else tensors[0].new_empty(0) for n in self._outputs])
 
-    def _remember(self, key: Any, call: dispatch.Call, place: str) -> Routine | None:
-        routine = dispatch.routine(call, *placement.decode(place))
+    def _remember(
+        self, key: Any, tensors: Sequence[Any], settings: Sequence[Any], place: str, out: Any
+    ) -> Routine | None:
+        call = self._call(*tensors, *settings, out)
+        named = zip((*self._inputs, *self._outputs), (*tensors, *_listed(out)), strict=False)
+        passed = [name for name, tensor in named if tensor is not None]
+        routine = dispatch.routine(call, passed, *placement.decode(place))
         if len(self._routines) >= _REMEMBERED_CALLS:
             self._routines.clear()
         self._routines[key] = routine

@@ -12,6 +12,12 @@ from portable_kernels.device.discovery import Device, devices
 from portable_kernels.errors import InputError
 
 DEFAULT = ""
+_SERIAL = "serial"
+
+
+def refer_to(device: object) -> object:
+    """A `Device` as a tuple with its serial number, which `torch.compile` takes for a constant."""
+    return (_SERIAL, device._serial) if isinstance(device, Device) else device
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -22,8 +28,8 @@ def encode(device: object, backend: object, config: object) -> str:
 
 
 def _plain(name: str, value: object) -> Any:
-    if isinstance(value, Device) and value in devices():
-        return devices().index(value)
+    if isinstance(value, tuple) and value[:1] == (_SERIAL,):
+        return value
     if isinstance(value, Mapping) and name == "config":
         return {str(key): _plain(f"config[{key!r}]", entry) for key, entry in value.items()}
     if isinstance(value, np.generic):
@@ -44,9 +50,11 @@ def decode(placement: str) -> tuple[Any, Any, Any]:
         raise InputError(
             f"placement={placement!r} must be empty, or the JSON list [device, backend, config]"
         ) from None
+    if isinstance(device, list):
+        device = next((d for d in devices() if device == [_SERIAL, d._serial]), device)
     return device, backend, config
 
 
 def for_backward(placement: str) -> str:
     """The same place. The config was meant for the forward pass."""
-    return placement and json.dumps([*decode(placement)[:2], None])
+    return placement and json.dumps([*json.loads(placement)[:2], None])

@@ -1,7 +1,7 @@
 """How a normalisation's kernel moves each array: aligned or not, peeled or not."""
 
 from portable_kernels.device.profile import Profile
-from portable_kernels.ops.norm.config import Config
+from portable_kernels.ops.norm.config import BackwardConfig, Config
 from portable_kernels.ops.norm.problem import Problem
 from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.layout import ALIGNMENT
@@ -59,9 +59,9 @@ class Access:
                 reads = writes = "ALIGNED"
             elif self._config.streaming and name in (self._problem.result, "sum"):
                 writes = "ALIGNED"
-        return ArrayAccess(
-            name, layouts[name].dtype, reads, writes, shared=name in ("weight", "bias")
-        )
+        reloads = isinstance(self._config, BackwardConfig) and self._config.reload
+        shared = name in ("weight", "bias") and not reloads
+        return ArrayAccess(name, layouts[name].dtype, reads, writes, shared)
 
     def _peel_bytes(self) -> int:
         problem, config = self._problem, self._config

@@ -58,12 +58,14 @@ class Config:
 
 @dataclass(frozen=True)
 class BackwardConfig(Config):
-    """The entries of a backward pass's `config`. The last two matter only with parameters."""
+    """The entries of a backward pass's `config`. The further ones matter only with parameters."""
 
     groups: int
     """About how many work-groups share out the rows, each with a tally of its own."""
     borrow: bool
     """Keep the tallies in the end of dx, and write those rows in a further launch."""
+    reload: bool
+    """Keep NVIDIA's assembler from holding dy * weight in registers between its two uses."""
 
 
 def check_entry(key: str, value: object) -> None:

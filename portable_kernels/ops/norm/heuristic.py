@@ -41,8 +41,10 @@ def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> Backwa
     rule = BACKWARD_RULES[type(forward)](problem, profile, forward.subgroup)
     config = _choose(rule, fixed)
     config = replace(config, registers=fixed.get("registers", rule.group_registers(config)))
+    config = replace(config, prefetch=fixed.get("prefetch", rule.turns_ahead(config)))
     groups = fixed.get("groups") or rule.groups(config)
-    chosen = BackwardConfig(**asdict(config), groups=groups, borrow=False)
+    reload = fixed.get("reload", rule.reloads(config))
+    chosen = BackwardConfig(**asdict(config), groups=groups, borrow=False, reload=reload)
     if "borrow" in fixed:
         return replace(chosen, borrow=fixed["borrow"])
     return replace(chosen, borrow=Crew(problem, chosen, profile).should_borrow())

@@ -34,6 +34,14 @@ class BackwardRule(GpuRule):
         """The most registers that the compiler should give a work-item, or 0."""
         return 0
 
+    def reloads(self, config: Config) -> bool:
+        """Whether the registers are too few to hold dy * weight as well."""
+        return False
+
+    def turns_ahead(self, config: Config) -> int:
+        """The final `prefetch`, which counts a team's own turns if there are tallies."""
+        return config.prefetch
+
     def _groups_at_once(self, config: Config) -> int:
         return self.profile.compute_units * self.resident // (config.lanes * config.rows_per_group)
 
