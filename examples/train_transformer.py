@@ -27,7 +27,7 @@ STEPS, WARM_UP = 60, 5
 def build(kind: str) -> Any:
     """Llama has RMS layers written as several torch operators, and GPT-2 torch's LayerNorm."""
     sizes = {"hidden_size": WIDTH, "num_hidden_layers": LAYERS, "num_attention_heads": HEADS}
-    common = {"vocab_size": VOCABULARY, "use_cache": False, **sizes}
+    common = {"vocab_size": VOCABULARY, **sizes}
     if kind == "llama":
         config = transformers.LlamaConfig(intermediate_size=2816, **common)
     else:

@@ -62,6 +62,7 @@ CONFIGS = {
     "one turn": SHARED | {"cache": True, "groups": 1000},
     "reread": SHARED | {"cache": False, "batch": 2, "groups": 3},
     "split": SHARED | {"splits": 3, "batch": 1, "groups": 2},
+    "split into single batches": SHARED | {"splits": 4, "batch": 2, "groups": 2, "prefetch": 1},
     "borrowed": SHARED | {"cache": True, "groups": 4, "borrow": True},
     "borrowed, reread": SHARED | {"cache": False, "groups": 2, "borrow": True},
     "borrowed, split": SHARED | {"splits": 2, "batch": 1, "groups": 2, "borrow": True},
@@ -69,6 +70,7 @@ CONFIGS = {
     "streaming": {"lanes": 1, "cache": False, "streaming": True, "vector": 4, "groups": 4},
     "part of a sub-group": {"lanes": 8, "reduction": "subgroup", "cache": True, "groups": 2},
     "several sub-groups": {"lanes": 64, "reduction": "subgroup+local", "groups": 9},
+    "many sub-groups": {"lanes": 192, "reduction": "subgroup+local", "vector": 1, "groups": 9},
 }
 
 
@@ -79,7 +81,13 @@ CONFIGS = {
 def test_configurations(device, name, op, dtype):
     if "sub-group" in name and not device.profile.subgroup_sizes:
         pytest.skip(f"{device} has no sub-groups")
-    verify_backward(op, harness.arguments(op, (133, 203), dtype), device, config=CONFIGS[name])
+    verify_backward(op, harness.arguments(op, (261, 203), dtype), device, config=CONFIGS[name])
+
+
+def test_streamed_rows_of_one_batch_that_are_out_of_step(cpu):
+    config = {"lanes": 1, "streaming": True, "vector": 2, "batch": 32, "groups": 2}
+    arrays = harness.arguments("rms_norm_backward", (9, 65))
+    verify_backward("rms_norm_backward", arrays, cpu, config=config)
 
 
 @pytest.mark.parametrize("name", ["combined in local memory", "reread", "split"])

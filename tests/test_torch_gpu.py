@@ -25,7 +25,7 @@ def test_larger_calls(place, name, dtype, shape):
 @on_each_gpu
 def test_calls_are_ordered_on_a_side_stream(place):
     gpu, square = getattr(torch, place), random((4096, 4096), place)
-    pk.rms_norm(square, config={"splits": 2})
+    pk.rms_norm((square @ square).sin(), config={"splits": 2}) * 2  # loading a kernel may wait
     gpu.synchronize()
     with gpu.stream(side := gpu.Stream()):
         x = square

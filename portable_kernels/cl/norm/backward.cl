@@ -44,13 +44,14 @@ INLINE void redo_batch(const Walk* walk, index start, const bool full, const Tra
                        Tally* tally, bool writes) {
   Batch batch;
   load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
+  if (STAGE == RESULTS) prefetch_batch(&batch, walk);
   if (RESCUE) scale_batch(&batch, transform->scale);
   finish_batch(&batch, walk, transform, tally, writes);
 }
 
 // Reads the team's chunk again, and finishes it.
 INLINE void redo_chunk(const Walk* walk, const Transform* transform, Tally* tally, bool writes) {
-  const index last = last_batch(walk);
+  const index last = HELD ? walk->begin : last_batch(walk);
   if (REVERSE) redo_batch(walk, last, LAST, transform, tally, writes);
   NO_UNROLL
   for (index step = 0; step < last - walk->begin; step += BATCH_PACKS) {
@@ -109,7 +110,7 @@ KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int
     group += stride;
   } while (TALLIES && group < stop);
   if (TALLIES && tallies) {
-    const Walk walk = locate(&geometry, &arrays, start, false, true);
+    const Walk walk = locate(&geometry, &arrays, chunk + start, STAGE == RESULTS, true);
     store_tallies(&tally, &walk, tile);
   }
 }

@@ -1,11 +1,11 @@
 // A tally is a sum over some of the rows for each element of the weight or the bias. gather.cl adds
 // the tallies in a fixed order, so that these gradients need no atomics and repeat exactly.
 //
-// A lane meets the same elements in every row of its team. With CACHE it keeps their tallies in
-// registers; otherwise it adds to memory that only it touches.
+// A lane meets the same elements in every row of its team. If they are one batch, their tallies
+// are HELD in registers; otherwise it adds to memory that only it touches.
 //
-// Constants: TALLY_WEIGHT and TALLY_BIAS (which are wanted), COMBINE (the teams of a work-group add
-// their tallies through local memory, and store one).
+// Constants: TALLY_WEIGHT and TALLY_BIAS (which are wanted), HELD, COMBINE (the teams of a
+// work-group add their tallies through local memory, and store one).
 
 #define TALLIES (TALLY_WEIGHT + TALLY_BIAS)
 #define EACH_TALLY(which) \
@@ -27,8 +27,8 @@ typedef struct {
   long pitch;   // from the weight's tally to the bias's
   bool wanted;  // false in the launch that only completes dx
   bool fresh;   // this is the team's first row, so memory holds no tally yet
-  column body[TALLIES ? TALLIES : 1][CACHE ? SLOTS : 1];
-  real edge[TALLIES ? TALLIES : 1][CACHE && EDGES ? EDGES : 1];
+  column body[TALLIES ? TALLIES : 1][HELD ? SLOTS : 1];
+  real edge[TALLIES ? TALLIES : 1][HELD && EDGES ? EDGES : 1];
 } Tally;
 
 // sum + dy * unit for the weight's tally, and sum + dy for the bias's.
@@ -50,7 +50,7 @@ INLINE column add_to_column(column sum, const int which, pack dy, pack unit, int
 
 INLINE void tally_pack(Tally* tally, const Walk* walk, Place place, int slot, pack dy, pack unit) {
   EACH_TALLY(which) {
-#if CACHE
+#if HELD
     tally->body[which][slot] = add_to_column(tally->body[which][slot], which, dy, unit, walk->live);
 #else
     __global tally_bits* const p = walk->arrays.tally + which * tally->pitch + place.at.tally;
@@ -64,7 +64,7 @@ INLINE void tally_pack(Tally* tally, const Walk* walk, Place place, int slot, pa
 
 INLINE void tally_edge(Tally* tally, const Walk* walk, Place place, int slot, pack dy, pack unit) {
   EACH_TALLY(which) {
-#if CACHE
+#if HELD
     tally->edge[which][slot] = pack_first(tally_step(tally->edge[which][slot], which, dy, unit));
 #else
     __global tally_bits* const p = walk->arrays.tally + which * tally->pitch + place.at.tally;
@@ -112,16 +112,15 @@ INLINE void store_tallies(const Tally* tally, const Walk* walk, __local real* ti
 #define TALLY_TILE(name) __local real* const name = 0
 
 INLINE void store_tallies(const Tally* tally, const Walk* walk, __local real* tile) {
-  if (!CACHE || !walk->active) return;
+  if (!HELD || !walk->active) return;
   EACH_TALLY(which) {
     __global tally_bits* const start = walk->arrays.tally + which * tally->pitch;
     EACH_SLOT(slot) {
-      const Place place = pack_place(walk, 0, LAST, slot);
-      if (place.exists) STORE_COLUMN(start + place.at.tally, tally->body[which][CACHE ? slot : 0]);
+      const Place place = pack_place(walk, walk->begin, LAST, slot);
+      if (place.exists) STORE_COLUMN(start + place.at.tally, tally->body[which][HELD ? slot : 0]);
     }
     EACH_EDGE(slot, lane_share(walk->edges)) {
-      tally_store_one(start + edge_place(walk, slot).at.tally,
-                      tally->edge[which][CACHE ? slot : 0]);
+      tally_store_one(start + edge_place(walk, slot).at.tally, tally->edge[which][HELD ? slot : 0]);
     }
   }
 }

@@ -8,6 +8,7 @@ from portable_kernels.planning.layout import ALIGNMENT
 from portable_kernels.planning.prelude import ArrayAccess, Move
 
 _CACHE_LINE = 64
+_PEEL_ROWS = 256  # with fewer split rows, a tally for each way to be out of step is too many
 _PEEL_PACKS = 32  # a CPU's row needs this many packs to make up for its edges
 
 
@@ -68,7 +69,8 @@ class Access:
         if not problem.is_plain or problem.inner.strides[problem.result] != 1:
             return 0
         # A lane keeps its elements from row to row only if all its rows are out of step alike.
-        if problem.gradients and (config.splits > 1 or not problem.has_rows_in_order):
+        is_few = config.splits > 1 and problem.rows < _PEEL_ROWS
+        if problem.gradients and (is_few or not problem.has_rows_in_order):
             return 0
         if self.is_aligned_throughout:
             return (

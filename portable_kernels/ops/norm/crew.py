@@ -27,6 +27,9 @@ class Crew:
         self._multiple = 1 if self.in_runs else access.peel // math.gcd(access.peel, per_group) or 1
         self.size, self.turns = self.divide(self.shares)
 
+        batches = ceil_div(problem.packs(config.vector), config.lanes * config.slots(problem))
+        self.holds_tallies = batches <= config.splits and not (self.in_runs and access.peel)
+        """A lane has the same one batch of every row, so its tallies can stay in registers."""
         self._real_bytes = max(problem.itemsize, 4)
         held = config.slots(problem) * (1 if problem.across else config.vector) + access.edges()
         tile = per_group * config.lanes * held * self._real_bytes

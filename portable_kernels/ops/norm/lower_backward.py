@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError, UnsupportedError
-from portable_kernels.ops.norm.config import BackwardConfig, Config, check
+from portable_kernels.ops.norm.config import BackwardConfig, check
 from portable_kernels.ops.norm.crew import Crew
 from portable_kernels.ops.norm.problem import Problem
 from portable_kernels.ops.norm.stage import Stage, for_results, real_type, split_statistics
@@ -34,9 +34,9 @@ def lower(problem: Problem, config: BackwardConfig, profile: Profile) -> Schedul
     launches: tuple[Launch, ...] = ()
     scratch: dict[str, int] = {}
     if config.splits > 1:
-        launches, statistics = split_statistics(problem, config, profile)
+        launches, statistics = split_statistics(problem, replace(config, prefetch=0), profile)
         scratch |= statistics
-        config = for_results(problem, config)
+        config = config if problem.gradients else for_results(problem, config)
     crew = Crew(problem, config, profile)
     skip, written = _borrowed(crew) if config.borrow else (0, crew.shares)
     if problem.gradients and not config.borrow:
@@ -63,7 +63,7 @@ def _borrowed(crew: Crew) -> tuple[int, int]:
 
 def _gradient(
     problem: Problem,
-    config: Config,
+    config: BackwardConfig,
     profile: Profile,
     crew: Crew,
     tally: str | None,
@@ -76,7 +76,7 @@ def _gradient(
         ahead = min(config.prefetch, crew.turns) * stride * config.rows_per_group
         config = replace(config, prefetch=ahead)
     name = "WHOLE_ROWS" if config.splits == 1 else "RESULTS"
-    constants = {**_tally_constants(problem), "COMBINE": crew.tile > 0}
+    constants = {**_tally_constants(problem), "HELD": crew.holds_tallies, "COMBINE": crew.tile > 0}
     stage = Stage(name, ["tally", "backward"], problem, config, profile, constants)
     if crew.shares * stage.splits > _MOST_SHARES:
         raise InputError(f"x has too many rows, {problem.rows:,}; pass the array in parts")

@@ -21,6 +21,12 @@ class BackwardRule(GpuRule):
     resident = 1024
     """Work-items that a compute unit runs at once."""
 
+    def splits(self, lanes: int, vector: int) -> int:
+        """On a GPU, a second read of x and dy costs less than tallies outside the registers."""
+        if not self.problem.gradients or not self.profile.is_gpu or lanes == 1:
+            return super().splits(lanes, vector)
+        return max(1, ceil_div(self.problem.packs(vector), lanes * self.batch(lanes, vector, 2)))
+
     def groups(self, config: Config) -> int:
         """As many as the device runs at once, unless that leaves each too few or too many turns."""
         shares = max(1, ceil_div(self.problem.teams(config.vector), config.rows_per_group))
@@ -80,6 +86,8 @@ class CpuBackwardRule(CpuRule, BackwardRule):
 class NvidiaBackwardRule(BackwardRule, NvidiaRule):
     """Measured on an H200."""
 
+    batch_items = 16
+
     def lanes(self, vector: int, width: int, most: int) -> int:
         """Sixteen elements each, or as many more as fit the registers of the widest rows."""
         problem = self.problem
@@ -118,6 +126,11 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
         items = UNIT_REGISTERS // (round_up(config.registers or 64, 8) * 128) * 128
         group = round_up(config.lanes * config.rows_per_group, 32)
         return self.profile.compute_units * clamp(items // group, 1, 32)
+
+    def _is_for_splitting(self, width: int) -> bool:
+        if self.problem.gradients:
+            return width > 12288
+        return super()._is_for_splitting(width)
 
     def _most_share(self) -> int:
         return 16
