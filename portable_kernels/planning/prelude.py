@@ -111,7 +111,6 @@ def assemble(
         headers.append("indices_subgroup" if team.uses_subgroups else "indices")
     if team.uses_subgroups:
         headers.append(f"subgroup_{profile.subgroups}")
-        headers += ["subgroup_four"] * (profile.subgroups != "khronos")
     headers += ["team", f"team_{team.reduction.replace('+', '_')}", "move_ptx" if ptx else "move"]
     paired = ptx and vector > 1 and profile.compute_capability >= _PAIRED_CONVERSIONS
     headers += ["half_ptx" if paired else "half", "storage"]

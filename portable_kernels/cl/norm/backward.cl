@@ -7,34 +7,32 @@
 // The tallies may borrow the end of dx. The rows that belong there are then tallied but not
 // written, and a last launch writes them once gather.cl has read the tallies.
 //
-// Further constants: HAS_WEIGHT, HAS_DSUM (a gradient that is added to dx), and REVERSE and
-// PEEL_SUMS as in forward.cl.
+// Further constants: HAS_DSUM (a gradient that is added to dx), and REVERSE and PEEL_SUMS
+// as in forward.cl.
 
-INLINE pack input_gradient(pack dy, pack weight, pack unit, const Transform* transform) {
+INLINE pack input_gradient(pack g, pack unit, const Transform* transform) {
   const pack rate = transform->rate, tilt = transform->tilt, level = transform->level;
-  return fma(HAS_WEIGHT ? dy * weight : dy, rate, CENTRE ? fma(unit, tilt, level) : unit * tilt);
+  return fma(g, rate, CENTRE ? fma(unit, tilt, level) : unit * tilt);
 }
 
 // Tallies a batch that has been multiplied by the transform's scale, and `writes` its dx.
 INLINE void finish_batch(const Batch* batch, const Walk* walk, const Transform* transform,
                          Tally* tally, bool writes) {
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, batch->full, slot);
-    if (place.exists) {
-      const pack weight = HAS_WEIGHT ? LOAD(weight, place) : (pack)1;
+    const Place place = read_place(walk, batch->start, batch->full, slot);
+    if (SPARE_READS || place.exists) {
       const pack unit = to_unit(batch->body[slot], transform);
-      pack dx = input_gradient(batch->dy[slot], weight, unit, transform);
-      if (HAS_DSUM) dx += LOAD(dsum, place);
-      if (writes) STORE(dx, place, dx);
+      pack dx = input_gradient(weighted_dy(batch, walk, place, slot), unit, transform);
+      if (HAS_DSUM) dx += HOLDS_DSUM ? batch->dsum[slot] : LOAD(dsum, place);
+      if (writes && place.exists) STORE(dx, place, dx);
       tally_pack(tally, walk, place, slot, batch->dy[slot], unit);
     }
   }
   EACH_EDGE(slot, batch->edges) {
     const Place place = edge_place(walk, slot);
-    const pack weight = HAS_WEIGHT ? LOAD_ONE(weight, place) : 1;
     const pack unit = to_unit(batch->edge[slot], transform);
-    real dx = pack_first(input_gradient(batch->dy_edge[slot], weight, unit, transform));
-    if (HAS_DSUM) dx += LOAD_ONE(dsum, place);
+    real dx = pack_first(input_gradient(batch->g_edge[slot], unit, transform));
+    if (HAS_DSUM) dx += HOLDS_DSUM ? batch->dsum_edge[slot] : LOAD_ONE(dsum, place);
     if (writes) STORE_ONE(dx, place, dx);
     tally_edge(tally, walk, place, slot, batch->dy_edge[slot], unit);
   }
@@ -44,7 +42,7 @@ INLINE void redo_batch(const Walk* walk, index start, const bool full, const Tra
                        Tally* tally, bool writes) {
   Batch batch;
   load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
-  if (STAGE == RESULTS) prefetch_batch(&batch, walk);
+  if (STAGE == RESULTS) prefetch_batch(walk, start, full);
   if (RESCUE) scale_batch(&batch, transform->scale);
   finish_batch(&batch, walk, transform, tally, writes);
 }
@@ -88,7 +86,7 @@ KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int
     Batch batch;
     if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
     const stat pivot = load_pivot(&walk);
-    if (CACHE) prefetch_batch(&batch, &walk);
+    if (CACHE) prefetch_batch(&walk, 0, LAST);
     stat root;
     const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);
     // With a centre, each of a row's two reductions protects the other's local memory.

@@ -1,7 +1,7 @@
 // A batch is the part of a row that one work-item holds in registers at a time.
 //
-// Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, PREFETCH_RESULT (a write has to fetch its cache
-// line first).
+// Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, HAS_WEIGHT, RELOAD (read the weight and dsum
+// where they are used, to save registers), PREFETCH_RESULT (a write must fetch its line first).
 
 // A statistic is a number per row, so a pack of them when a team owns several rows.
 #if ACROSS
@@ -37,6 +37,8 @@ typedef real stat;
   for (int slot = 0; slot < (count); slot++)
 #endif
 
+#define HOLDS_DSUM (HAS_DSUM && CACHE && !RELOAD)
+
 // Every batch of a chunk but the last is full, and needs no bounds checks.
 #define FULL true
 #define LAST false
@@ -48,8 +50,8 @@ typedef struct {
   pack body[SLOTS];
   real edge[EDGES ? EDGES : 1];
 #if BACKWARD
-  pack dy[SLOTS];
-  real dy_edge[EDGES ? EDGES : 1];
+  pack dy[SLOTS], g[SLOTS], dsum[SLOTS];  // g = dy * weight
+  real dy_edge[EDGES ? EDGES : 1], g_edge[EDGES ? EDGES : 1], dsum_edge[EDGES ? EDGES : 1];
 #endif
 } Batch;
 
@@ -77,19 +79,23 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
       full || WHOLE_SLOTS == SLOTS ? SLOTS : lane_share(min(walk->end - start, (index)BATCH_PACKS));
   batch->edges = EDGES && !full ? lane_share(walk->edges) : 0;
   EACH_SLOT(slot) {
-    Place place = pack_place(walk, start, full, slot);
+    Place place = read_place(walk, start, full, slot);
     place.extent.use = use;
-    pack value = 0, other = 0;
-    if (place.exists) {
+    pack value = 0, other = 0, weight = 1;
+    if (SPARE_READS || place.exists) {
       value = LOAD(x, place);
 #if BACKWARD
       other = LOAD(dy, place);
+      if (HAS_WEIGHT && !RELOAD) weight = LOAD(weight, place);
+      if (HOLDS_DSUM) batch->dsum[slot] = LOAD(dsum, place);
 #elif HAS_RESIDUAL
       other = LOAD(residual, place);
 #endif
     }
+    if (SPARE_READS && !place.exists) value = other = 0;
 #if BACKWARD
     batch->dy[slot] = other;
+    batch->g[slot] = other * weight;
 #elif HAS_RESIDUAL
     value = sum_round(value + other);
 #endif
@@ -100,6 +106,8 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
     real value = LOAD_ONE(x, place);
 #if BACKWARD
     batch->dy_edge[slot] = LOAD_ONE(dy, place);
+    batch->g_edge[slot] = batch->dy_edge[slot] * (HAS_WEIGHT ? LOAD_ONE(weight, place) : 1);
+    if (HOLDS_DSUM) batch->dsum_edge[slot] = LOAD_ONE(dsum, place);
 #elif HAS_RESIDUAL
     value = pack_first(sum_round((pack)(value + LOAD_ONE(residual, place))));
 #endif
@@ -107,14 +115,20 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
   }
 }
 
+#if BACKWARD
+INLINE pack weighted_dy(const Batch* batch, const Walk* walk, Place place, int slot) {
+  return HAS_WEIGHT && RELOAD ? batch->dy[slot] * LOAD(weight, place) : batch->g[slot];
+}
+#endif
+
 // Fetches the same batch of a later team into the cache, so that memory is busy while this one
 // computes and waits.
-INLINE void prefetch_batch(const Batch* batch, const Walk* walk) {
+INLINE void prefetch_batch(const Walk* walk, index start, const bool full) {
   if (!walk->has_later) return;
   Walk later = *walk;
   later.origin = walk->later;
   EACH_SLOT(slot) {
-    const Place place = pack_place(&later, batch->start, batch->full, slot);
+    const Place place = pack_place(&later, start, full, slot);
     if (place.exists) {
       prefetch_line(walk->arrays.x + place.at.x);
 #if BACKWARD

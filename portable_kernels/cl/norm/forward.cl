@@ -27,11 +27,12 @@ INLINE pack normalise(pack value, const Transform* transform, pack weight, pack 
 // Writes y for a batch that has been multiplied by the transform's scale.
 INLINE void store_result(const Batch* batch, const Walk* walk, const Transform* transform) {
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, batch->full, slot);
-    if (place.exists) {
+    const Place place = read_place(walk, batch->start, batch->full, slot);
+    if (SPARE_READS || place.exists) {
       const pack weight = HAS_WEIGHT ? LOAD(weight, place) : (pack)1;
       const pack bias = HAS_BIAS ? LOAD(bias, place) : (pack)0;
-      STORE(y, place, normalise(batch->body[slot], transform, weight, bias));
+      const pack y = normalise(batch->body[slot], transform, weight, bias);
+      if (place.exists) STORE(y, place, y);
     }
   }
   EACH_EDGE(slot, batch->edges) {
@@ -72,7 +73,7 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   Batch batch;
   if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
   const stat pivot = load_pivot(&walk);
-  if (CACHE) prefetch_batch(&batch, &walk);
+  if (CACHE) prefetch_batch(&walk, 0, LAST);
   if (CACHE) store_sum(&batch, &walk);
   stat root;
   const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);

@@ -23,13 +23,13 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
     NO_UNROLL
     for (index start = walk->begin; start < last; start += BATCH_PACKS) {
       load_batch(batch, walk, start, FULL, PLAIN_READ);
-      prefetch_batch(batch, walk);
+      prefetch_batch(walk, start, FULL);
       scale_batch(batch, scale);
       add_batch(&moments, batch, number++);
       add_slopes(&moments, batch, walk);
     }
     load_batch(batch, walk, last, LAST, PLAIN_READ);
-    prefetch_batch(batch, walk);
+    prefetch_batch(walk, last, LAST);
     scale_batch(batch, scale);
   }
   add_batch(&moments, batch, number);

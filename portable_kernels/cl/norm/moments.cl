@@ -145,9 +145,9 @@ INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
   pack slopes = -(real)0, crosses = -(real)0;
   stat slope = -(real)0, cross = -(real)0;
   EACH_SLOT(slot) {
-    const Place place = pack_place(walk, batch->start, batch->full, slot);
-    if (place.exists) {
-      const PackParts g = {HAS_WEIGHT ? batch->dy[slot] * LOAD(weight, place) : batch->dy[slot]};
+    const Place place = read_place(walk, batch->start, batch->full, slot);
+    if (SPARE_READS || place.exists) {
+      const PackParts g = {weighted_dy(batch, walk, place, slot)};
       const PackParts deviation = {CENTRE ? batch->body[slot] - moments->centre
                                           : batch->body[slot]};
       if (CHAIN) {
@@ -164,8 +164,7 @@ INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
   }
   if (!CHAIN) slope = fold(slopes), cross = fold(crosses);
   EACH_EDGE(slot, batch->edges) {
-    const stat g =
-        batch->dy_edge[slot] * (HAS_WEIGHT ? LOAD_ONE(weight, edge_place(walk, slot)) : 1);
+    const stat g = batch->g_edge[slot];
     slope += g;
     cross = fma(g, batch->edge[slot] - moments->centre, cross);
   }

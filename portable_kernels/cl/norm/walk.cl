@@ -14,8 +14,8 @@
 // The first WHOLE_SLOTS of a cached row's slots exist in every lane, and need no bounds checks. The
 // teams that pad the last work-group read those slots from the last row, and write nothing.
 //
-// Further constants: KEPT_AXES, REDUCED_AXES, BLOCK_IO, PARTIAL_PACKS (with ACROSS, VECTOR does not
-// divide the last kept axis).
+// Further constants: SPARE_READS (only with WHOLE_SLOTS), KEPT_AXES, REDUCED_AXES, BLOCK_IO,
+// PARTIAL_PACKS (with ACROSS, VECTOR does not divide the last kept axis).
 
 // A position in each of the arrays, in elements.
 #define OFFSET(array) index array;
@@ -139,6 +139,14 @@ INLINE Place pack_place(const Walk* walk, index batch, const bool full, int slot
 #if BLOCK_IO
   place.extent.block = whole || number - (index)(lane_id() % SUBGROUP) + SUBGROUP <= walk->end;
 #endif
+  return place;
+}
+
+// Where to read for a slot. A load in a branch starts only once the loads before it have arrived,
+// so with SPARE_READS a lane that lacks the slot reads its first one again, and drops the value.
+INLINE Place read_place(const Walk* walk, index batch, const bool full, int slot) {
+  Place place = pack_place(walk, batch, full, slot);
+  if (SPARE_READS && !place.exists) place.at = pack_place(walk, batch, full, 0).at;
   return place;
 }
 

@@ -1,24 +1,23 @@
 // Sub-group operations from PTX warp instructions. Constant: SUBGROUP, which is 32.
 
-typedef union {
-  real whole;
-  uint word[sizeof(real) / 4];
-} RealWords;
+INLINE uint __attribute__((overloadable)) shuffle_xor(uint value, uint step) {
+  uint other;
+  __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;"
+                   : "=r"(other)
+                   : "r"(value), "r"(step));
+  return other;
+}
 
-#define DEFINE_SHUFFLE(function, mode)                                      \
-  INLINE real function(real value, uint which) {                            \
-    RealWords words = {value};                                              \
-    UNROLL                                                                  \
-    for (int k = 0; k < sizeof(real) / 4; k++) {                            \
-      __asm__ volatile("shfl.sync." mode ".b32 %0, %1, %2, 31, 0xffffffff;" \
-                       : "=r"(words.word[k])                                \
-                       : "r"(words.word[k]), "r"(which));                   \
-    }                                                                       \
-    return words.whole;                                                     \
-  }
+INLINE float __attribute__((overloadable)) shuffle_xor(float value, uint step) {
+  return as_float(shuffle_xor(as_uint(value), step));
+}
 
-DEFINE_SHUFFLE(shuffle_xor, "bfly")
-DEFINE_SHUFFLE(shuffle_from, "idx")
+#if HAS_FP64
+INLINE double __attribute__((overloadable)) shuffle_xor(double value, uint step) {
+  const uint2 words = as_uint2(value);
+  return as_double((uint2)(shuffle_xor(words.x, step), shuffle_xor(words.y, step)));
+}
+#endif
 
 // The sum over each aligned run of `width` work-items, a power of two up to SUBGROUP.
 INLINE real subgroup_sum(real value, const uint width) {

@@ -3,12 +3,6 @@
 #define TEAM_SCRATCH(name, most, total) __local real* const name = 0
 
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
-#ifdef SUMS_FOUR
-  if (count == 4 && LANES >= 4) {
-    collect_four_sums(values, deal_four_sums(values, LANES));
-    return;
-  }
-#endif
   EACH_VALUE(k, count) values[k] = subgroup_sum(values[k], LANES);
 }
 

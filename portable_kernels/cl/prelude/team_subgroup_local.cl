@@ -6,38 +6,9 @@
 #define FEW_PARTS 8  // reading this many sums costs less than a second sub-group reduction
 #define TEAM_SCRATCH(name, most, total) __local real name[PARTS * (total)]
 
-#ifdef SUMS_FOUR
-INLINE void team_sum_four(real* values, __local real* scratch) {
-  const uint part = local_id() / SUBGROUP, member = local_id() % SUBGROUP;
-  const real dealt = deal_four_sums(values, SUBGROUP);
-  if (member < 4) scratch[part * 4 + member] = dealt;
-  barrier(CLK_LOCAL_MEM_FENCE);
-#if PARTS <= FEW_PARTS / 2
-  EACH_VALUE(k, 4) {
-    values[k] = scratch[k];
-    UNROLL
-    for (uint p = 1; p < PARTS; p++) values[k] += scratch[p * 4 + k];
-  }
-#else
-  real sum = -(real)0;
-  UNROLL
-  for (uint first = 0; first < 4 * PARTS; first += SUBGROUP) {
-    if (first + member < 4 * PARTS) sum += scratch[first + member];
-  }
-  collect_four_sums(values, sum_every_fourth(sum, SUBGROUP));
-#endif
-}
-#endif
-
 INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
   const uint part = local_id() / SUBGROUP, member = local_id() % SUBGROUP;
   scratch += done * PARTS;
-#ifdef SUMS_FOUR
-  if (count == 4) {
-    team_sum_four(values, scratch);
-    return;
-  }
-#endif
   EACH_VALUE(k, count) {
     const real sum = subgroup_sum(values[k], SUBGROUP);
     if (member == 0) scratch[k * PARTS + part] = sum;

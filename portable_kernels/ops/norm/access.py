@@ -22,6 +22,7 @@ class Access:
 
     def __init__(self, problem: Problem, config: Config, profile: Profile) -> None:
         self._problem, self._config, self._is_gpu = problem, config, profile.is_gpu
+        self.reloads = isinstance(config, BackwardConfig) and config.reload
         self.is_aligned_throughout = profile.is_gpu or config.block_io
         self.peel = self._peel_bytes() // problem.itemsize
         """The result's boundary, in elements, up to which a row's first ones go singly, or 0."""
@@ -46,6 +47,17 @@ class Access:
             return max(0, min(fewest // config.lanes, slots - 1))
         return slots if problem.packs(config.vector) == slots * config.lanes else slots - 1
 
+    def has_spare_reads(self, slots: int) -> bool:
+        """Whether a lane that lacks its last slot reads its first again, to avoid a branch.
+
+        A forward pass has enough work-items in flight without, but for narrow rows of halves.
+        """
+        problem, config = self._problem, self._config
+        if not self._is_gpu or not 0 < self.whole_slots(slots) < slots:
+            return False
+        is_narrow = config.lanes <= (4 if problem.settings.centre else 32) and slots > 2
+        return problem.is_backward or (is_narrow and problem.itemsize == 2 and not self.edges())
+
     def array(self, name: str) -> ArrayAccess:
         """The loads and stores of one of the kernel's arrays."""
         layouts = self._problem.layouts
@@ -60,8 +72,8 @@ class Access:
                 reads = writes = "ALIGNED"
             elif self._config.streaming and name in (self._problem.result, "sum"):
                 writes = "ALIGNED"
-        reloads = isinstance(self._config, BackwardConfig) and self._config.reload
-        shared = name in ("weight", "bias") and not reloads
+        # NVIDIA's assembler would merge two reads of a shared array, and hold the value after all.
+        shared = name in ("weight", "bias") and not self.reloads
         return ArrayAccess(name, layouts[name].dtype, reads, writes, shared)
 
     def _peel_bytes(self) -> int:

@@ -65,7 +65,7 @@ class BackwardConfig(Config):
     borrow: bool
     """Keep the tallies in the end of dx, and write those rows in a further launch."""
     reload: bool
-    """Keep NVIDIA's assembler from holding dy * weight in registers between its two uses."""
+    """Read the weight twice, where otherwise dy * weight takes registers between its uses."""
 
 
 def check_entry(key: str, value: object) -> None:

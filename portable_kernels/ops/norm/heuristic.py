@@ -11,11 +11,16 @@ from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.config import BackwardConfig, Config, check_entry, why_no_block_io
 from portable_kernels.ops.norm.crew import Crew
 from portable_kernels.ops.norm.problem import Problem
-from portable_kernels.ops.norm.rules.backward import BACKWARD_RULES
+from portable_kernels.ops.norm.rules.backward import (
+    BackwardRule,
+    CpuBackwardRule,
+    IntelBackwardRule,
+)
 from portable_kernels.ops.norm.rules.cpu import CpuRule
 from portable_kernels.ops.norm.rules.gpu import GpuRule
 from portable_kernels.ops.norm.rules.intel import IntelRule
 from portable_kernels.ops.norm.rules.nvidia import NvidiaRule
+from portable_kernels.ops.norm.rules.nvidia_backward import NvidiaBackwardRule
 from portable_kernels.planning.arithmetic import (
     ceil_div,
     ceil_power_of_two,
@@ -27,6 +32,12 @@ from portable_kernels.planning.prelude import Team
 Fixed = Mapping[str, Any]
 
 _GPU_RULES: dict[str, type[GpuRule]] = {"intel": IntelRule, "nvidia": NvidiaRule}
+_BACKWARD_RULES: dict[type[GpuRule], type[BackwardRule]] = {
+    GpuRule: BackwardRule,
+    IntelRule: IntelBackwardRule,
+    NvidiaRule: NvidiaBackwardRule,
+    CpuRule: CpuBackwardRule,
+}
 _INTEL_SUBGROUP = 16  # every Intel GPU has it, and it leaves more registers than 32
 
 
@@ -38,7 +49,7 @@ def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
 def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> BackwardConfig:
     """The same for a backward pass."""
     forward = _rule(problem, profile, fixed)
-    rule = BACKWARD_RULES[type(forward)](problem, profile, forward.subgroup)
+    rule = _BACKWARD_RULES[type(forward)](problem, profile, forward.subgroup)
     config = _choose(rule, fixed)
     config = replace(config, registers=fixed.get("registers", rule.group_registers(config)))
     config = replace(config, prefetch=fixed.get("prefetch", rule.turns_ahead(config)))

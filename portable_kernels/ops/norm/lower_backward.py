@@ -13,8 +13,10 @@ from portable_kernels.planning.plan import Launch, Scalar, Schedule
 from portable_kernels.planning.prelude import ArrayAccess, Team, assemble
 from portable_kernels.planning.program import Constants
 
+_JOINED_CHUNKS = 4
 _MOST_SHARES = 2**30  # norm_gradient counts them in 32 bits, a crew's worth past the last
-_GATHER_TEAMS, _GATHER_LANES, _GATHER_SLOTS = 8, 32, 8
+_GATHER_TEAMS, _GATHER_GROUP, _GATHER_SLOTS = 8, 256, 8
+_MANY_PARTS = 32  # from which lanes share them out; only two shapes, so that few programs are built
 
 
 def lower(problem: Problem, config: BackwardConfig, profile: Profile) -> Schedule:
@@ -34,7 +36,7 @@ def lower(problem: Problem, config: BackwardConfig, profile: Profile) -> Schedul
     launches: tuple[Launch, ...] = ()
     scratch: dict[str, int] = {}
     if config.splits > 1:
-        launches, statistics = split_statistics(problem, replace(config, prefetch=0), profile)
+        launches, statistics = split_statistics(problem, _for_statistics(problem, config), profile)
         scratch |= statistics
         config = config if problem.gradients else for_results(problem, config)
     crew = Crew(problem, config, profile)
@@ -49,6 +51,15 @@ def lower(problem: Problem, config: BackwardConfig, profile: Profile) -> Schedul
         rest = range(written, crew.shares)
         launches += (_gradient(problem, config, profile, crew, None, rest, skip),)
     return Schedule(launches, scratch)
+
+
+def _for_statistics(problem: Problem, config: BackwardConfig) -> BackwardConfig:
+    """Chunks that were cut to hold tallies are too short to be worth a reduction each."""
+    if not problem.gradients or config.lanes == 1:
+        return config
+    return replace(
+        config, splits=max(2, ceil_div(config.splits, _JOINED_CHUNKS)), prefetch=0, registers=0
+    )
 
 
 def _borrowed(crew: Crew) -> tuple[int, int]:
@@ -101,9 +112,10 @@ def _gather(problem: Problem, crew: Crew, profile: Profile, tally: str | None, s
     real, dtypes = real_type(problem), dict(problem.gradients)
     team, vector = Team(1, _GATHER_TEAMS), 64 // real.bytes
     if profile.is_gpu:
-        lanes = min(_GATHER_LANES, floor_power_of_two(profile.max_group_size // _GATHER_TEAMS))
-        teams = min(_GATHER_TEAMS, profile.max_group_size)
-        team, vector = Team(lanes, teams, "local", interleaved=True), 16 // real.bytes
+        group = min(_GATHER_GROUP, floor_power_of_two(profile.max_group_size))
+        team, vector = Team(1, group), 16 // real.bytes
+        if crew.parts >= _MANY_PARTS and group > _GATHER_TEAMS:
+            team = Team(group // _GATHER_TEAMS, _GATHER_TEAMS, "local", interleaved=True)
     some = next(iter(dtypes))  # stands in for the gradient that is not wanted
     outputs = [name if name in dtypes else some for name in ("dweight", "dbias")]
     arrays = [ArrayAccess("tally", problem.layouts["tally"].dtype, "ALIGNED", "ALIGNED")]
