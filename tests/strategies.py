@@ -70,7 +70,7 @@ def backward_calls(draw):
 
 
 @st.composite
-def norm_specs(draw, dtypes):
+def norm_specs(draw, dtypes, backward=False):
     """Calls of any size up to a few billion elements, for planners."""
     op = draw(st.sampled_from(list(harness.OPERATORS)))
     inner = draw(
@@ -79,5 +79,6 @@ def norm_specs(draw, dtypes):
     outer = draw(st.lists(st.integers(1, 300), max_size=2 if inner < 2**14 else 1))
     shape = tuple(draw(st.permutations([*outer, inner])))
     keywords, dtype = draw(_keywords(op, len(shape))), draw(st.sampled_from(dtypes))
-    shapes = harness.OPERATORS[op].cases[0].shapes(shape, keywords)
+    op += "_backward" * backward
+    shapes = (harness.OPERATORS | harness.BACKWARD)[op].cases[0].shapes(shape, keywords)
     return Call(op, [pk.Spec(s, dtype) for s in shapes], keywords)

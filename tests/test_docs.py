@@ -15,6 +15,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code):
+    for package in re.findall(r"^import (torch|dpnp)$", code, re.M):
+        harness.need(package, x86_only=package == "dpnp")
     names = {}
     exec(code, names)
     assert "pk" in names

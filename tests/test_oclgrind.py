@@ -22,6 +22,16 @@ CALLS = {
         verify("mvn", (2, 19, 12), "float16", axes=1)
         verify("mvn", (4, 3, 12), "float32", axes=(0, 2))
     """,
+    "backward": """
+        backward("layer_norm", (37, 21), "float32", lanes=4, rows_per_group=4, groups=2)
+        backward("rms_norm", (9, 70), "bfloat16", lanes=8, rows_per_group=1, groups=2)
+        backward("add_rms_norm", (70, 8), "float16", lanes=2, rows_per_group=1, groups=35)
+    """,
+    "backward, in memory": """
+        backward("layer_norm", (41, 45), "float32", lanes=4, cache=False, splits=1, groups=1)
+        backward("layer_norm", (9, 64), "float16", lanes=4, splits=2, groups=1, rows_per_group=2)
+        backward("rms_norm", (40, 12), "float16", lanes=2, rows_per_group=2, groups=2, borrow=True)
+    """,
     "rescued": """
         verify("layer_norm", (3, 70), "float32", scale=2.0**100)
         verify("rms_norm", (3, 70), "float32", scale=2.0**100, config={"lanes": 4, "splits": 2})
@@ -39,6 +49,11 @@ def verify(op, shape, dtype, config=None, scale=1, **keywords):
     harness.assert_close(operator.run(*arrays, **keywords, config=config), reference)
     x, *rest = map(pk.to_device, arrays)
     harness.assert_close(operator.run(x, *rest, **keywords, config=config, out=x), reference)
+def backward(op, shape, dtype, **config):
+    operator = harness.BACKWARD[op + "_backward"]
+    arrays = harness.arguments(op + "_backward", shape, dtype)
+    result = operator.run(*arrays, config=config)
+    harness.assert_close(result, operator.reference(*arrays), gradient=True)
 """
 
 

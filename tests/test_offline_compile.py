@@ -63,6 +63,10 @@ def _selection():
         demanding = case.name in ("width 16384", "NCHW channels") and case.op != "rms_norm"
         for dtype in dtypes if demanding else [dtypes[number % 3]]:
             yield pytest.param(case, dtype, id=f"{case.op} {case.name} {dtype}")
+    names = ("width 128", "width 1001", "width 4096", "width 16384", "NCHW channels")
+    backward = [c for c in cases_of(None, typical=False, backward=True) if c.name in names]
+    for number, case in enumerate(backward):
+        yield pytest.param(case, dtypes[number % 3], id=f"{case.op} {case.name}")
 
 
 @pytest.mark.parametrize(("case", "dtype"), list(_selection()))
@@ -110,6 +114,7 @@ CLANG_TARGETS = {
 def test_other_gpus_programs_pass_clang(name, dtype):
     clang = harness.find_tool("clang", "clang-15")
     cases = cases_of(["layer_norm", "mvn"], typical=True)
+    cases += cases_of(["layer_norm"], typical=True, backward=True)
     for program in {program for case in cases for program in _programs(case, dtype, name)}:
         command = [clang, "-x", "cl", program.options, *CLANG_TARGETS[PROFILES[name].vendor]]
         done = subprocess.run(

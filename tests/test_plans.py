@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 
 import harness
 import pytest
@@ -24,7 +25,9 @@ def _assert_within_limits(plan, profile):
         assert 0 < group <= profile.max_group_size
         assert items % group == 0
         assert launch.local_memory <= profile.local_memory
-        if config["reduction"] in ("serial", "subgroup"):
+        if launch.kernel == "norm_gather":  # it has a shape of its own
+            continue
+        if config["reduction"] in ("serial", "subgroup") and "backward" not in plan.op:
             assert launch.local_memory == 0
         if config["reduction"].startswith("subgroup"):
             assert config["subgroup"] in profile.subgroup_sizes
@@ -51,6 +54,19 @@ def test_plans_keep_the_limits(name, data):
     assert (again.origin, again.config, again.launches) == ("override", plan.config, plan.launches)
 
 
+@pytest.mark.parametrize("name", PROFILES)
+@settings(max_examples=100)
+@given(data=st.data())
+def test_backward_plans_keep_the_limits(name, data):
+    profile = PROFILES[name]
+    dtypes = [dtype for dtype in harness.DTYPES if profile.fp64 or dtype != "float64"]
+    call = data.draw(strategies.norm_specs(dtypes, backward=True))
+    plan = pk.plan(call.op, *call.arrays, **call.keywords, device=name)
+    _assert_within_limits(plan, profile)
+    again = pk.plan(call.op, *call.arrays, **call.keywords, device=name, config=plan.config)
+    assert again.launches == plan.launches
+
+
 _OVERRIDES = st.fixed_dictionaries(
     {},
     optional={
@@ -68,7 +84,11 @@ _OVERRIDES = st.fixed_dictionaries(
 
 
 @settings(max_examples=600)
-@given(strategies.norm_specs(["float32", "float16"]), st.sampled_from(list(PROFILES)), _OVERRIDES)
+@given(
+    st.booleans().flatmap(partial(strategies.norm_specs, ["float32", "float16"])),
+    st.sampled_from(list(PROFILES)),
+    _OVERRIDES,
+)
 def test_an_override_is_honoured_or_refused(call, name, config):
     try:
         plan = pk.plan(call.op, *call.arrays, **call.keywords, device=name, config=config)

@@ -49,7 +49,10 @@ def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
 def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> BackwardConfig:
     """The same for a backward pass."""
     forward = _rule(problem, profile, fixed)
-    rule = _BACKWARD_RULES[type(forward)](problem, profile, forward.subgroup)
+    subgroup = forward.subgroup
+    if profile.is_gpu and len(problem.gradients) > 1 and "subgroup" not in fixed:
+        subgroup = min(profile.subgroup_sizes, default=0)  # which has the most registers each
+    rule = _BACKWARD_RULES[type(forward)](problem, profile, subgroup)
     config = _choose(rule, fixed)
     config = replace(config, registers=fixed.get("registers", rule.group_registers(config)))
     config = replace(config, prefetch=fixed.get("prefetch", rule.turns_ahead(config)))

@@ -15,7 +15,7 @@ from portable_kernels.planning.program import Constants
 
 _JOINED_CHUNKS = 4
 _MOST_SHARES = 2**30  # norm_gradient counts them in 32 bits, a crew's worth past the last
-_GATHER_TEAMS, _GATHER_GROUP, _GATHER_SLOTS = 8, 256, 8
+_GATHER_TEAMS, _GATHER_GROUP = 8, 256
 _MANY_PARTS = 32  # from which lanes share them out; only two shapes, so that few programs are built
 
 
@@ -123,7 +123,8 @@ def _gather(problem: Problem, crew: Crew, profile: Profile, tally: str | None, s
         ArrayAccess(name, dtypes[output], "UNALIGNED", "UNALIGNED")
         for name, output in zip(("dweight", "dbias"), outputs, strict=True)
     ]
-    constants = {**_tally_constants(problem), "SLOTS": _GATHER_SLOTS}
+    slots = 2 if profile.is_gpu and profile.vendor == "intel" else 8  # more would spill there
+    constants = {**_tally_constants(problem), "SLOTS": slots}
     program = assemble(
         profile,
         ["norm/gather.cl"],

@@ -66,6 +66,10 @@ class IntelBackwardRule(BackwardRule, IntelRule):
         """A pack of eight would spill with its tallies."""
         return min(super().vector(), 4)
 
+    def lanes(self, vector: int, width: int, most: int) -> int:
+        """At most 64 sub-groups, whose partial sums still fit the registers."""
+        return super().lanes(vector, width, min(most, 64 * (self.subgroup or 16)))
+
     def _fewest_groups(self, config: Config) -> int:
         return max(1, self._groups_at_once(config) // 4)
 

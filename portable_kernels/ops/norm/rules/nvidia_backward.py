@@ -60,12 +60,22 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
         return super().prefetch(lanes, vector, cache) // 2 if lanes > WIDE_GROUP else 0
 
     def turns_ahead(self, config: Config) -> int:
-        """As many as the second-level cache keeps."""
-        if not self.problem.gradients:
+        """As many as the second-level cache keeps.
+
+        Narrow rows that straddle cache lines would double their requests, which pays only in the
+        slowest arithmetic.
+        """
+        problem = self.problem
+        if not problem.gradients:
             return config.prefetch
+        straddles = problem.width * problem.itemsize % _LINE_BYTES and config.lanes <= 8
+        if straddles and not (problem.itemsize == 2 and problem.settings.centre):
+            return 0
         groups = self._groups_at_once(config) // self.profile.compute_units
-        rows = groups * config.rows_per_group * (config.vector if self.problem.across else 1)
-        return clamp(_PREFETCH // max(self._row_bytes * rows // config.splits, 1), 1, 2)
+        rows = groups * config.rows_per_group * (config.vector if problem.across else 1)
+        turn = max(self._row_bytes * rows // config.splits, 1)
+        most = 2 if problem.itemsize == 2 and not self.reloads(config) else 1
+        return 0 if turn > 1.5 * _PREFETCH else clamp(_PREFETCH // turn, 1, most)
 
     def group_registers(self, config: Config) -> int:
         """A crew must know how many of its work-groups fit a compute unit."""
