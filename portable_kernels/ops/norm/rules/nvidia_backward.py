@@ -122,7 +122,9 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
             registers = min(
                 UNIT_REGISTERS // round_up(groups * items, 128) // 8 * 8, _MOST_REGISTERS
             )
-            if registers >= needed - 8:
+            # Near its limit of registers, the assembler lets a row's loads wait for each other.
+            is_crowded = groups == 1 and share * self._words >= 32 and needed > 192 and not reload
+            if registers >= needed - 8 and not (is_crowded and self.problem.settings.centre):
                 speed = groups * rows / self._turn(share, vector, reload, groups, items)
                 is_modest = groups * rows * self._row_bytes < _PREFETCH
                 yield _Shape(is_modest, speed, vector, lanes, registers, reload)
