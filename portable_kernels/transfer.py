@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.backends.choice import load_backend
-from portable_kernels.backends.operands import is_opencl_array, is_tensor
+from portable_kernels.backends.operands import is_opencl_array, is_tensor, is_usm_array
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.device.forks import claim_driver
 from portable_kernels.errors import InputError
@@ -42,7 +42,7 @@ def to_numpy(array: Any) -> NDArray[Any]:
         from portable_kernels.backends import torch_arrays
 
         return torch_arrays.to_numpy("array", array)
-    if not is_opencl_array(array) and not hasattr(array, "__sycl_usm_array_interface__"):
+    if not is_opencl_array(array) and not is_usm_array(array):
         raise InputError(
             f"array is a {type(array).__name__}; pass a NumPy, pyopencl or dpnp array, or a torch "
             "tensor"

@@ -66,12 +66,14 @@ def test_a_routine_passes_addresses_and_declines_overlaps():
     routine = Routine(
         stream, Compiled(plan, kernels), call.inputs, call.outputs, call.in_place, passed
     )
+    rooms = [1024, 1024, 256, 1024, 0]
+    assert routine([10000, 20000, 30000, 40000, 7], [1024, 1024, 255, 1024, 0]) is None
     # x has 1024 bytes and weight 256.
     for out in (10016, 8992, 20016, 29000, 30000, 30240):
-        assert routine([10000, 20000, 30000, out, 7]) is None
+        assert routine([10000, 20000, 30000, out, 7], rooms) is None
     assert not submitted
     for out in (10000, 20000, 11024, 8976, 30256):
-        total = routine([10000, 20000, 30000, out, 7])["sum"]
+        total = routine([10000, 20000, 30000, out, 7], rooms)["sum"]
         queue, (*arrays, partials, transforms) = submitted[-2]
         assert (queue, arrays) == ("current", [10000, 20000, 30000, out, out, total.data_ptr()])
         assert transforms >= partials + plan._scratch["partials"]

@@ -97,6 +97,20 @@ def test_a_forked_child_releases_no_buffer():
     assert harness.python(code).split() == ["kept", "released"]
 
 
+def test_a_child_scans_its_heap_only_for_a_caller_with_pyopencl_arrays():
+    code = """
+        import gc, os
+        gc.get_objects = lambda: os.write(1, b"scan ") and []
+        for call in (pk.rms_norm, pk.to_device):
+            call(np.ones(8, "f4"))
+            if not (child := os.fork()):
+                os._exit(0)
+            os.waitpid(child, 0)
+            os.write(1, b"forked ")
+    """
+    assert harness.python(code).split() == ["forked", "scan", "forked"]
+
+
 def test_a_fork_after_the_caller_has_started_a_driver():
     harness.find_device("pocl")
     printed = harness.python(

@@ -24,7 +24,7 @@ CALLS = {
     """,
     "backward": """
         backward("layer_norm", (37, 21), "float32", lanes=4, rows_per_group=4, groups=2)
-        backward("rms_norm", (9, 70), "bfloat16", lanes=8, rows_per_group=1, groups=2)
+        backward("rms_norm", (99, 70), "bfloat16", lanes=3, vector=4, groups=1, pipeline=True)
         backward("add_rms_norm", (70, 8), "float16", lanes=2, rows_per_group=1, groups=35)
     """,
     "backward, in memory": """

@@ -100,7 +100,8 @@ def test_any_object_with_the_interface(put, queue, has_dpnp, monkeypatch):
     x = harness.random(SHAPE)
     if not has_dpnp:
         monkeypatch.setattr(usm_arrays.importlib.util, "find_spec", lambda name: None)
-    for syclobj in (queue, queue.sycl_context):
+    context, name = queue.sycl_context, queue.sycl_device.filter_string
+    for syclobj in (queue, context, queue._get_capsule(), context._get_capsule(), name):
         resident = put(x)
         queue.wait()
         y = pk.rms_norm(pk.rms_norm(Foreign(resident[1:, ::-1], syclobj=syclobj), eps=1), eps=0)
@@ -139,14 +140,30 @@ def test_calls_are_ordered_with_dpnps_work(queue, in_order):
 
 @pytest.mark.parametrize("foreign", [False, True])
 def test_a_call_returns_before_the_work_it_follows_is_done(put, queue, foreign):
-    x = put(harness.random((2048, 2048)))
-    pk.rms_norm(x)
+    x, slow = put(harness.random((2048, 2048))), put(np.zeros((2048, 2048), np.float32))
+    argument, weight = Foreign(slow) if foreign else slow, put(np.ones(2048, np.float32))
+    pk.rms_norm(argument, weight)
     queue.wait()
-    slow = x @ x @ x @ x
-    y = pk.rms_norm(Foreign(slow) if foreign else slow)
-    (last,) = dpctl.utils.SequentialOrderManager[queue].submitted_events[-1:]
-    assert last.execution_status != dpctl.event_status_type.complete
+    dpnp.matmul(x @ x @ x, x, out=slow)
+    earlier = dpctl.utils.SequentialOrderManager[queue].submitted_events[-1]
+    y = pk.rms_norm(argument, weight)
+    assert earlier.execution_status != dpctl.event_status_type.complete
     assert_close(y[-2:], reference.rms_norm(dpnp.asnumpy(slow[-2:])))
+
+
+def test_threads_on_queues_that_keep_their_order(intel):
+    code = """
+        import dpctl, dpnp, types
+        from concurrent.futures import ThreadPoolExecutor
+        own = dpnp.ones((8, 64), dtype="f4", sycl_queue=dpctl.SyclQueue(property="in_order"))
+        other = dpnp.ones((8, 64), dtype="f4")
+        interface = other.__sycl_usm_array_interface__
+        for x in (own, types.SimpleNamespace(__sycl_usm_array_interface__=interface)):
+            with ThreadPoolExecutor(4) as pool:
+                results = list(pool.map(pk.rms_norm, [x] * 2000))
+            print(round(float(results[-1].sum())))
+    """
+    assert harness.python(code, timeout=100).split() == ["512"] * 2
 
 
 def test_host_arrays(intel):
@@ -175,6 +192,9 @@ def test_bad_input(put, queue):
         r"out\[1\] overlaps": lambda: pk.add_rms_norm(x, x, out=(x, x[::-1])),
         "dtype int32": lambda: pk.rms_norm(x.astype("i4")),
         "malformed": lambda: pk.rms_norm(SimpleNamespace(__sycl_usm_array_interface__={})),
+        "syclobj='nothing'": lambda: pk.rms_norm(Foreign(x, syclobj="nothing")),
+        "syclobj=None": lambda: pk.rms_norm(Foreign(x, syclobj=None)),
+        "version 1": lambda: pk.rms_norm(Foreign(x, version=2)),
         "no USM memory": lambda: pk.rms_norm(Foreign(x, data=(host.ctypes.data, False))),
     }
     for message, call in calls.items():
@@ -185,7 +205,7 @@ def test_bad_input(put, queue):
 def test_a_queue_from_the_address_that_torch_gives(queue):
     """`torch.xpu.Stream.sycl_queue` is the address of a `sycl::queue`, as `addressof_ref` is."""
     stream = dpctl.SyclQueue(queue.sycl_device, property="in_order")
-    found = sycl.queue_at.__wrapped__(stream.addressof_ref())
+    found = sycl.queue_at(stream.addressof_ref())
     assert found == stream != queue
     del found
     stream.wait()  # the original is still alive
@@ -239,6 +259,9 @@ def test_without_libocloc_calls_go_through_the_host(intel):
     env = {"PORTABLE_KERNELS_SPIRV": 1, "PORTABLE_KERNELS_LIBOCLOC": "libno-such-ocloc.so"}
     (warning,) = json.loads(harness.python(code, env=env))
     assert "intel-ocloc" in warning
+    command = [sys.executable, "-m", "portable_kernels", "check", "--backend", "sycl"]
+    done = harness.run(command, env=env)
+    assert (done.returncode, "intel-ocloc" in done.stderr) == (1, True)
 
 
 def test_check_with_this_backend(intel):

@@ -81,19 +81,24 @@ def test_inductor_as_the_first_use(place):
 def test_compiling_with_the_common_keywords(cpu):
     x, out = random((4, 16), "cpu"), torch.empty(4, 16)
 
-    def function(x, out):
-        y = pk.rms_norm(x, device=cpu, backend="opencl", config={"splits": 2})
+    def function(x, out, config):
+        y = pk.rms_norm(x, device=cpu, backend="opencl", config=config)
         return pk.rms_norm(y, device="cpu", out=out)
 
-    torch.compile(function, backend="aot_eager", fullgraph=True)(x, out)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+    with pytest.raises(pk.InputError, match="vector=3"):
+        compiled(x, out, {"vector": 3})
+    compiled(x, out, {"vector": 2})
     assert_close(out, reference.rms_norm(reference.rms_norm(x.numpy())))
 
 
 def test_compiling_sizes_that_depend_on_data():
     x = random((8, 16), "cpu")
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        y = torch.compile(lambda x: pk.rms_norm(x[x[:, 0] > 0]), backend="eager", fullgraph=True)(x)
-    assert_close(y, reference.rms_norm(x[x[:, 0] > 0].numpy()))
+        y = torch.compile(
+            lambda x: pk.rms_norm(x[x[:, 0] > 0][:, :9]), backend="eager", fullgraph=True
+        )(x)
+    assert_close(y, reference.rms_norm(x[x[:, 0] > 0][:, :9].numpy()))
 
 
 @on_each
@@ -269,7 +274,17 @@ def test_gradients_follow_the_device_keyword(device):
     verify("layer_norm", lambda *t: pk.layer_norm(*t, device=device, config={"splits": 2}), tensors)
 
 
+def test_tracing_before_dispatch():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(lambda x: pk.rms_norm(x), pre_dispatch=True)(random((2, 8), "cpu"))
+    x = random((2, 8), "cpu", seed=1)
+    assert_close(graph(x), reference.rms_norm(x.numpy()))
+
+
 def test_meta_tensors():
+    with pytest.raises(pk.InputError, match="weight is on meta and x on cpu"):
+        pk.rms_norm(torch.ones(4, 8), torch.empty(8, device="meta"))
     y = pk.rms_norm(torch.empty(4, 8, device="meta").T)
     assert (y.is_meta, y.stride()) == (True, (1, 8))
 
@@ -279,6 +294,9 @@ def test_bad_input(place):
     x, trained, freed = (random((4, 8), place, grad=grad) for grad in (False, True, False))
     pk.rms_norm(x, axis=1), pk.add_rms_norm(x, x, out=(x.clone(), x.clone()))
     freed.untyped_storage().resize_(0)
+    shrunk = x.clone()
+    pk.rms_norm(shrunk)
+    shrunk.untyped_storage().resize_(64)
     calls = {
         "axis: True is not an axis": lambda: pk.rms_norm(x, axis=True),
         "eps='1'": lambda: pk.rms_norm(trained, eps="1"),
@@ -289,6 +307,7 @@ def test_bad_input(place):
         "x has dtype complex64": lambda: pk.rms_norm(x.cfloat().conj()),
         "sparse": lambda: pk.rms_norm(x.to_sparse()),
         "no memory for its elements": lambda: pk.rms_norm(freed),
+        "x has no memory": lambda: pk.rms_norm(shrunk),
         "out cannot be combined": lambda: pk.rms_norm(trained, out=x),
         "out cannot be combined with": lambda: pk.add_rms_norm(x, x, out=(None, trained)),
         "must be a": lambda: pk.rms_norm(x, out=np.ones((4, 8), np.float32)),

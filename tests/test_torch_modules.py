@@ -168,7 +168,26 @@ def test_a_converted_model_compiles_and_exports(place):
     torch.testing.assert_close(torch.export.export(model, (x,)).module()(x), model(x))
 
 
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_nested_tensors(layout):
+    parts, original = [random((n, 8), "cpu", seed=n) for n in (2, 5)], _scrambled(nn.LayerNorm(8))
+    x = torch.nested.nested_tensor(parts, layout=layout)
+    y = x + pkt.convert(copy.deepcopy(original))(x)
+    torch.testing.assert_close(y.unbind(), [part + original(part) for part in parts])
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_vmap_over_an_inner_axis():
+    x = random((2, 3, 4, 5, 8), "cpu")
+    found, wanted = (torch.vmap(kind.RMSNorm(8), in_dims=1)(x) for kind in (pkt, nn))
+    torch.testing.assert_close(found, wanted)
+
+
 def test_bad_input():
+    assert type(pkt.convert(nn.RMSNorm(8, dtype=torch.cfloat))) is nn.RMSNorm
+    with pytest.raises(pk.InputError, match="x is a ndarray"):
+        pkt.LayerNorm(8)(harness.random(8))
     with pytest.raises(pk.InputError, match=r"has shape \(2, 7\).*normalized_shape=\(8,\)"):
         pkt.RMSNorm(8, elementwise_affine=False)(torch.ones(2, 7))
     with pytest.raises(pk.InputError, match="model is a dict"):

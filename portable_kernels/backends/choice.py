@@ -1,19 +1,20 @@
 """Picks the backend for a call's arrays, and imports it only then."""
 
 import importlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from portable_kernels.backends.operands import KIND_NAMES, Operand, is_tensor
 from portable_kernels.backends.target import Target
 from portable_kernels.device.discovery import Device, DeviceLike, select
 from portable_kernels.device.forks import claim_driver
-from portable_kernels.errors import InputError, UnsupportedError
+from portable_kernels.errors import DeviceError, InputError, UnsupportedError
 
 BACKENDS = ("opencl", "sycl", "cuda")
 _BACKEND_OF = {"opencl": "opencl", "usm": "sycl", "xpu": "sycl", "cuda": "cuda"}
 _INSTALL = {
-    "dpctl": "pip install 'portable-kernels[sycl]'",
+    "dpctl": "naming any XPU build of torch too, so that both get one SYCL runtime, run "
+    "pip install 'portable-kernels[sycl]'",
     "torch": "pip install 'portable-kernels[torch]'",
     "cuda": "pip install cuda-bindings",
 }
@@ -29,7 +30,7 @@ def check_backend(backend: object) -> None:
 
 def find_target(operands: Collection[Operand], device: DeviceLike, backend: str | None) -> Target:
     """The queue or stream of the first array that is on a device, or else one of `device`."""
-    _check_tensors_together(operands)
+    check_one_device({o.name: o.origin for o in operands if o.origin is not None})
     resident = [o for o in operands if o.kind in _BACKEND_OF and o.array is not None]
     name = _backend_of(resident, backend) if resident else backend or "opencl"
     target: Target = load_backend(name).find_target(resident, device)
@@ -37,11 +38,14 @@ def find_target(operands: Collection[Operand], device: DeviceLike, backend: str 
 
 
 def device_for(device: DeviceLike, backend: str | None) -> Device:
-    """The device on which a backend runs host arrays."""
+    """The device on which a backend runs host arrays, if it runs the kernels itself."""
     check_backend(backend)
     if backend in (None, "opencl"):
         return select(device)
-    chosen: Device = load_backend(backend).select(device)
+    module = load_backend(backend)
+    chosen: Device = module.select(device)
+    if reason := getattr(module.find_target([], chosen), "reason", None):
+        raise DeviceError(f"the {backend} backend would only copy, and run no kernels: {reason}")
     return chosen
 
 
@@ -74,12 +78,13 @@ def _backend_of(resident: list[Operand], wanted: str | None) -> str:
     return name
 
 
-def _check_tensors_together(operands: Collection[Operand]) -> None:
-    tensors = [o for o in operands if o.origin is not None and is_tensor(o.origin)]
-    for other in tensors[1:]:
-        here, there = tensors[0].origin.device, other.origin.device
+def check_one_device(arrays: Mapping[str, Any]) -> None:
+    """Raises `InputError` unless the torch tensors among these share their device."""
+    places = [(name, array.device) for name, array in arrays.items() if is_tensor(array)]
+    for name, there in places[1:]:
+        first, here = places[0]
         if there != here:
             raise InputError(
-                f"{other.name} is on {there} and {tensors[0].name} on {here}, which are different "
-                f"devices; move it with {other.name}.to('{here}')"
+                f"{name} is on {there} and {first} on {here}, which are different devices; move "
+                f"it with {name}.to('{here}')"
             )

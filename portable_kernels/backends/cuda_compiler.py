@@ -12,7 +12,7 @@ import torch
 from cuda.bindings import driver
 
 from portable_kernels.backends import ptx
-from portable_kernels.backends.target import UnlaunchableError
+from portable_kernels.backends.target import ContextError, UnlaunchableError
 from portable_kernels.device.profile import OLDEST_PTX_TARGET, stored_profiles
 from portable_kernels.errors import DeviceError, UnsupportedError
 from portable_kernels.planning.plan import Launch
@@ -108,6 +108,12 @@ class Compiler:
     def _ptx(self, program: Program) -> bytes:
         version, place = _check(driver.cuDriverGetVersion()), self._card
         card = ptx.Card(self.profile, version, place.pci_domain_id, place.pci_bus_id)
+        try:
+            return ptx.text(program, card) + b"\0"
+        except ContextError:  # torch may hold all the free memory
+            if torch.cuda.is_current_stream_capturing():
+                raise
+        torch.cuda.empty_cache()
         return ptx.text(program, card) + b"\0"
 
 

@@ -20,7 +20,7 @@ class Detour:
     def __init__(self, stream: Stream, reason: str) -> None:
         from portable_kernels.backends import opencl
 
-        self._stream, self._reason = stream, reason
+        self._stream, self.reason = stream, reason
         same = (d for d in discovery.devices() if d.name == stream.compiler.profile.name)
         self._host = opencl.find_target([], next(same, None))
         self.compiler, self.new_array = self._host.compiler, stream.new_array
@@ -33,7 +33,7 @@ class Detour:
         prepare: Prepare,
     ) -> list[Any]:
         """Copies the inputs to the host, runs there, and copies the results back."""
-        _warn_once(self._reason)
+        _warn_once(self.reason)
         check_apart([o for o in outputs.values() if o.kind != "host" and o.array is not None])
         copies = {
             key: o if o.kind == "host" else describe(o.name, self._stream.download(o.name, o.array))

@@ -16,7 +16,7 @@ from portable_kernels.backends.opencl_runtime import Runtime, runtime_for, runti
 from portable_kernels.backends.opencl_staging import Staging, new_array
 from portable_kernels.backends.operands import Operand
 from portable_kernels.backends.target import Prepare
-from portable_kernels.device import discovery
+from portable_kernels.device import discovery, forks
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import DeviceError, InputError
 
@@ -103,6 +103,7 @@ def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:
 def upload(array: NDArray[Any], device: DeviceLike) -> cl.array.Array:
     """A copy on the device, in C order and with native bytes."""
     runtime = runtime_for(device)
+    forks.note_device_array()
     runtime.check_size("array", array.nbytes)
     packed = np.asarray(
         array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, "C"
@@ -129,6 +130,7 @@ def download(array: Any) -> NDArray[Any]:
 
 
 def _queue_of(name: str, array: Any) -> cl.CommandQueue:
+    forks.note_device_array()
     queue: cl.CommandQueue | None = array.queue
     if queue is None:
         raise InputError(f"{name} has no queue; pass {name}.with_queue(queue)")

@@ -1,6 +1,7 @@
 """The context, queue and memory of each OpenCL device in use."""
 
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,13 +13,15 @@ import pyopencl.tools
 
 from portable_kernels.backends.opencl_compiler import Compiler
 from portable_kernels.backends.opencl_order import is_in_order
-from portable_kernels.device import discovery
+from portable_kernels.backends.target import ContextError
+from portable_kernels.device import discovery, forks
 from portable_kernels.device.discovery import Device, DeviceLike
 from portable_kernels.device.probe import probe
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import DeviceError
 
 _FOREIGN_CONTEXTS = 16  # of callers' own, whose programs are kept
+_SETTLING_SECONDS = 5  # a queue may be waiting for something that the caller does after the fork
 _POOLED_QUEUES = 8
 _POOL_SHARE = 8  # freed buffers are kept for reuse up to this fraction of the device's memory
 
@@ -76,6 +79,19 @@ _lock = threading.Lock()
 _own: dict[Device, Runtime] = {}
 
 
+def _settle() -> None:
+    """Lets CPU kernels finish. Intel's runtime can hang at the exit of a child forked amid one."""
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    for runtime in [runtime for runtime in list(_own.values()) if not runtime.profile.is_gpu]:
+        done = cl.enqueue_marker(runtime.queue)
+        runtime.queue.flush()
+        while done.command_execution_status > 0 and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+
+forks.protect(_own, _settle)
+
+
 def runtime_for(device: DeviceLike) -> Runtime:
     """The runtime of the device that a caller names, or of the best one that works."""
     while True:
@@ -103,7 +119,10 @@ def brief_context(device: Device) -> Iterator[cl.Context]:
         try:
             yield _own[device].context if device in _own else cl.Context([device._handle])
         except cl.Error as error:
-            raise DeviceError(f"{device} could not be opened: {error}") from None
+            raise ContextError(
+                f"{device} could not be opened to compile a kernel ({error}); that takes about "
+                "0.5 GiB of its memory"
+            ) from None
 
 
 def runtime_of(queue: cl.CommandQueue) -> Runtime:

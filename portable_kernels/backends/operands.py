@@ -68,6 +68,12 @@ def is_opencl_array(array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
+def is_usm_array(array: object) -> bool:
+    """Whether this has the USM interface. The class is asked first, since reading it may wait."""
+    name = "__sycl_usm_array_interface__"
+    return hasattr(type(array), name) or hasattr(array, name)
+
+
 def is_tensor(array: object) -> bool:
     """Whether this is a torch tensor, without importing torch to find out."""
     torch = sys.modules.get("torch")
@@ -86,7 +92,7 @@ def view_of(name: str, array: Any) -> View:
         from portable_kernels.backends import torch_arrays
 
         return torch_arrays.view_of(name, array)
-    if hasattr(array, "__sycl_usm_array_interface__"):
+    if is_usm_array(array):
         from portable_kernels.backends import usm_arrays
 
         return usm_arrays.view_of(name, array)

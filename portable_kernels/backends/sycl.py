@@ -1,6 +1,5 @@
 """The SYCL backend: runs any plan on dpnp arrays, other USM arrays and torch's XPU tensors."""
 
-import ctypes
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -13,7 +12,8 @@ from portable_kernels.backends.detour import Detour
 from portable_kernels.backends.operands import Operand
 from portable_kernels.backends.stream import Stream
 from portable_kernels.backends.sycl_compiler import Compiler
-from portable_kernels.backends.sycl_stream import SyclStream, queue_of
+from portable_kernels.backends.sycl_queues import queue_at, queue_of
+from portable_kernels.backends.sycl_stream import SyclStream
 from portable_kernels.backends.target import Target
 from portable_kernels.device import discovery
 from portable_kernels.device.discovery import Device, DeviceLike
@@ -21,7 +21,6 @@ from portable_kernels.errors import InputError
 
 _CONTEXTS = 16  # whose programs are kept
 _BUILDING = (dpctl.backend_type.level_zero, dpctl.backend_type.opencl)  # best first
-_CAPSULE_NAME = b"SyclQueueRef"  # a capsule keeps the pointer to its name, not a copy
 _NO_OCLOC = (
     "libocloc, which compiles them for Level Zero, was not found; install the package intel-ocloc "
     "(in older distributions it is part of intel-opencl-icd)"
@@ -32,7 +31,8 @@ def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:
     """The queue of the first array that is on a device, or else one of `device`."""
     stream: Stream
     if not resident:
-        queue = dpctl.get_device_cached_queue(_twins(select(device))[0])
+        queues = [dpctl.get_device_cached_queue(twin) for twin in _twins(select(device))]
+        queue = next((q for q in queues if not _obstacle(q)), queues[0])
         stream = SyclStream(_compiler_of(queue), queue, [])
     elif resident[0].kind == "xpu":
         from portable_kernels.backends.torch_stream import TorchStream
@@ -45,11 +45,15 @@ def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:
         stream = SyclStream(_compiler_of(queue), queue, [o.array for o in resident])
     if resident and device is not None:
         _check_named(resident[0], queue.sycl_device, device)
+    obstacle = _obstacle(queue)
+    return Detour(stream, obstacle) if obstacle else stream
+
+
+def _obstacle(queue: Any) -> str | None:
+    """Why no kernel can be built for the queue, if so."""
     if queue.backend not in _BUILDING:
-        return Detour(stream, f"dpctl cannot build them for SYCL's {queue.backend.name} backend")
-    if _compiler_of(queue).needs_spirv and not ocloc.is_installed():
-        return Detour(stream, _NO_OCLOC)
-    return stream
+        return f"dpctl cannot build them for SYCL's {queue.backend.name} backend"
+    return _NO_OCLOC if _compiler_of(queue).needs_spirv and not ocloc.is_installed() else None
 
 
 def select(device: DeviceLike) -> Device:
@@ -67,16 +71,6 @@ def _current_xpu_queue(device: Any) -> Any:
     import torch
 
     return queue_at(torch.xpu.current_stream(device).sycl_queue)
-
-
-@cache
-def queue_at(address: int) -> Any:
-    """dpctl's handle on the `sycl::queue` at an address. Torch keeps its queues for good."""
-    signature = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
-    )
-    new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
-    return dpctl.SyclQueue(new_capsule(address, _CAPSULE_NAME, None))
 
 
 def _compiler_of(queue: Any) -> Compiler:
@@ -103,7 +97,8 @@ def _shared_queue(resident: Sequence[Operand]) -> Any:
 def _check_named(operand: Operand, actual: Any, device: DeviceLike) -> None:
     if isinstance(device, str) and device.strip().casefold() == actual.device_type.name:
         return  # this needs no OpenCL driver for the card
-    if not any(actual in _twins(named) for named in discovery.named(device)):
+    wholes = {actual, actual.get_unpartitioned_parent_device()}
+    if all(wholes.isdisjoint(_twins(named)) for named in discovery.named(device)):
         raise InputError(
             f"device={device!r} is not where {operand.name} is, on {actual.name}; leave device "
             "out, or move the array"

@@ -41,7 +41,7 @@ def as_memory(queue: Any, address: int, size: int) -> Any:
     described = SimpleNamespace(__sycl_usm_array_interface__=interface | {"syclobj": queue})
     try:
         return dpctl.memory.as_usm_memory(described)
-    except ValueError:
+    except (ValueError, OverflowError):
         raise InputError(
             f"the address {address:#x} is no USM memory in the context of its array's queue; "
             "pass an array that was allocated there"
@@ -72,7 +72,9 @@ class Compiler:
 
     def __init__(self, context: Any, device: Any) -> None:
         self.profile = probe(device)
-        self._queue, self._device = dpctl.SyclQueue(context, device), device
+        self._device = device
+        self.queue = dpctl.SyclQueue(context, device)
+        """Out of order, and no one else's."""
         self._is_opencl = device.backend == dpctl.backend_type.opencl
         self.needs_spirv = not self._is_opencl or os.environ.get(_VARIABLE, "") not in ("", "0")
         self._lock = threading.Lock()
@@ -93,7 +95,7 @@ class Compiler:
         return Kernel(handle, self._pointer, launch)
 
     def _wrap(self, address: int) -> Any:
-        return as_memory(self._queue, address, 1)
+        return as_memory(self.queue, address, 1)
 
     def _make_handle(self, program: Program, name: str) -> Any:
         return self._program(program).get_sycl_kernel(name)
@@ -105,9 +107,9 @@ class Compiler:
         try:
             if self.needs_spirv:
                 native = _NATIVE_BUILD if large and not self._is_opencl else large
-                return _creator("spirv")(self._queue, self._spirv(program), native)
+                return _creator("spirv")(self.queue, self._spirv(program), native)
             options = f"{program.options} -w {large}"
-            return _creator("source")(self._queue, program.source(), options)
+            return _creator("source")(self.queue, program.source(), options)
         except DeviceError:
             raise
         except Exception as error:  # releases of dpctl differ in the name of theirs
@@ -121,7 +123,13 @@ class Compiler:
         if spirv is None:
             number = dpctl.utils.intel_device_info(device).get("device_id")
             targets = [f"{number:#06x}"] if number and device.is_gpu else []
-            spirv = ocloc.to_spirv(source, options, [*targets, *_STAND_INS])
+            try:
+                spirv = ocloc.to_spirv(source, options, [*targets, *_STAND_INS])
+            except ocloc.CompileError as error:
+                raise DeviceError(
+                    f"libocloc made no SPIR-V for {device.name}. It needs Intel's GPU compiler "
+                    f"and its OpenCL front end (libigc and libigdfcl). Its log: {error}"
+                ) from None
             program_cache.store(key, spirv)
         return spirv
 

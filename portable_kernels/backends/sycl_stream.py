@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from portable_kernels.backends import usm_arrays
 from portable_kernels.backends.operands import Operand
 from portable_kernels.backends.stream import Block, Stream
-from portable_kernels.backends.sycl_compiler import as_memory
-from portable_kernels.backends.target import Compiler
+from portable_kernels.backends.sycl_compiler import Compiler, as_memory
+from portable_kernels.backends.sycl_queues import queue_of
 from portable_kernels.errors import DeviceError
 
 _ALIGNMENT = 64
@@ -22,14 +22,6 @@ _MEMORY = {
     "shared": dpctl.memory.MemoryUSMShared,
     "host": dpctl.memory.MemoryUSMHost,
 }
-
-
-def queue_of(array: Any) -> Any:
-    """The queue of an array's interface, or one that dpctl derives from what stands there."""
-    interface = array.__sycl_usm_array_interface__
-    if isinstance(interface["syclobj"], dpctl.SyclQueue):
-        return interface["syclobj"]
-    return as_memory(interface["syclobj"], interface["data"][0], 1).sycl_queue
 
 
 class SyclStream(Stream):
@@ -41,7 +33,7 @@ class SyclStream(Stream):
 
     def __init__(self, compiler: Compiler, queue: Any, arrays: Sequence[Any]) -> None:
         super().__init__(compiler)
-        self._queue = queue
+        self._queue, self._side_queue = queue, compiler.queue
         users = [(queue_of(array), usm_arrays.is_ordered(array)) for array in arrays]
         queues = {queue, *(queue for queue, _ in users)}
         self._managers = [dpctl.utils.SequentialOrderManager[queue] for queue in queues]
@@ -101,7 +93,9 @@ class SyclStream(Stream):
         if not self._has_submitted:
             return
         (done,) = self._after()
-        released = self._queue._submit_keep_args_alive(used, [done])
+        # This task needs the GIL. On the caller's queue, later commands would depend on it, and a
+        # thread that submits one while it holds the GIL can then wait for ever.
+        released = self._side_queue._submit_keep_args_alive(used, [done])
         for manager in self._managers:
             manager.add_event_pair(released, done)
         for queue in self._fenced:

@@ -14,6 +14,10 @@ class UnlaunchableError(DeviceError):
     """A kernel was built, but its own limits rule out the planned launch."""
 
 
+class ContextError(DeviceError):
+    """A driver could not open a device, perhaps for lack of memory on it."""
+
+
 class Compiler(Protocol):
     """The programs of one device in one context."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from operator import gt
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ class Routine:
         given = {key: o for key, o in {**inputs, **outputs}.items() if o.array is not None}
         fresh = {key: o.layout for key, o in outputs.items() if o.array is None}
         names = [*passed, *fresh, *compiled.plan._scratch]
+        self._reaches = [given[name].layout.span()[1] if name in given else 0 for name in passed]
         self._current = stream.current
         self._launches = [
             (kernel.submit, [names.index(name) for name in kernel.launch._arrays])
@@ -59,11 +61,14 @@ class Routine:
             if other != key
         ]
 
-    def __call__(self, addresses: list[int]) -> dict[str, Any] | None:
+    def __call__(self, addresses: list[int], rooms: Sequence[int]) -> dict[str, Any] | None:
         """Runs on the arrays at these addresses, and returns the new outputs.
 
-        Returns None, with nothing done, if an output overlaps an array that it must not.
+        Returns None, with nothing done, if an output overlaps an array that it must not, or if an
+        array needs more bytes than `rooms` says there are from its address on.
         """
+        if any(map(gt, self._reaches, rooms)):
+            return None
         for output, other, before, after, may_be_same in self._neighbours:
             apart = addresses[other] - addresses[output]
             if before < apart < after and (apart or not may_be_same):

@@ -14,6 +14,11 @@ from portable_kernels.planning.layout import DTYPES, Layout
 
 def view_of(name: str, array: Any) -> View:
     """The array's memory. The interface counts strides and the offset in elements."""
+    if is_ordered(array):
+        inner = getattr(array, "__usm_ndarray__", array)
+        steps = tuple(step * inner.itemsize for step in inner.strides)
+        facts = (inner.shape, steps, inner.dtype, inner._pointer, inner.flags.writable)
+        return View("usm", array, *facts, array)
     try:
         interface = array.__sycl_usm_array_interface__
         dtype, (start, read_only) = np.dtype(interface["typestr"]), interface["data"]
@@ -21,20 +26,21 @@ def view_of(name: str, array: Any) -> View:
         steps = interface.get("strides") or Layout.packed(shape, dtype.name).strides
         strides = tuple(step * dtype.itemsize for _, step in zip(shape, steps, strict=True))
         address = operator.index(start + interface.get("offset", 0) * dtype.itemsize)
-        if "syclobj" not in interface or min(shape, default=0) < 0:
-            raise ValueError("it needs a syclobj, and no negative size")
+        if interface["version"] != 1 or "syclobj" not in interface or min((address, *shape)) < 0:
+            raise ValueError("it needs version 1, a syclobj, and no negative size or address")
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{name} has a malformed __sycl_usm_array_interface__ ({error!r}); pass a dpnp array"
         ) from None
-    writeable = array.flags.writable if is_ordered(array) else not read_only
-    return View("usm", array, shape, strides, dtype, address, writeable, array)
+    return View("usm", array, shape, strides, dtype, address, not read_only, array)
 
 
 def is_ordered(array: Any) -> bool:
-    """Whether the array is dpnp's or dpctl's, whose work goes through dpctl's order manager."""
-    kinds = {kind.__name__ for kind in type(array).__mro__}
-    return not kinds.isdisjoint(("dpnp_array", "usm_ndarray"))
+    """Whether the array is dpnp's or dpctl's, whose work goes through dpctl's order manager.
+
+    Such an array's interface must not be read: that waits for its queue.
+    """
+    return any(base.__name__ in ("dpnp_array", "usm_ndarray") for base in type(array).__mro__)
 
 
 class UsmArray:
@@ -42,7 +48,9 @@ class UsmArray:
 
     def __init__(self, layout: Layout, memory: Any) -> None:
         self.shape, self.dtype, self._memory = layout.shape, DTYPES[layout.dtype], memory
-        self.__sycl_usm_array_interface__ = memory.__sycl_usm_array_interface__ | {
+        self.__sycl_usm_array_interface__ = {
+            "version": 1,
+            "syclobj": memory.sycl_queue,
             "data": (memory._pointer, False),
             "shape": layout.shape,
             "strides": layout.strides,

@@ -32,7 +32,7 @@ class Device:
     profile: Profile = field(repr=False)
     """The limits and quirks that planners see."""
     _handle: "cl.Device" = field(repr=False)
-    _serial: int = field(default_factory=itertools.count().__next__, repr=False)
+    _serial: str = field(default_factory=map(str, itertools.count()).__next__, repr=False)
 
     @property
     def kind(self) -> str:

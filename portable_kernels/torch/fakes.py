@@ -1,5 +1,6 @@
 """Results for tracing, with the strides that the kernels' own results have."""
 
+from itertools import pairwise
 from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -10,8 +11,10 @@ from portable_kernels.planning.layout import Layout
 def like(x: Any) -> Any:
     """A tensor without gaps whose axes lie in memory as those of x do."""
     result = x.new_empty(x.shape)
-    # This usual case adds no guard on the sizes, and works for sizes that depend on data.
-    if all(statically_known_true(a == b) for a, b in zip(result.stride(), x.stride(), strict=True)):
+    # These usual cases add no guard on the sizes, and work for sizes that depend on data.
+    is_packed = (a == b for a, b in zip(result.stride(), x.stride(), strict=True))
+    is_ordered = (outer >= inner for outer, inner in pairwise(x.stride()))
+    if all(map(statically_known_true, is_packed)) or all(map(statically_known_true, is_ordered)):
         return result
     return x.new_empty_strided(x.shape, Layout(x.shape, x.stride(), "").compacted().strides)
 

@@ -1,7 +1,7 @@
 """The normalisation modules, and which layers of other libraries they replace."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,7 +13,6 @@ from portable_kernels.torch import norm_ops
 
 _HALVES = (torch.float16, torch.bfloat16)
 _AUTOCAST_WIDENS_RMS_NORM = torch.__version__ >= "2.12"
-_CHANNELS_LAST = (torch.channels_last, torch.channels_last_3d)
 _FLOAT32_EPS, _FLOAT64_EPS = 2.0**-23, 2.0**-52
 # The layers of transformers whose `forward` is known. Most of its other RMS layers copy one.
 _ORIGINALS = {"t5": "T5LayerNorm", "llama": "LlamaRMSNorm"}
@@ -27,12 +26,15 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
 
     def forward(self, x: Any) -> Any:
         """Normalises the trailing axes, which must have the shape `normalized_shape`."""
+        _check_tensor(x)
+        if x.is_nested:
+            return _each_part(self.forward, x)
         axis, weight, eps = _first_axis(self, x), self.weight, self.eps
         if eps is None:
             eps = _FLOAT64_EPS if x.dtype == torch.float64 else _FLOAT32_EPS
         if self._follows == "torch":
             x = _autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
-            if x.is_contiguous() or x.is_contiguous(memory_format=_CHANNELS_LAST[x.ndim == 5]):
+            if x.is_contiguous() or (x.ndim in (4, 5) and x.movedim(1, -1).is_contiguous()):
                 return norm_ops.RMS_NORM((x, weight), (eps, axis))
             return norm_ops.RMS_NORM((_with_plain_rows(x), weight), (eps, axis)).contiguous()
         if x.dtype == weight.dtype:
@@ -56,6 +58,9 @@ class LayerNorm(nn.LayerNorm):  # type: ignore[misc]
 
     def forward(self, input: Any) -> Any:
         """Normalises the trailing axes, which must have the shape `normalized_shape`."""
+        _check_tensor(input)
+        if input.is_nested:
+            return _each_part(self.forward, input)
         settings = (self.eps, _first_axis(self, input))
         x = _with_plain_rows(_autocast(input))
         return norm_ops.LAYER_NORM((x, self.weight, self.bias), settings).contiguous()
@@ -77,6 +82,7 @@ class MVN(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any) -> Any:
         """The normalised tensor, with the dtype and the order of axes in memory of `x`."""
+        _check_tensor(x)
         return norm_ops.MVN((x,), (self.axes, self.eps, self.eps_mode, self.normalize_variance))
 
     def extra_repr(self) -> str:
@@ -87,11 +93,22 @@ class MVN(nn.Module):  # type: ignore[misc]
         )
 
 
+def _check_tensor(x: Any) -> None:
+    if not isinstance(x, torch.Tensor):
+        raise InputError(f"x is a {type(x).__name__}; a module takes a torch tensor")
+
+
+def _each_part(forward: Callable[[Any], Any], x: Any) -> Any:
+    """For nested tensors, which `TransformerEncoder` may make by itself."""
+    if x.layout == torch.jagged and x._ragged_idx == 1:
+        return torch.nested.nested_tensor_from_jagged(forward(x.values()), x.offsets(), x.lengths())
+    return torch.nested.as_nested_tensor([forward(part) for part in x.unbind()], layout=x.layout)
+
+
 def _first_axis(module: Any, x: Any) -> int:
     shape = tuple(module.normalized_shape)
-    if not shape or x.is_nested or x.shape[-len(shape) :] != shape:
-        actual = "is a nested tensor" if x.is_nested else f"has shape {tuple(x.shape)}"
-        raise InputError(f"x {actual}; it must be dense and end in normalized_shape={shape}")
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise InputError(f"x has shape {tuple(x.shape)}; it must end in normalized_shape={shape}")
     return -len(shape)
 
 
@@ -110,6 +127,8 @@ def _with_plain_rows(x: Any) -> Any:
 def convert_layer(layer: Any) -> None:
     """Turns the layer into one of these modules, if that computes the same."""
     kind = type(layer)
+    if any(parameter.is_complex() for parameter in layer.parameters(recurse=False)):
+        return
     if kind is nn.LayerNorm or kind is nn.RMSNorm:
         layer.__class__ = LayerNorm if kind is nn.LayerNorm else RMSNorm
     elif (family := _family(layer)) is not None:

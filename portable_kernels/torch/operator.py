@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from portable_kernels import dispatch
 from portable_kernels.backends import torch_arrays
+from portable_kernels.backends.choice import check_one_device
 from portable_kernels.backends.operands import describe, is_tensor
 from portable_kernels.backends.torch_routine import Routine
 from portable_kernels.errors import InputError, UnsupportedError
@@ -17,6 +18,8 @@ from portable_kernels.planning.layout import ALIGNMENT
 from portable_kernels.torch import placement
 
 _REMEMBERED_CALLS = 4096
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+_UNKNOWN: Any = object()
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _NO_FORWARD_MODE = (
     "portable-kernels has no forward-mode derivatives; use backward(), torch.autograd.grad or "
@@ -72,6 +75,11 @@ class Operator:
             tensors, settings = arguments[:count], arguments[count:-1]
             return self._run(tensors, _describe(tensors), settings, arguments[-1], None)
 
+        def describe_results(*arguments: Any) -> Any:
+            # One meta tensor is enough to come here, and the others' results would be real.
+            check_one_device(dict(zip(self._inputs, arguments, strict=False)))
+            return fake(*arguments[:-1])
+
         results = ", ".join(["Tensor"] * len(outputs))
         custom = torch.library.custom_op(
             f"portable_kernels::{name}",
@@ -79,7 +87,7 @@ class Operator:
             mutates_args=(),
             schema=f"({schema}, str placement) -> ({results})",
         )
-        custom.register_fake(lambda *arguments: fake(*arguments[:-1]))
+        custom.register_fake(describe_results)
         custom.register_autograd(gradient, setup_context=_by_position(save))
         self.op = getattr(torch.ops.portable_kernels, name).default
 
@@ -110,7 +118,7 @@ class Operator:
         """The operator's result, for the arguments of a public function."""
         place = placement.DEFAULT
         if device is not None or backend is not None or config is not None:
-            place = placement.encode(placement.refer_to(device), backend, config)
+            place = placement.encode(device, backend, config)
         return self.apply(tensors, settings, place, out)
 
     def apply(
@@ -173,14 +181,13 @@ class Operator:
             described = _describe((*tensors, *given))
         fresh = None
         if described is not None:
-            signature, addresses = described
+            signature, addresses, rooms = described
             # Unlike the settings themselves, their text tells 1 from True and may hold a list.
             key = (signature, repr(settings), place, type(out))
-            try:
-                routine = self._routines[key]
-            except KeyError:
+            routine = self._routines.get(key, _UNKNOWN)
+            if routine is _UNKNOWN:
                 routine = self._remember(key, tensors, settings, place, out)
-            fresh = routine(addresses) if routine else None
+            fresh = routine(addresses, rooms) if routine else None
         if fresh is None:
             call = self._call(*tensors, *settings, out)
             results = dispatch.run(call, *placement.decode(place))
@@ -206,10 +213,13 @@ class Operator:
         return routine
 
 
-def _describe(tensors: Sequence[Any]) -> tuple[tuple[Any, ...], list[int]] | None:
-    """What a routine depends on, and the addresses; None unless the tensors are plain memory."""
+def _describe(tensors: Sequence[Any]) -> tuple[tuple[Any, ...], list[int], list[int]] | None:
+    """What a routine depends on, the addresses, and the bytes of storage from each of them on.
+
+    None unless the tensors are plain memory.
+    """
     signature: list[Any] = []
-    addresses = []
+    addresses, rooms = [], []
     try:
         for tensor in tensors:
             if tensor is None:
@@ -217,14 +227,16 @@ def _describe(tensors: Sequence[Any]) -> tuple[tuple[Any, ...], list[int]] | Non
                 continue
             if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor.is_conj():
                 return None
-            if not tensor.untyped_storage().data_ptr():
+            storage = tensor.untyped_storage()
+            if not (start := storage.data_ptr()):
                 return None
             addresses.append(address := tensor.data_ptr())
+            rooms.append(start + storage.nbytes() - address)
             layout = tensor.shape, tensor.stride(), address % ALIGNMENT
             signature += (*layout, tensor.dtype, tensor.device)
     except RuntimeError:  # it is sparse, nested or batched
         return None
-    return tuple(signature), addresses
+    return tuple(signature), addresses, rooms
 
 
 def _listed(out: Any) -> Sequence[Any]:
@@ -238,6 +250,7 @@ def _is_traced() -> bool:
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._is_tracing()
+        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
     )
 
 

@@ -1,6 +1,7 @@
 """`device`, `backend` and `config` as one string, the form in which a custom op can take them."""
 
 import json
+import operator
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -15,14 +16,23 @@ DEFAULT = ""
 _SERIAL = "serial"
 
 
-def refer_to(device: object) -> object:
-    """A `Device` as a tuple with its serial number, which `torch.compile` takes for a constant."""
-    return (_SERIAL, device._serial) if isinstance(device, Device) else device
+def encode(device: object, backend: object, config: object) -> str:
+    """The string for these arguments. The dispatcher checks their values once they are decoded."""
+    if isinstance(device, Device):
+        device = (_SERIAL, device._serial)
+    if isinstance(config, dict):
+        config = {key: _constant(value) for key, value in config.items()}
+    placement: str = _encode(_constant(device), backend, config)
+    return placement
+
+
+def _constant(value: Any) -> Any:
+    """`torch.compile` may have made a whole number symbolic; this makes it guard the value."""
+    return operator.index(value) if type(value) is int else value
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def encode(device: object, backend: object, config: object) -> str:
-    """The string for these arguments. The dispatcher checks their values once they are decoded."""
+def _encode(device: object, backend: object, config: object) -> str:
     arguments = {"device": device, "backend": backend, "config": config}
     return json.dumps([_plain(name, value) for name, value in arguments.items()])
 

@@ -78,17 +78,29 @@ KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int
   const uint start = TALLIES ? first + member * spacing : member;
   const uint stop = min((ulong)chunk_groups(&geometry), start + (ulong)turns * stride);
   uint group = start;
+#if STAGE == WHOLE_ROWS
+  Batch batch;
+#endif
+#if PIPELINE
+  const Walk opening = locate(&geometry, &arrays, start, false, PEEL_SUMS);
+  fetch_batch(&batch, &opening);
+#endif
   NO_UNROLL
   do {
     const bool writes = !TALLIES || group < written;
 #if STAGE == WHOLE_ROWS
     const Walk walk = locate(&geometry, &arrays, group, false, PEEL_SUMS);
-    Batch batch;
     if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
     const stat pivot = load_pivot(&walk);
     if (CACHE) prefetch_batch(&walk, 0, LAST);
     stat root;
     const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);
+#if PIPELINE
+    // Any earlier, these loads would hold up those of the weight and the pivot.
+    const uint next = group + stride < stop ? group + stride : group;
+    const Walk coming = locate(&geometry, &arrays, next, false, PEEL_SUMS);
+    fetch_batch(&batch, &coming);
+#endif
     // With a centre, each of a row's two reductions protects the other's local memory.
     if (TALLIES && !CENTRE) team_restart();
     const Transform transform = make_transform(&moments, root * root, guard);

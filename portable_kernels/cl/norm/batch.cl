@@ -1,7 +1,8 @@
 // A batch is the part of a row that one work-item holds in registers at a time.
 //
 // Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, HAS_WEIGHT, RELOAD (read the weight and dsum
-// where they are used, to save registers), PREFETCH_RESULT (a write must fetch its line first).
+// where they are used, to save registers), PREFETCH_RESULT (a write must fetch its line first),
+// PIPELINE (see fetch_batch; every slot must be whole or have a spare read).
 
 // A statistic is a number per row, so a pack of them when a team owns several rows.
 #if ACROSS
@@ -43,6 +44,8 @@ typedef real stat;
 #define FULL true
 #define LAST false
 
+#define WORDS (sizeof(x_raw) / 4)
+
 typedef struct {
   index start;  // the first pack of lane 0
   bool full;
@@ -52,6 +55,9 @@ typedef struct {
 #if BACKWARD
   pack dy[SLOTS], g[SLOTS], dsum[SLOTS];  // g = dy * weight
   real dy_edge[EDGES ? EDGES : 1], g_edge[EDGES ? EDGES : 1], dsum_edge[EDGES ? EDGES : 1];
+#endif
+#if PIPELINE
+  uint x_next[SLOTS][WORDS], dy_next[SLOTS][WORDS];  // the next turn's packs, as they are stored
 #endif
 } Batch;
 
@@ -70,6 +76,33 @@ INLINE bool has_pack(const Batch* batch, int slot) {
   return slot < WHOLE_SLOTS || slot < batch->packs;
 }
 
+#if PIPELINE
+// Starts the loads of a cached row. Nothing waits for them until load_batch, a turn later.
+INLINE void fetch_batch(Batch* batch, const Walk* walk) {
+  EACH_SLOT(slot) {
+    const Place place = read_place(walk, 0, LAST, slot);
+    const x_raw x = x_fetch(walk->arrays.x + place.at.x, walk->step.x, place.extent);
+    const dy_raw dy = dy_fetch(walk->arrays.dy + place.at.dy, walk->step.dy, place.extent);
+    UNROLL
+    for (int k = 0; k < WORDS; k++) {
+      batch->x_next[slot][k] = x.word[k];
+      batch->dy_next[slot][k] = dy.word[k];
+    }
+  }
+}
+
+INLINE pack decode_words(const uint* words) {
+  x_raw raw;
+  UNROLL
+  for (int k = 0; k < WORDS; k++) raw.word[k] = words[k];
+  return x_decode(raw);
+}
+
+#define TAKE(array, place, slot) decode_words(batch->array##_next[slot])
+#else
+#define TAKE(array, place, slot) LOAD(array, place)
+#endif
+
 // Loads x and any dy. A residual is added and rounded, as a separate operation would do it.
 INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool full,
                        const int use) {
@@ -83,9 +116,9 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
     place.extent.use = use;
     pack value = 0, other = 0, weight = 1;
     if (SPARE_READS || place.exists) {
-      value = LOAD(x, place);
+      value = TAKE(x, place, slot);
 #if BACKWARD
-      other = LOAD(dy, place);
+      other = TAKE(dy, place, slot);
       if (HAS_WEIGHT && !RELOAD) weight = LOAD(weight, place);
       if (HOLDS_DSUM) batch->dsum[slot] = LOAD(dsum, place);
 #elif HAS_RESIDUAL

@@ -5,6 +5,7 @@
 // With ARRAY set to x this defines the element type x_bits and:
 //
 //   x_load(p, step, extent)           the pack at p, whose elements are `step` apart
+//   x_fetch(p, step, extent)          the same as an x_raw, for x_decode(raw) to finish later
 //   x_store(p, step, extent, value)
 //   x_load_one(p), x_store_one(p, value)
 //   x_round(value)                    what a store and a load would give back
@@ -23,6 +24,7 @@ typedef BITS NAMED(_bits);
 typedef union {
   PACK_OF(BITS) whole;
   BITS part[VECTOR];
+  uint word[(VECTOR * BYTES + 3) / 4];
 #if PIECES
   uint4 piece[PIECES];
 #elif VECTOR * BYTES == 8
@@ -30,14 +32,17 @@ typedef union {
 #endif
 } NAMED(_raw);
 
-INLINE pack NAMED(_load)(const __global BITS* p, index step, Extent extent) {
+INLINE NAMED(_raw) NAMED(_fetch)(const __global BITS* p, index step, Extent extent) {
   NAMED(_raw) raw;
   bool apart = READS == STRIDED || extent.live < VECTOR;
 #if BLOCK_IO
   if (extent.block) {
     const index member = local_id() % SUBGROUP;
     p -= member * VECTOR * step;
-    if (READS == ALIGNED) return DECODE(BLOCK_READ(BITS)(p));
+    if (READS == ALIGNED) {
+      raw.whole = BLOCK_READ(BITS)(p);
+      return raw;
+    }
     p += member * step;
     step *= SUBGROUP;
     apart = true;
@@ -60,7 +65,13 @@ INLINE pack NAMED(_load)(const __global BITS* p, index step, Extent extent) {
     raw.whole = *(const __global PACK_OF(BITS)*)p;
 #endif
   }
-  return DECODE(raw.whole);
+  return raw;
+}
+
+INLINE pack NAMED(_decode)(NAMED(_raw) raw) { return DECODE(raw.whole); }
+
+INLINE pack NAMED(_load)(const __global BITS* p, index step, Extent extent) {
+  return NAMED(_decode)(NAMED(_fetch)(p, step, extent));
 }
 
 INLINE void NAMED(_store)(__global BITS* p, index step, Extent extent, pack value) {

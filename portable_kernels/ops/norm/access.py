@@ -58,6 +58,14 @@ class Access:
         is_narrow = config.lanes <= (4 if problem.settings.centre else 32) and slots > 2
         return problem.is_backward or (is_narrow and problem.itemsize == 2 and not self.edges())
 
+    def pipelines(self, slots: int) -> bool:
+        """Whether a turn starts the next one's loads, which takes every slot to be readable."""
+        config = self._config
+        if not isinstance(config, BackwardConfig) or not config.pipeline:
+            return False
+        is_readable = self.whole_slots(slots) == slots or self.has_spare_reads(slots)
+        return is_readable and config.vector * self._problem.itemsize >= 4
+
     def array(self, name: str) -> ArrayAccess:
         """The loads and stores of one of the kernel's arrays."""
         layouts = self._problem.layouts

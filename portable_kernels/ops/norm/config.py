@@ -66,6 +66,8 @@ class BackwardConfig(Config):
     """Keep the tallies in the end of dx, and write those rows in a further launch."""
     reload: bool
     """Read the weight twice, where otherwise dy * weight takes registers between its uses."""
+    pipeline: bool
+    """Load a cached row into registers a turn early, where its packs allow that."""
 
 
 def check_entry(key: str, value: object) -> None:

@@ -57,8 +57,11 @@ def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> Backwa
     config = replace(config, registers=fixed.get("registers", rule.group_registers(config)))
     config = replace(config, prefetch=fixed.get("prefetch", rule.turns_ahead(config)))
     groups = fixed.get("groups") or rule.groups(config)
+    pipeline = fixed.get("pipeline", rule.pipelines(config))
     reload = fixed.get("reload", rule.reloads(config))
-    chosen = BackwardConfig(**asdict(config), groups=groups, borrow=False, reload=reload)
+    chosen = BackwardConfig(
+        **asdict(config), groups=groups, borrow=False, reload=reload, pipeline=pipeline
+    )
     if "borrow" in fixed:
         return replace(chosen, borrow=fixed["borrow"])
     return replace(chosen, borrow=Crew(problem, chosen, profile).should_borrow())

@@ -110,6 +110,7 @@ class Stage:
             "PREFETCH": config.prefetch > 0,
             "PREFETCH_RESULT": not profile.is_gpu and not config.streaming,
             "RELOAD": access.reloads,
+            "PIPELINE": access.pipelines(slots),
             "CACHE": config.cache,
             "COARSE": is_short and problem.itemsize == 2 and divides,
             "CHAIN": is_short and config.lanes > 1 and not problem.across,

@@ -42,6 +42,10 @@ class BackwardRule(GpuRule):
         """Whether the registers are too few to hold dy * weight as well."""
         return True
 
+    def pipelines(self, config: Config) -> bool:
+        """Whether a turn should start the next one's loads."""
+        return False
+
     def turns_ahead(self, config: Config) -> int:
         """The final `prefetch`, which counts a team's own turns if there are tallies."""
         return config.prefetch

@@ -28,6 +28,7 @@ class _Shape(NamedTuple):
     lanes: int
     registers: int
     reload: bool
+    pipeline: bool
 
 
 class NvidiaBackwardRule(BackwardRule, NvidiaRule):
@@ -89,6 +90,17 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
         shape = self._best(config)
         return shape is not None and shape.reload
 
+    def pipelines(self, config: Config) -> bool:
+        """Where a compute unit has no other work-group to run while one waits for its row."""
+        shape = self._best(config)
+        return shape is not None and shape.pipeline
+
+    def _pipelines(self, groups: int, reload: bool) -> bool:
+        """Only the half types leave registers for it, and only without dsum."""
+        problem = self.problem
+        has_room = problem.itemsize == 2 and "dsum" not in problem.layouts and not reload
+        return groups == 1 and has_room and bool(problem.gradients)
+
     def _best(self, config: Config) -> _Shape | None:
         return (
             max(self._shapes_of(config.vector, config.lanes), default=None)
@@ -122,12 +134,11 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
             registers = min(
                 UNIT_REGISTERS // round_up(groups * items, 128) // 8 * 8, _MOST_REGISTERS
             )
-            # Near its limit of registers, the assembler lets a row's loads wait for each other.
-            is_crowded = groups == 1 and share * self._words >= 32 and needed > 192 and not reload
-            if registers >= needed - 8 and not (is_crowded and self.problem.settings.centre):
+            if registers >= needed - 8:
+                pipeline = self._pipelines(groups, reload)
                 speed = groups * rows / self._turn(share, vector, reload, groups, items)
                 is_modest = groups * rows * self._row_bytes < _PREFETCH
-                yield _Shape(is_modest, speed, vector, lanes, registers, reload)
+                yield _Shape(is_modest, speed, vector, lanes, registers, reload, pipeline)
 
     def _needed_registers(self, share: int, vector: int, lanes: int, reload: bool) -> int:
         """x, dy and the tallies; unless it reloads, dy * weight and dsum too; and addresses."""
@@ -145,7 +156,8 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
         each = 42 + 26 * centre + 28 * reload * (1 + ("dsum" in problem.layouts)) + 76 / vector
         work = 340 + 90 * centre + 335 * (problem.width % vector > 0) + share * each
         warps = ceil_div(groups * items, 32 * _FILES)
-        return (warps + 0.8) * work + 500 * warps * (groups == 1)  # no other group hides a barrier
+        idle = 600 * max(warps - 2, 0) if self._pipelines(groups, reload) else 500 * warps
+        return (warps + 0.8) * work + idle * (groups == 1)  # no other group hides its waits
 
     def _groups_at_once(self, config: Config) -> int:
         items = config.lanes * config.rows_per_group
