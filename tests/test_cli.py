@@ -72,6 +72,14 @@ def test_bench(cli, tmp_path):
     assert "of copy" in cli(SMALL_BENCH, "--case", "width 128")[1]
 
 
+def test_bench_of_a_float16_gradient_over_many_rows(cli):
+    harness.need("torch")
+    line = "bench layer_norm --backward --dtype float16 --peers none --mib 20 --json"
+    status, text, _ = cli(line, "--case", "width 64")
+    (result,) = json.loads(text)["results"]
+    assert (status, result["passed"], result["shape"]) == (0, True, [163840, 64])
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

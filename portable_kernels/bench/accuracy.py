@@ -18,9 +18,14 @@ _PERIOD = 2**22 + 15  # a prime: the numbers repeat, which is quick to make, but
 _STAGGER = 1_000_003  # how far apart in the period two arguments start
 
 
-def random_arguments(shapes: Sequence[Shape], dtype: str) -> list[NDArray[Any]]:
-    """Arrays of normal random numbers with a mean of a half, the same on every call."""
-    numbers = _numbers(dtype)
+def random_arguments(
+    shapes: Sequence[Shape], dtype: str, *, gradient: bool = False
+) -> list[NDArray[Any]]:
+    """Arrays of normal random numbers with a mean of a half, the same on every call.
+
+    For a `gradient` in float16 the mean is zero, or a sum over many rows would overflow.
+    """
+    numbers = _numbers(dtype, 0.0 if gradient and dtype == "float16" else 0.5)
     sizes = map(math.prod, shapes)
     return [
         np.resize(np.roll(numbers, -k * _STAGGER)[:size], shape)
@@ -29,8 +34,8 @@ def random_arguments(shapes: Sequence[Shape], dtype: str) -> list[NDArray[Any]]:
 
 
 @lru_cache(len(DTYPES))
-def _numbers(dtype: str) -> NDArray[Any]:
-    return np.random.default_rng(0).normal(0.5, 1.0, _PERIOD).astype(DTYPES[dtype])
+def _numbers(dtype: str, mean: float) -> NDArray[Any]:
+    return np.random.default_rng(0).normal(mean, 1.0, _PERIOD).astype(DTYPES[dtype])
 
 
 def error(result: Any, reference: Any, *, gradient: bool = False) -> float:

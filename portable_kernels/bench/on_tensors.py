@@ -46,7 +46,8 @@ class TensorBench:
 
     def measure(self, case: Case, dtype: str) -> Result:
         """Checks and times one case."""
-        arrays = random_arguments(case.argument_shapes(dtype, self._size), dtype)
+        shapes = case.argument_shapes(dtype, self._size)
+        arrays = random_arguments(shapes, dtype, gradient=case.is_backward)
         x, sample = arrays[0], Sample(case, arrays)
         tensors = [peer_torch.to_tensor(array, self._place) for array in arrays]
         function = partial(find(case.forward_op).run, **self._keywords)

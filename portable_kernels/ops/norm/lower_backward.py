@@ -57,9 +57,7 @@ def _for_statistics(problem: Problem, config: BackwardConfig) -> BackwardConfig:
     """Chunks that were cut to hold tallies are too short to be worth a reduction each."""
     if not problem.gradients or config.lanes == 1:
         return config
-    return replace(
-        config, splits=max(2, ceil_div(config.splits, _JOINED_CHUNKS)), prefetch=0, registers=0
-    )
+    return replace(config, splits=ceil_div(config.splits, _JOINED_CHUNKS), prefetch=0, registers=0)
 
 
 def _borrowed(crew: Crew) -> tuple[int, int]:
