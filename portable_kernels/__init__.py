@@ -8,6 +8,7 @@ from portable_kernels.device.discovery import Device, devices
 from portable_kernels.errors import ConvergenceError, DeviceError, Error, InputError
 from portable_kernels.ops.norm.api import add_rms_norm, layer_norm, mvn, rms_norm
 from portable_kernels.ops.registry import plan
+from portable_kernels.ops.roi_align.api import roi_align
 from portable_kernels.planning.layout import Spec
 from portable_kernels.planning.plan import Plan
 from portable_kernels.transfer import to_device, to_numpy
@@ -30,6 +31,7 @@ __all__ = [
     "mvn",
     "plan",
     "rms_norm",
+    "roi_align",
     "to_device",
     "to_numpy",
 ]

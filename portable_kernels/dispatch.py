@@ -1,6 +1,7 @@
 """From a checked call to its plan and its results. What is worked out for a call is kept."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -52,7 +53,9 @@ def plan(call: Call, device: DeviceLike, backend: str | None, config: object) ->
     fixed, operands = call.planner.overrides(config), call.operands
     profile = stored_profile(device)
     if profile is None:
-        profile = find_target(operands.values(), device, backend).compiler.profile
+        profile = _target(call, device, backend).compiler.profile
+    elif backend == "sycl":
+        profile = replace(profile, through_sycl=True)
     layouts = tuple((key, _staged_layout(o, profile)) for key, o in operands.items())
     return next(call.planner.plans(call.op, call.settings, layouts, profile, fixed))
 
@@ -105,8 +108,12 @@ def _aim(
             )
     _check_outputs_apart(call)
     _check_no_gradient_is_lost(call)
-    target = find_target(operands, device, backend)
+    target = _target(call, device, backend)
     return target, partial(_prepare, target.compiler, call.op, call.planner, call.settings, fixed)
+
+
+def _target(call: Call, device: DeviceLike, backend: str | None) -> Target:
+    return find_target(call.operands.values(), device, backend, call.planner.has_sycl_kernels)
 
 
 @lru_cache(_REMEMBERED_CALLS)

@@ -28,23 +28,28 @@ def check_backend(backend: object) -> None:
         )
 
 
-def find_target(operands: Collection[Operand], device: DeviceLike, backend: str | None) -> Target:
-    """The queue or stream of the first array that is on a device, or else one of `device`."""
+def find_target(
+    operands: Collection[Operand], device: DeviceLike, backend: str | None, has_spirv: bool = False
+) -> Target:
+    """The queue or stream of the first array that is on a device, or else one of `device`.
+
+    `has_spirv` says that the call's kernels for SYCL are compiled already.
+    """
     check_one_device({o.name: o.origin for o in operands if o.origin is not None})
     resident = [o for o in operands if o.kind in _BACKEND_OF and o.array is not None]
     name = _backend_of(resident, backend) if resident else backend or "opencl"
-    target: Target = load_backend(name).find_target(resident, device)
+    options = {"has_spirv": has_spirv} if name == "sycl" else {}
+    target: Target = load_backend(name).find_target(resident, device, **options)
     return target
 
 
-def device_for(device: DeviceLike, backend: str | None) -> Device:
+def device_for(device: DeviceLike, backend: str | None, has_spirv: bool = False) -> Device:
     """The device on which a backend runs host arrays, if it runs the kernels itself."""
     check_backend(backend)
     if backend in (None, "opencl"):
         return select(device)
-    module = load_backend(backend)
-    chosen: Device = module.select(device)
-    if reason := getattr(module.find_target([], chosen), "reason", None):
+    chosen: Device = load_backend(backend).select(device)
+    if reason := getattr(find_target([], chosen, backend, has_spirv), "reason", None):
         raise DeviceError(f"the {backend} backend would only copy, and run no kernels: {reason}")
     return chosen
 

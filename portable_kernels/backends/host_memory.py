@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.planning.layout import DTYPES, Layout
+from portable_kernels.planning.layout import REAL_DTYPES, Layout
 
 _CACHE_LINE = 64
 # The page faults of a fresh block cost more than a kernel that fills it, so the last few blocks
@@ -47,7 +47,7 @@ def empty(layout: Layout) -> NDArray[Any]:
     size = layout.size * layout.itemsize
     memory = np.asarray(_Lease(size)) if size in RECYCLED_SIZES else None
     strides = [stride * layout.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, DTYPES[layout.dtype], memory, strides=strides)
+    return np.ndarray(layout.shape, REAL_DTYPES[layout.dtype], memory, strides=strides)
 
 
 def packed_copy(array: NDArray[Any], layout: Layout) -> NDArray[Any]:

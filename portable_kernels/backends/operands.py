@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from portable_kernels.errors import InputError
-from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Layout, Spec
+from portable_kernels.planning.layout import ALIGNMENT, DTYPES, REAL_DTYPES, Layout, Spec
 
 Kind = Literal["host", "opencl", "usm", "cuda", "xpu", "spec"]
 KIND_NAMES = {
@@ -20,6 +20,7 @@ KIND_NAMES = {
 }
 _REMEMBERED_LAYOUTS = 4096
 _DTYPE_NAMES = {dtype.type: name for name, dtype in DTYPES.items()}
+_REAL_NAMES = _DTYPE_NAMES | {np.dtype(c).type: np.dtype(c).name for c in np.typecodes["AllInteger"]}
 
 
 class Operand(NamedTuple):
@@ -102,17 +103,18 @@ def view_of(name: str, array: Any) -> View:
     )
 
 
-def describe(name: str, array: Any) -> Operand:
-    """The operand for an argument. Raises `InputError` if it is no array of floats."""
+def describe(name: str, array: Any, *, integers: bool = False) -> Operand:
+    """The operand for an argument. Raises `InputError` unless it holds floats, or `integers`."""
     if isinstance(array, Spec):
-        return Operand(name, "spec", array, Layout.packed(array.shape, _dtype_name(name, array)))
-    return _describe_view(name, view_of(name, array))
+        layout = Layout.packed(array.shape, _dtype_name(name, array, integers))
+        return Operand(name, "spec", array, layout)
+    return _describe_view(name, view_of(name, array), integers)
 
 
-def _describe_view(name: str, view: View) -> Operand:
+def _describe_view(name: str, view: View, integers: bool = False) -> Operand:
     if view.kind == "host" and hasattr(view.array, "mask"):
         raise InputError(f"{name} is a masked array, whose mask would be ignored; fill it first")
-    dtype, phase = _dtype_name(name, view), view.address % ALIGNMENT
+    dtype, phase = _dtype_name(name, view, integers), view.address % ALIGNMENT
     layout, native = _layout(view.shape, view.strides, dtype, phase, view.dtype.isnative)
     if view.kind != "host" and not native:
         raise InputError(
@@ -127,7 +129,7 @@ def _layout(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, phase: int, is_native: bool
 ) -> tuple[Layout, bool]:
     """The layout, and False if that has to be the layout of a mended copy."""
-    shape, itemsize = tuple(map(int, shape)), DTYPES[dtype].itemsize
+    shape, itemsize = tuple(map(int, shape)), REAL_DTYPES[dtype].itemsize
     # The stride of an axis of size 1 means nothing, and NumPy lets it be anything.
     steps = tuple(int(step) if size > 1 else 0 for size, step in zip(shape, strides, strict=True))
     if is_native and not any(offset % itemsize for offset in (phase, *steps)):
@@ -173,8 +175,8 @@ def describe_output(name: str, out: Any, like: Operand) -> Operand:
     return operand
 
 
-def _dtype_name(name: str, array: View | Spec) -> str:
-    found = _DTYPE_NAMES.get(array.dtype.type)
+def _dtype_name(name: str, array: View | Spec, integers: bool) -> str:
+    found = (_REAL_NAMES if integers else _DTYPE_NAMES).get(array.dtype.type)
     if found is None:
         raise InputError(
             f"{name} has dtype {array.dtype}; convert it to one of {', '.join(DTYPES)}"

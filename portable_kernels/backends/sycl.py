@@ -27,12 +27,12 @@ _NO_OCLOC = (
 )
 
 
-def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:
+def find_target(resident: Sequence[Operand], device: DeviceLike, has_spirv: bool = False) -> Target:
     """The queue of the first array that is on a device, or else one of `device`."""
     stream: Stream
     if not resident:
         queues = [dpctl.get_device_cached_queue(twin) for twin in _twins(select(device))]
-        queue = next((q for q in queues if not _obstacle(q)), queues[0])
+        queue = next((q for q in queues if not _obstacle(q, has_spirv)), queues[0])
         stream = SyclStream(_compiler_of(queue), queue, [])
     elif resident[0].kind == "xpu":
         from portable_kernels.backends.torch_stream import TorchStream
@@ -45,15 +45,16 @@ def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:
         stream = SyclStream(_compiler_of(queue), queue, [o.array for o in resident])
     if resident and device is not None:
         _check_named(resident[0], queue.sycl_device, device)
-    obstacle = _obstacle(queue)
+    obstacle = _obstacle(queue, has_spirv)
     return Detour(stream, obstacle) if obstacle else stream
 
 
-def _obstacle(queue: Any) -> str | None:
+def _obstacle(queue: Any, has_spirv: bool) -> str | None:
     """Why no kernel can be built for the queue, if so."""
     if queue.backend not in _BUILDING:
         return f"dpctl cannot build them for SYCL's {queue.backend.name} backend"
-    return _NO_OCLOC if _compiler_of(queue).needs_spirv and not ocloc.is_installed() else None
+    needs_ocloc = not has_spirv and _compiler_of(queue).needs_spirv
+    return _NO_OCLOC if needs_ocloc and not ocloc.is_installed() else None
 
 
 def select(device: DeviceLike) -> Device:

@@ -13,7 +13,7 @@ import dpctl.memory
 import dpctl.program
 import dpctl.utils
 
-from portable_kernels.backends import ocloc, program_cache
+from portable_kernels.backends import ocloc, program_cache, spirv
 from portable_kernels.backends.target import UnlaunchableError
 from portable_kernels.device.sycl_probe import probe
 from portable_kernels.errors import DeviceError, InputError
@@ -32,6 +32,7 @@ _PROGRAMS_IN_MEMORY = 512
 _REMEMBERED_POINTERS = 4096
 # SPIR-V depends on its target only through the extensions' macros, so any newer GPU can stand in.
 _STAND_INS = ("pvc", "bmg", "lnl", "dg2")
+_FREE_FUNCTION = "__sycl_kernel_"  # what DPC++ puts before the name of such a kernel
 _NATIVE_BUILD = "-ze-opt-greater-than-4GB-buffer-required"
 
 
@@ -55,6 +56,8 @@ class Kernel:
         self.launch = launch
         self._handle, self._pointer = handle, pointer
         self._scalars = [_SCALAR_TYPES[scalar.type](scalar.value) for scalar in launch._scalars]
+        if launch._program.module and launch.local_memory:  # a SYCL kernel's last argument
+            self._scalars.append(dpctl.WorkGroupMemory(launch.local_memory))
         # SYCL's last dimension is OpenCL's first.
         self._ranges = [list(reversed(size)) for size in (launch.global_size, launch.local_size)]
 
@@ -98,14 +101,15 @@ class Compiler:
         return as_memory(self.queue, address, 1)
 
     def _make_handle(self, program: Program, name: str) -> Any:
-        return self._program(program).get_sycl_kernel(name)
+        prefix = _FREE_FUNCTION if program.module else ""
+        return self._program(program).get_sycl_kernel(prefix + name)
 
     def _build(self, program: Program) -> Any:
         # An array may lie far into a caching allocator's block, which offsets of 32 bits from the
         # block's start would not reach. So every kernel is built for large buffers.
         large = self.profile.large_buffer_option
         try:
-            if self.needs_spirv:
+            if self.needs_spirv or program.module:
                 native = _NATIVE_BUILD if large and not self._is_opencl else large
                 return _creator("spirv")(self.queue, self._spirv(program), native)
             options = f"{program.options} -w {large}"
@@ -116,22 +120,24 @@ class Compiler:
             raise DeviceError(f"{self.profile.name} failed to build a kernel: {error}") from error
 
     def _spirv(self, program: Program) -> bytes:
+        if program.module:
+            return spirv.specialised(program)
         source, options = program.source(), f"{program.options} -w -DFOR_SPIRV"
         device = self._device
         key = program_cache.make_key("spirv", device.name, device.driver_version, options, source)
-        spirv = program_cache.load(key)
-        if spirv is None:
+        module = program_cache.load(key)
+        if module is None:
             number = dpctl.utils.intel_device_info(device).get("device_id")
             targets = [f"{number:#06x}"] if number and device.is_gpu else []
             try:
-                spirv = ocloc.to_spirv(source, options, [*targets, *_STAND_INS])
+                module = ocloc.to_spirv(source, options, [*targets, *_STAND_INS])
             except ocloc.CompileError as error:
                 raise DeviceError(
                     f"libocloc made no SPIR-V for {device.name}. It needs Intel's GPU compiler "
                     f"and its OpenCL front end (libigc and libigdfcl). Its log: {error}"
                 ) from None
-            program_cache.store(key, spirv)
-        return spirv
+            program_cache.store(key, module)
+        return module
 
 
 def _creator(origin: str) -> Any:

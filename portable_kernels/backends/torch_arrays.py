@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from portable_kernels.backends import host_memory
 from portable_kernels.backends.operands import View
 from portable_kernels.errors import InputError
-from portable_kernels.planning.layout import DTYPES, Layout
+from portable_kernels.planning.layout import REAL_DTYPES, Layout
 
 
 def view_of(name: str, tensor: Any) -> View:
@@ -96,7 +96,7 @@ def empty(layout: Layout, device: Any) -> Any:
 def from_numpy(array: NDArray[Any], dtype: str, device: Any) -> Any:
     """A copy of the array as a tensor."""
     tensor = torch.empty(array.shape, dtype=getattr(torch, dtype), device="cpu")
-    np.copyto(view_of("array", tensor).array, array.astype(DTYPES[dtype], copy=False))
+    np.copyto(view_of("array", tensor).array, array.astype(REAL_DTYPES[dtype], copy=False))
     return tensor.to(device)
 
 

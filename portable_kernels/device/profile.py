@@ -48,6 +48,8 @@ class Profile:
     """The driver can crash when several threads transfer, build and launch at once."""
     caches_programs: bool = False
     """The driver has a disk cache of its own, and compiles again to hand out a binary."""
+    through_sycl: bool = False
+    """Kernels are launched through SYCL, so an operator's SYCL kernels replace its OpenCL ones."""
     build_options: str = ""
     """Options that every build needs."""
     large_buffer_option: str = ""

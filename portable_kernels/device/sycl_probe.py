@@ -18,6 +18,7 @@ def probe(device: Any) -> Profile:
         max_allocation=device.max_mem_alloc_size,
         fp64=device.has_aspect_fp64,
         vector_bytes=max(16, 4 * device.native_vector_width_float) if device.is_cpu else 16,
+        through_sycl=True,
     )
     if "Intel" not in device.sycl_platform.vendor:
         return generic

@@ -17,6 +17,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
     "float64": np.dtype(np.float64),
 }
+REAL_DTYPES = DTYPES | {
+    name: np.dtype(name) for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")
+}
+"""What an array of coordinates may have."""
 ALIGNMENT = 16
 """No kernel needs an address that is a multiple of more bytes than this."""
 
@@ -50,7 +54,7 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     """In elements."""
     dtype: str
-    """A key of `DTYPES`."""
+    """A key of `REAL_DTYPES`."""
     phase: int = 0
     """The first element's address modulo `ALIGNMENT`."""
 
@@ -68,7 +72,7 @@ class Layout(NamedTuple):
     @property
     def itemsize(self) -> int:
         """Bytes in an element."""
-        return DTYPES[self.dtype].itemsize
+        return REAL_DTYPES[self.dtype].itemsize
 
     @property
     def size(self) -> int:

@@ -35,6 +35,8 @@ class Planner(Generic[Problem, Config]):
     lower: Callable[[Problem, Config, Profile], Schedule]
     """Constants and launch sizes. Raises `InputError` for an impossible configuration."""
     explain: Callable[[Problem, Config], str]
+    has_sycl_kernels: bool = False
+    """Its plans for SYCL use committed SPIR-V, and so need no compiler."""
 
     def overrides(self, config: object) -> Overrides:
         """The caller's `config=` in hashable form, with its keys and their types checked."""

@@ -28,6 +28,8 @@ class Program(NamedTuple):
     """A sub-group size that the source relies on but cannot ask the compiler for."""
     registers: int = 0
     """For PTX, the most registers that a work-item may get, or 0."""
+    module: str = ""
+    """A SPIR-V file under `sycl/` in place of the parts. The constants specialise it."""
 
     @property
     def options(self) -> str:

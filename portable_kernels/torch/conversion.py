@@ -1,6 +1,6 @@
 """Puts the library's modules into a model."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -9,7 +9,16 @@ from portable_kernels.torch import norm
 
 Model = TypeVar("Model")
 
-_CONVERTERS = (norm.convert_layer,)
+
+def _convert_pooler(layer: Any) -> None:
+    """Those modules import torchvision, which takes seconds, so only its own layers get there."""
+    if type(layer).__module__.startswith("torchvision.ops."):
+        from portable_kernels.torch import roi_align
+
+        roi_align.convert_layer(layer)
+
+
+_CONVERTERS = (norm.convert_layer, _convert_pooler)
 
 
 def convert(model: Model) -> Model:

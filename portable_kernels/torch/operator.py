@@ -166,7 +166,7 @@ class Operator:
             source = results[number]
             wanted = (source.shape, source.dtype, source.device)
             if not is_tensor(target) or (target.shape, target.dtype, target.device) != wanted:
-                raise InputError("out must be a tensor with the shape, dtype and device of x")
+                raise InputError("out must be a tensor with the shape, dtype and device of the result")
             if torch.is_grad_enabled() and (source.requires_grad or target.requires_grad):
                 _refuse_out()
             results[number] = target.copy_(source)
@@ -268,10 +268,10 @@ def _as_tensor(name: str, array: Any, first: Any) -> Any:
         return array
     if not isinstance(array, np.ndarray):
         raise InputError(
-            f"{name} is on another library's queue than x, which is a tensor; make it a tensor on "
-            f"{first.device}, or pass pk.to_numpy({name})"
+            f"{name} is on another library's queue than the first argument, a tensor; make it one "
+            f"on {first.device}, or pass pk.to_numpy({name})"
         )
-    return torch_arrays.from_numpy(array, describe(name, array).dtype, first.device)
+    return torch_arrays.from_numpy(array, describe(name, array, integers=True).dtype, first.device)
 
 
 def _refuse_out() -> NoReturn:

@@ -1,6 +1,13 @@
 // Aligned moves of 8 and 16 bytes as single PTX instructions.
 //
 // The reads are volatile so that the compiler cannot lift one out of its bounds check.
+// Constant: STREAMING, which marks wide writes as the first to leave the caches.
+
+#if STREAMING
+#define WRITE "st.global.cs"
+#else
+#define WRITE "st.global"
+#endif
 
 #define READ_FOR(use, read)      \
   if (use == SHARED_READ) {      \
@@ -39,7 +46,7 @@ INLINE void write_8_bytes(__global uint2* p, uint2 value) {
 }
 
 INLINE void write_16_bytes(__global uint4* p, uint4 value) {
-  __asm__ volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+  __asm__ volatile(WRITE ".v4.u32 [%0], {%1, %2, %3, %4};"
                    :
                    : "l"(p), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
                    : "memory");

@@ -40,7 +40,7 @@ class Config:
     block_io: bool
     """Use Intel's sub-group block reads and writes."""
     streaming: bool
-    """Ask a CPU to write past its caches."""
+    """Ask to write past the caches. Only CPUs and NVIDIA's GPUs heed it."""
     prefetch: int
     """How many teams ahead to fetch into the cache, or 0. Only CPUs and NVIDIA's GPUs heed it."""
     registers: int

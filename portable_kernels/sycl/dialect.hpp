@@ -1,0 +1,164 @@
+// The vocabulary of the files that the OpenCL kernels share, in SYCL. cl/roi_align/dialect.cl is
+// its twin. The build defines one of FLOAT32, FLOAT16, BFLOAT16 and FLOAT64.
+
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <sycl/sycl.hpp>
+
+// SYCL's own specialisation constants are set by its C++ runtime, which dpctl does not expose.
+// These are SPIR-V's, and backends/spirv.py fills them in by the same hash of their names.
+SYCL_EXTERNAL int __spirv_SpecConstant(int id, int fallback);
+
+namespace portable {
+
+constexpr int constant_id(const char* name) {
+  std::uint32_t hash = 0;
+  while (*name) hash = hash * 31 + *name++;
+  return hash & 0x7fffffff;
+}
+
+#define CONSTANT(name) \
+  const int name = __spirv_SpecConstant(std::integral_constant<int, constant_id(#name)>::value, 0)
+
+#define __global
+#define __local
+#define TABLE
+#define INLINED __attribute__((always_inline))
+#define INLINE inline INLINED
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+// An array reaches a kernel as a buffer and the byte offset of its first element.
+#define INPUT(name) const char *name##_buffer, long name##_offset
+#define OUTPUT(name) char *name##_buffer, long name##_offset
+#define START(name, type) ((type*)(name##_buffer + name##_offset))
+
+// A private array's length is fixed before its constant is known. The planner keeps within these.
+#define ROOM_FOR(count) MOST_##count
+constexpr int MOST_PACKS = 4, MOST_BATCH = 4;
+
+using sycl::ceil, sycl::floor, sycl::fabs, sycl::fma, sycl::fmax, sycl::fmin, sycl::isfinite;
+using sycl::clz, sycl::ldexp, sycl::max, sycl::min, sycl::popcount;
+using uchar = std::uint8_t;
+using ushort = std::uint16_t;
+using uint = std::uint32_t;
+using ulong = std::uint64_t;
+using index = std::int64_t;
+
+#if defined(FLOAT64)
+using real = double;
+using bits = double;
+#elif defined(FLOAT32)
+using real = float;
+using bits = float;
+#else
+using real = float;
+using bits = ushort;
+#endif
+
+#if defined(FLOAT16)
+INLINE real widen(bits value) { return sycl::bit_cast<sycl::half>(value); }
+INLINE bits narrow(real value) { return sycl::bit_cast<bits>(sycl::half(value)); }
+#elif defined(BFLOAT16)
+// SYCL's bfloat16 calls a device library that a lone module is not linked with.
+INLINE real widen(bits value) { return sycl::bit_cast<float>(uint{value} << 16); }
+INLINE bits narrow(real value) {
+  const uint word = sycl::bit_cast<uint>(value), quiet_nan = 0x7fc00000;
+  return (value == value ? word + 0x7fff + (word >> 16 & 1) : quiet_nan) >> 16;
+}
+#else
+INLINE real widen(bits value) { return value; }
+INLINE bits narrow(real value) { return value; }
+#endif
+
+INLINE void write_one(bits* p, real value) { *p = narrow(value); }
+
+INLINE void set_bits(uint* word, uint mask) {
+  sycl::atomic_ref<uint, sycl::memory_order::relaxed, sycl::memory_scope::work_group,
+                   sycl::access::address_space::local_space>(*word)
+      .fetch_or(mask);
+}
+
+INLINE void meet(sycl::nd_item<1> self) { sycl::group_barrier(self.get_group()); }
+
+// The compiler's own vectors, which SPIR-V keeps whole. It has none of one element.
+template <class T, int WIDTH>
+struct Vector {
+  using Many [[clang::ext_vector_type(WIDTH)]] = T;
+  using type = std::conditional_t<WIDTH == 1, T, Many>;
+
+  INLINE static T get(type whole, int k) {
+    if constexpr (WIDTH == 1) {
+      return whole;
+    } else {
+      return whole[k];
+    }
+  }
+
+  template <class Each>
+  INLINE static type of(Each each) {
+    type whole = each(0);
+    if constexpr (WIDTH > 1) {
+      UNROLL
+      for (int k = 1; k < WIDTH; k++) whole[k] = each(k);
+    }
+    return whole;
+  }
+};
+
+template <int VECTOR>
+struct Packs {
+  using Reals = Vector<real, VECTOR>;
+  using Bits = Vector<bits, VECTOR>;
+  using pack = typename Reals::type;
+  using raw = typename Bits::type;
+  using stored_raw [[gnu::aligned(std::min<int>(16, sizeof(raw)))]] = raw;
+
+  CONSTANT(ALIGNED_READS);
+
+  INLINE raw fetch(const bits* p, index step) const {
+    if (ALIGNED_READS) return *reinterpret_cast<const stored_raw*>(p);
+    return Bits::of([&](int k) { return p[k * step]; });
+  }
+
+  INLINE static pack decode(raw value) {
+    return Reals::of([&](int k) { return widen(Bits::get(value, k)); });
+  }
+
+  INLINE static void write_pack(bits* p, pack value) {
+    *reinterpret_cast<stored_raw*>(p) = Bits::of([&](int k) { return narrow(element(value, k)); });
+  }
+
+  INLINE static raw raw_zeros() { return 0; }
+  INLINE static pack filled(real value) { return value; }
+  INLINE static real element(pack value, int k) { return Reals::get(value, k); }
+
+  INLINE static pack add_scaled(pack sum, real weight, pack value) {
+    return __builtin_elementwise_fma(filled(weight), value, sum);
+  }
+
+  // The larger of each pair, or NaN if either is.
+  INLINE static pack larger(pack a, pack b) { return (b > a || b != b) ? b : a; }
+};
+
+// Calls `body` with the `Steps` for the planned vector width. The driver drops the other widths.
+template <template <int> class Steps, class Body>
+INLINE void with_planned_vector(Body body) {
+  CONSTANT(VECTOR);
+  if (VECTOR == 2) body(Steps<2>{});
+  if (VECTOR == 4) body(Steps<4>{});
+  if (VECTOR == 8) body(Steps<8>{});
+  if (VECTOR == 16) body(Steps<16>{});
+  if (VECTOR == 1) body(Steps<1>{});
+}
+
+// The next array in a work-group's local memory. `used` counts the bytes that are taken.
+template <class T>
+INLINE T* take(char* memory, int& used, int count) {
+  used = (used + alignof(T) - 1) / alignof(T) * alignof(T) + count * sizeof(T);
+  return reinterpret_cast<T*>(memory + used) - count;
+}
+
+}  // namespace portable

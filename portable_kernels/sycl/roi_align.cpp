@@ -1,0 +1,197 @@
+// roi_align and its backward pass in SYCL. `make spirv` builds the committed modules from it.
+//
+// Each kernel here has a twin of the same name in cl/roi_align/. The twins share the geometry and
+// the steps that a work-item takes between barriers, and one planner serves both. Sizes are
+// arguments; what shapes a work-group or a loop is a specialisation constant.
+
+#include "dialect.hpp"
+
+namespace extension = sycl::ext::oneapi::experimental;
+
+namespace portable {
+
+// clang-format off
+#include "../cl/roi_align/geometry.cl"
+#include "../cl/roi_align/taps.cl"
+#include "../cl/roi_align/boxes_steps.cl"
+// clang-format on
+
+// The steps become methods, for which the vector width and the constants are in scope.
+#define STEPS_OF_WIDTH(width)                                                                   \
+  using Base = Packs<width>;                                                                    \
+  using typename Base::pack, typename Base::raw;                                                \
+  using Base::fetch, Base::decode, Base::write_pack, Base::raw_zeros, Base::filled,             \
+      Base::element, Base::add_scaled, Base::larger;                                            \
+  CONSTANT(GROUP_SIZE);                                                                         \
+  CONSTANT(LANES);                                                                              \
+  CONSTANT(PACKS);                                                                              \
+  CONSTANT(CHANNEL_STEP)
+
+template <int VECTOR>
+struct Forward : Packs<VECTOR> {
+  STEPS_OF_WIDTH(VECTOR);
+  CONSTANT(MODE);
+  CONSTANT(CACHE);
+  CONSTANT(PATCH_HEIGHT);
+  CONSTANT(PATCH_WIDTH);
+  CONSTANT(ONE_PATCH);
+  CONSTANT(TAPS);
+  CONSTANT(MAY_OVERFLOW);
+  CONSTANT(BATCH);
+  CONSTANT(SLICES);
+  CONSTANT(PACKED);
+
+  // clang-format off
+#include "../cl/roi_align/slices.cl"
+#include "../cl/roi_align/pool.cl"
+#include "../cl/roi_align/forward_steps.cl"
+  // clang-format on
+
+  // A work-group belongs to one box. It puts the box and the weights of its bins into local
+  // memory, and then pools SLICES slices of channels, a work-item for each bin and lane.
+  INLINE void run(sycl::nd_item<1> self, char* memory, const bits* map, const real* boxes,
+                  bits* result, const Scene scene, const Pass pass, const Strides x,
+                  const Strides y) {
+    int used = 0;
+    pack* const tile = take<pack>(memory, used, TILE_PACKS);
+    Tap* const tables = take<Tap>(memory, used, CACHE == CACHE_WEIGHTS ? TABLES * TAPS : 1);
+    Box* const cached = take<Box>(memory, used, 1);
+    int* const counts = take<int>(memory, used, TABLES);
+    const int item = self.get_local_id(0);
+    const Job job = job_of(self.get_group(0), scene);
+
+    cache_box(item, scene, boxes, job, cached, tables, counts);
+    if (CACHE != CACHE_NOTHING) meet(self);
+    const Box box = CACHE != CACHE_NOTHING ? *cached : read_box(scene, boxes, job.box);
+
+    NO_UNROLL
+    for (int turn = 0; turn < SLICES; turn++) {
+      const int slice = job.slice + turn;
+      const bool works = box.is_own && slice < pass.slice_count;
+      if (works) {
+        pool_slice(item, map + slice_offset(x, scene, pass, slice, box.image), x, scene, box,
+                   job.patch, tables, counts, reinterpret_cast<real*>(tile));
+      }
+      meet(self);
+      if (works) {
+        write_slice(item, result + result_offset(y, scene, pass, job, slice), y, job.patch,
+                    repeated_channels(pass.first_slice + slice, scene.channels), tile);
+      }
+      if (SLICES > 1) meet(self);
+    }
+  }
+};
+
+template <int VECTOR>
+struct Backward : Packs<VECTOR> {
+  STEPS_OF_WIDTH(VECTOR);
+  CONSTANT(PATCH_HEIGHT);
+  CONSTANT(PATCH_WIDTH);
+  CONSTANT(SIDE);
+  CONSTANT(BATCH);
+  CONSTANT(PACKED);
+
+  // clang-format off
+#include "../cl/roi_align/slices.cl"
+#include "../cl/roi_align/gather.cl"
+#include "../cl/roi_align/backward_steps.cl"
+  // clang-format on
+
+  // A work-group owns a tile of dx. The loops' bounds are the same for all its work-items.
+  INLINE void run(sycl::nd_item<1> self, char* memory, const bits* dy, const real* boxes, bits* dx,
+                  const Scene scene, const Strides x, const Strides y) {
+    int used = 0;
+    real* const lines = take<real>(memory, used, BATCH * TABLES * LINE_PITCH);
+    uint* const masks = take<uint>(memory, used, BATCH * 2 * SIDE);
+    uint* const marks = take<uint>(memory, used, MARK_WORDS);
+    int* const hits = take<int>(memory, used, GROUP_SIZE);
+    const int item = self.get_local_id(0);
+    const Tile tile = tile_of(self.get_group(0), scene);
+    pack total[ROOM_FOR(PACKS)];
+    EACH_PACK(p) total[p] = filled(0);
+
+    for (uint patch = 0; patch < bin_patches(scene); patch++) {
+      const Patch bins = bin_patch(patch, scene);
+      for (int tested = 0; tested < scene.box_count; tested += GROUP_SIZE) {
+        const int box = tested + item;
+        if (item < MARK_WORDS) marks[item] = 0;
+        meet(self);
+        if (box < scene.box_count && may_reach(read_box(scene, boxes, box), bins, tile)) {
+          set_bits(marks + item / 32, 1u << item % 32);
+        }
+        meet(self);
+        const int found = list_hit(item, box, marks, hits);
+        meet(self);
+        for (int done = 0; done < found; done += BATCH) {
+          const int count = min(BATCH, found - done);
+          fill_lines(item, scene, boxes, hits + done, count, bins, tile.pixels, lines);
+          meet(self);
+          fill_masks(item, count, lines, masks);
+          meet(self);
+          add_hits(total, place_of(item), dy + patch_offset(x, bins, tile), x, hits + done, count,
+                   lines, masks);
+          meet(self);
+        }
+      }
+    }
+    write_pixel(total, place_of(item), tile, dx, y);
+  }
+};
+
+template <int VECTOR>
+struct Transpose : Packs<VECTOR> {
+  STEPS_OF_WIDTH(VECTOR);
+  CONSTANT(RUN);
+
+  // clang-format off
+#include "../cl/roi_align/slices.cl"
+#include "../cl/roi_align/transpose_steps.cl"
+  // clang-format on
+};
+
+using LocalMemory = extension::work_group_memory<char[]>;
+
+// A module is built whole, so a constant empties the kernels that a launch does not need.
+#define KERNEL extern "C" SYCL_EXT_ONEAPI_FUNCTION_PROPERTY((extension::nd_range_kernel<1>)) INLINE void
+#define ONLY_IF_CHOSEN(name) \
+  CONSTANT(name);            \
+  if (!name) return
+
+static sycl::nd_item<1> this_item() { return sycl::ext::oneapi::this_work_item::get_nd_item<1>(); }
+
+KERNEL roi_forward(INPUT(x), INPUT(boxes),
+                   OUTPUT(y) SCENE(AS_PARAMETER) PASS(AS_PARAMETER) STRIDES(x) STRIDES(y),
+                   LocalMemory memory) {
+  ONLY_IF_CHOSEN(ROI_FORWARD);
+  with_planned_vector<Forward>([&](auto steps) INLINED {
+    steps.run(this_item(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
+              {SCENE(AS_VALUE)}, {PASS(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
+  });
+}
+
+KERNEL roi_backward(INPUT(x), INPUT(boxes), OUTPUT(y) SCENE(AS_PARAMETER) STRIDES(x) STRIDES(y),
+                    LocalMemory memory) {
+  ONLY_IF_CHOSEN(ROI_BACKWARD);
+  with_planned_vector<Backward>([&](auto steps) INLINED {
+    steps.run(this_item(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
+              {SCENE(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
+  });
+}
+
+KERNEL roi_transpose(INPUT(x), OUTPUT(y) SOURCE(AS_PARAMETER) STRIDES(x)) {
+  ONLY_IF_CHOSEN(ROI_TRANSPOSE);
+  with_planned_vector<Transpose>([&](auto steps) INLINED {
+    const typename decltype(steps)::Source source = {SOURCE(AS_VALUE)};
+    const Strides x = STRIDES_OF(x);
+    steps.copy_pixel(this_item().get_local_id(0), steps.run_of(this_item().get_group(0), source, x),
+                     source, x, START(x, bits), START(y, bits));
+  });
+}
+
+KERNEL roi_boxes(INPUT(source), OUTPUT(rows) BOX_ARRAY(AS_PARAMETER)) {
+  ONLY_IF_CHOSEN(ROI_BOXES);
+  convert_box(this_item().get_global_id(0), {BOX_ARRAY(AS_VALUE)}, START(source, char),
+              START(rows, real));
+}
+
+}  // namespace portable
