@@ -1,5 +1,6 @@
 import os
 import tempfile
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,8 +12,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 os.environ.pop("PORTABLE_KERNELS_DEVICE", None)
 
 import harness
+import pyopencl as cl
 
 import portable_kernels as pk
+from portable_kernels.backends.opencl_runtime import Runtime, _own
 
 settings.register_profile(
     "seeded",
@@ -49,3 +52,19 @@ def cpu():
 @pytest.fixture(scope="session")
 def best():
     return pk.devices()[0]
+
+
+@pytest.fixture
+def disguise(intel):
+    """Makes a device that is Intel's CPU runtime under another profile."""
+    made = []
+
+    def make(profile):
+        device = replace(intel, profile=profile)
+        _own[device] = Runtime(cl.Context([intel._handle]), intel._handle, profile)
+        made.append(device)
+        return device
+
+    yield make
+    for device in made:
+        del _own[device]

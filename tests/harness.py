@@ -23,6 +23,7 @@ from portable_kernels.planning.layout import DTYPES
 
 ROOT = Path(__file__).parent.parent
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
+NORMS = ["rms_norm", "add_rms_norm", "layer_norm", "mvn"]
 GUARD = 64  # elements of NaN on each side of an array
 
 
@@ -147,7 +148,8 @@ def verify(op, arrays, device, *, config=None, shift=0, reference=None, **keywor
     if reference is None:
         reference = operator.reference(*arrays, **keywords)
     inputs = [Guarded(array, device, shift) for array in arrays]
-    blank = np.full_like(arrays[0], np.nan)
+    shape = as_tuple(reference)[0].shape
+    blank = np.full_like(arrays[0], np.nan, shape=shape, order="C" if op == "roi_align" else "K")
     outputs = [Guarded(blank, device) for _ in as_tuple(reference)]
     out = tuple(output.array for output in outputs)
     result = operator.run(
@@ -157,7 +159,7 @@ def verify(op, arrays, device, *, config=None, shift=0, reference=None, **keywor
         out=out if len(out) > 1 else out[0],
     )
     assert_close(result, reference)
-    _assert_contained(inputs, outputs, arrays)
+    assert_contained(inputs, outputs, arrays)
 
 
 def verify_backward(op, arrays, device, *, config=None, shift=0, **keywords):
@@ -173,10 +175,10 @@ def verify_backward(op, arrays, device, *, config=None, shift=0, **keywords):
     operands = {key: describe(key, guarded.array) for key, guarded in outputs.items()}
     result = dispatch.run(call._replace(outputs=operands), None, None, config)
     assert_close(tuple(result), operator.reference(*arrays, **keywords), gradient=True)
-    _assert_contained(inputs, outputs.values(), arrays)
+    assert_contained(inputs, outputs.values(), arrays)
 
 
-def _assert_contained(inputs, outputs, arrays):
+def assert_contained(inputs, outputs, arrays):
     for guarded in (*inputs, *outputs):
         assert np.isnan(guarded.surroundings()).all(), "something was written out of bounds"
     for guarded, original in zip(inputs, arrays, strict=True):

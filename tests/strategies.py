@@ -49,7 +49,7 @@ def _keywords(draw, op, rank):
 
 @st.composite
 def norm_calls(draw):
-    op = draw(st.sampled_from([*harness.OPERATORS, "mvn"]))
+    op = draw(st.sampled_from([*harness.NORMS, "mvn"]))
     shape = (*draw(st.lists(SIZES, max_size=3)), draw(SIZES | st.integers(1, 150)))
     keywords = draw(_keywords(op, len(shape)))
     dtype = draw(st.sampled_from(["float32", "float16", "bfloat16"]))
@@ -60,7 +60,7 @@ def norm_calls(draw):
 @st.composite
 def backward_calls(draw):
     """With a large eps, since a tiny row's gradient is otherwise all cancellation."""
-    op = draw(st.sampled_from(list(harness.OPERATORS)))
+    op = draw(st.sampled_from(harness.NORMS))
     shape = (*draw(st.lists(SIZES, max_size=3)), draw(SIZES | st.integers(1, 150)))
     keywords = draw(_keywords(op, len(shape))) | {"eps": 0.5}
     dtype = draw(st.sampled_from(["float32", "float16", "bfloat16"]))
@@ -72,7 +72,7 @@ def backward_calls(draw):
 @st.composite
 def norm_specs(draw, dtypes, backward=False):
     """Calls of any size up to a few billion elements, for planners."""
-    op = draw(st.sampled_from(list(harness.OPERATORS)))
+    op = draw(st.sampled_from(harness.NORMS))
     inner = draw(
         st.integers(1, 5000) | st.integers(1, 2**24) | st.integers(0, 24).map(lambda p: 2**p)
     )

@@ -42,6 +42,28 @@ def test_plan(cli):
     assert json.loads(cli(line, "--json", "--config", '{"lanes": 64}')[1])["origin"] == "override"
 
 
+def test_plan_of_roi_align(cli):
+    line = "plan roi_align --shape 2,64,50,75 --device arc-b580 --json --boxes 900"
+    x, boxes = pk.Spec((2, 64, 50, 75), "float32"), pk.Spec((900, 5), "float32")
+    wanted = pk.plan("roi_align", x, boxes, (14, 7), sampling_ratio=2, device="arc-b580")
+    assert json.loads(cli(line + " --output-size 14,7 --sampling-ratio 2")[1]) == wanted.to_dict()
+    assert wanted.config["transpose"]
+    assert not json.loads(cli(line, "--channels-last")[1])["config"]["transpose"]
+    assert json.loads(cli(line, "--backward")[1])["launches"][0]["kernel"] == "roi_backward"
+
+
+def test_bench_of_roi_align(cli, tmp_path):
+    harness.need("torchvision")
+    line = "bench roi_align --mib 1 --dtype float32 --case adaptive --peers torchvision"
+    report = cli(line, "--case", "pyramid", "--json", "--plot", tmp_path / "a.svg")[1]
+    plain, pyramid = json.loads(report)["results"]
+    assert (plain["passed"], pyramid["passed"]) == (True, True)
+    assert max(r["peer_errors"]["torchvision"] for r in (plain, pyramid)) < 1e-3
+    assert plain["variant_seconds"].keys() >= {"no cache", "box cached"}
+    status, text, _ = cli(line, "--backward")
+    assert (status, "vs torchvision" in text) == (0, True)
+
+
 def test_check(cli):
     status, text, _ = cli("check layer_norm --json")
     report = json.loads(text)
@@ -89,6 +111,10 @@ def test_bench_of_a_float16_gradient_over_many_rows(cli):
         ("plan rms_norm --shape 4,4 --axes 1", "axes"),
         ("plan rms_norm --shape 4,4 --config lanes", "JSON"),
         ("plan rms_norm", "--shape"),
+        ("plan rms_norm --shape 4,4 --boxes 3", "are for roi_align"),
+        ("plan roi_align --shape 4,4", "four axes"),
+        ("plan roi_align --shape 1,4,4,4 --output-size 1,2,3", "output_size"),
+        ("plan roi_align --shape 1,4,4,4 --mode max --backward", "no backward"),
         ("info --device [/red]", "[/red]"),
         ("check --backend metal", "metal"),
         ("bench --case nothing", "--case 'nothing'"),

@@ -9,7 +9,7 @@ import portable_kernels as pk
 from portable_kernels.ops.registry import cases_of
 
 REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
-CASES = cases_of(None, typical=False)
+CASES = cases_of(harness.NORMS, typical=False)
 
 
 def _skip_without_subgroups(device, config):

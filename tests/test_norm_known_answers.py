@@ -74,7 +74,7 @@ def test_no_axes_leaves_zeros(best):
 
 
 @pytest.mark.parametrize("shape", [(0, 8), (8, 0), (2, 0, 3)])
-@pytest.mark.parametrize("op", harness.OPERATORS)
+@pytest.mark.parametrize("op", harness.NORMS)
 @pytest.mark.parametrize("place", [np.asarray, pk.to_device])
 def test_empty_arrays(op, shape, place):
     keywords = {"axes": 1} if op == "mvn" else {}

@@ -36,6 +36,16 @@ CALLS = {
         verify("layer_norm", (3, 70), "float32", scale=2.0**100)
         verify("rms_norm", (3, 70), "float32", scale=2.0**100, config={"lanes": 4, "splits": 2})
     """,
+    "roi_align": """
+        pool((2, 12, 9, 11), "float32", (3, 2), transpose=True, copied_slices=1, lanes=2, packs=1)
+        pool((2, 10, 9, 11), "float16", 3, transpose=False, slices=2, taps=4, patch_width=2)
+        pool((2, 3, 9, 11), "float64", 2, mode="max", cache="box")
+        pool((2, 8, 9, 11), "bfloat16", 2, mode="onnx_max", last=True)
+    """,
+    "roi_align, backward": """
+        spread((2, 10, 9, 7), "float32", (3, 2), tile=4, lanes=2, batch=3, patch_height=2)
+        spread((2, 8, 5, 6), "float16", 2, tile=5, lanes=1, last=True)
+    """,
 }
 
 # Each array has a buffer of its exact size here, so the simulator sees every overrun.
@@ -52,6 +62,19 @@ def verify(op, shape, dtype, config=None, scale=1, **keywords):
 def backward(op, shape, dtype, **config):
     operator = harness.BACKWARD[op + "_backward"]
     arrays = harness.arguments(op + "_backward", shape, dtype)
+    result = operator.run(*arrays, config=config)
+    harness.assert_close(result, operator.reference(*arrays), gradient=True)
+import roi_harness
+def pool(shape, dtype, bins, mode="avg", last=False, **config):
+    x, boxes = roi_harness.feature_map(shape, dtype, last), roi_harness.edge_boxes(shape, 4)
+    parts = [boxes[boxes[:, 0] == image, 1:].astype("f8") for image in (0, 1)]
+    for given, moved in ((boxes, boxes), (parts, list(map(pk.to_device, parts)))):
+        result = pk.roi_align(x, moved, bins, mode=mode, config=config)
+        harness.assert_close(result, roi_harness.reference.roi_align(x, given, bins, mode=mode))
+def spread(shape, dtype, bins, last=False, **config):
+    operator = harness.BACKWARD["roi_align_backward"]
+    x, boxes = roi_harness.feature_map(shape, dtype, last), roi_harness.edge_boxes(shape, 20)
+    arrays = x, roi_harness.gradient(x, boxes, bins), boxes, bins
     result = operator.run(*arrays, config=config)
     harness.assert_close(result, operator.reference(*arrays), gradient=True)
 """

@@ -8,6 +8,7 @@ import harness
 import pytest
 
 import portable_kernels as pk
+from portable_kernels.backends import spirv
 from portable_kernels.device.profile import stored_profiles
 from portable_kernels.ops.registry import cases_of
 
@@ -17,8 +18,10 @@ TRIVIAL = "kernel void f(global int* p) { *p = 1; }"
 
 
 def _ocloc(source, target, folder, options="-cl-std=CL1.2"):
-    (folder / "k.cl").write_text(source)
+    is_spirv = isinstance(source, bytes)
+    (folder / "k.cl").write_bytes(source if is_spirv else source.encode())
     command = [harness.find_tool("ocloc", x86_only=True), "compile", "-file", "k.cl"]
+    command += ["-spirv_input"] * is_spirv
     command += ["-device", target, "-options", options, "--format", "zebin"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
     return done.returncode, done.stdout + done.stderr
@@ -26,7 +29,8 @@ def _ocloc(source, target, folder, options="-cl-std=CL1.2"):
 
 def _kernel_info(program, target, folder):
     """The binary, whose `.ze_info` section describes each kernel in plain text."""
-    status, log = _ocloc(program.source(), target, folder, program.options)
+    source = spirv.specialised(program) if program.module else program.source()
+    status, log = _ocloc(source, target, folder, program.options)
     assert status == 0, log
     (binary,) = folder.glob("*.bin")
     info = log + binary.read_bytes().decode("latin-1")
@@ -50,32 +54,46 @@ def target_of(tmp_path_factory):
     return target_of
 
 
-def _programs(case, dtype, name):
-    specs = [pk.Spec(shape, dtype) for shape in case.argument_shapes(dtype, 2**28)]
-    plan = pk.plan(case.op, *specs, **case.keywords, device=name)
+def _programs(case, dtype, name, backend=None):
+    specs = case.specs(dtype, 2**28)
+    plan = pk.plan(case.op, *specs, **case.keywords, device=name, backend=backend)
     return {launch._program for launch in plan.launches}
 
 
 def _selection():
     """Every case in one dtype, in turn; the widest cached rows and the split ones in all."""
     dtypes = list(harness.DTYPES)
-    for number, case in enumerate(cases_of(None, typical=False)):
+    for number, case in enumerate(cases_of(harness.NORMS, typical=False)):
         demanding = case.name in ("width 16384", "NCHW channels") and case.op != "rms_norm"
         for dtype in dtypes if demanding else [dtypes[number % 3]]:
-            yield pytest.param(case, dtype, id=f"{case.op} {case.name} {dtype}")
+            yield pytest.param(case, dtype, None, id=f"{case.op} {case.name} {dtype}")
     names = ("width 128", "width 1001", "width 4096", "width 16384", "NCHW channels")
-    backward = [c for c in cases_of(None, typical=False, backward=True) if c.name in names]
+    backward = [c for c in cases_of(harness.NORMS, typical=False, backward=True) if c.name in names]
     for number, case in enumerate(backward):
-        yield pytest.param(case, dtypes[number % 3], id=f"{case.op} {case.name}")
+        yield pytest.param(case, dtypes[number % 3], None, id=f"{case.op} {case.name}")
 
 
-@pytest.mark.parametrize(("case", "dtype"), list(_selection()))
-def test_intel_plans_compile_without_spills(case, dtype, target_of, tmp_path):
+def _roi_selection():
+    """Each kernel in each language, with each size of element."""
+    forward, backward = (
+        {case.name: case for case in cases_of(["roi_align"], typical=False, backward=is_backward)}
+        for is_backward in (False, True)
+    )
+    pairs = [(forward["adaptive"], dtype) for dtype in ("float32", "bfloat16", "float64")]
+    pairs += [(forward["small boxes"], "float32"), (forward["max"], "float16")]
+    pairs += [(backward["adaptive"], "float32"), (backward["channels last"], "float16")]
+    for case, dtype in pairs:
+        for backend in ("opencl", "sycl"):
+            yield pytest.param(case, dtype, backend, id=f"{case.op} {case.name} {dtype} {backend}")
+
+
+@pytest.mark.parametrize(("case", "dtype", "backend"), [*_selection(), *_roi_selection()])
+def test_intel_plans_compile_without_spills(case, dtype, backend, target_of, tmp_path):
     jobs = {
         (program, target_of(profile.compile_target))
         for name, profile in PROFILES.items()
         if profile.vendor == "intel" and (profile.fp64 or dtype != "float64")
-        for program in _programs(case, dtype, name)
+        for program in _programs(case, dtype, name, backend)
     }
     assert jobs
     for program, target in jobs:
@@ -115,6 +133,7 @@ def test_other_gpus_programs_pass_clang(name, dtype):
     clang = harness.find_tool("clang", "clang-15")
     cases = cases_of(["layer_norm", "mvn"], typical=True)
     cases += cases_of(["layer_norm"], typical=True, backward=True)
+    cases += [cases_of(["roi_align"], typical=True, backward=b)[0] for b in (False, True)]
     for program in {program for case in cases for program in _programs(case, dtype, name)}:
         command = [clang, "-x", "cl", program.options, *CLANG_TARGETS[PROFILES[name].vendor]]
         done = subprocess.run(
@@ -125,4 +144,4 @@ def test_other_gpus_programs_pass_clang(name, dtype):
             timeout=120,
         )
         assert done.returncode == 0, done.stderr
-        assert re.search(r"define .*@norm_", done.stdout)
+        assert re.search(r"define .*@(norm|roi)_", done.stdout)

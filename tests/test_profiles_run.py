@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import harness
-import pyopencl as cl
 import pytest
 
 import portable_kernels as pk
-from portable_kernels.backends.opencl_runtime import Runtime, _own, runtime_for
+from portable_kernels.backends.opencl_runtime import runtime_for
 from portable_kernels.device.profile import stored_profiles
 
 CALLS = [
@@ -17,22 +16,6 @@ CALLS = [
     ("rms_norm", (1, 200_000), "float16", {}),
     ("mvn", (2, 40, 24), "float16", {"axes": 1}),
 ]
-
-
-@pytest.fixture
-def disguise(intel):
-    """Makes a device that is Intel's CPU runtime under another profile."""
-    made = []
-
-    def make(profile):
-        device = replace(intel, profile=profile)
-        _own[device] = Runtime(cl.Context([intel._handle]), intel._handle, profile)
-        made.append(device)
-        return device
-
-    yield make
-    for device in made:
-        del _own[device]
 
 
 @pytest.mark.parametrize(("op", "shape", "dtype", "keywords"), CALLS)

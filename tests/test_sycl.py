@@ -57,11 +57,12 @@ def test_dpctl_sees_the_embedded_device(intel):
 
 
 def test_the_profile_is_that_of_the_opencl_device(intel):
-    assert probe(sycl._twins(intel)[0]) == replace(intel.profile, host_pointers=False)
+    wanted = replace(intel.profile, host_pointers=False, through_sycl=True)
+    assert probe(sycl._twins(intel)[0]) == wanted
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("op", [*harness.OPERATORS, *harness.BACKWARD])
+@pytest.mark.parametrize("op", [*harness.NORMS, *(f"{op}_backward" for op in harness.NORMS)])
 def test_every_operator(put, queue, op, dtype):
     operator = (harness.OPERATORS | harness.BACKWARD)[op]
     keywords = {"axes": (0,)} if "mvn" in op else {}

@@ -10,7 +10,7 @@ import portable_kernels as pk
 from portable_kernels.ops.norm import reference
 
 each_call = pytest.mark.parametrize("name", CALLS)
-each_operator = pytest.mark.parametrize("name", list(harness.OPERATORS))
+each_operator = pytest.mark.parametrize("name", harness.NORMS)
 
 
 @on_each

@@ -1,5 +1,7 @@
 """NumPy arrays as the bytes that a driver reads and writes."""
 
+import ctypes
+import mmap
 from collections import deque
 from types import SimpleNamespace
 from typing import Any
@@ -48,6 +50,15 @@ def empty(layout: Layout) -> NDArray[Any]:
     memory = np.asarray(_Lease(size)) if size in RECYCLED_SIZES else None
     strides = [stride * layout.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, REAL_DTYPES[layout.dtype], memory, strides=strides)
+
+
+def prefer_huge_pages(start: int, size: int) -> None:
+    """Asks Linux for them in a fresh block, as NumPy does, which saves most of its page faults."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -start % mmap.PAGESIZE
+        pages = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+        arguments = ctypes.c_void_p(start + skipped), ctypes.c_size_t(pages), mmap.MADV_HUGEPAGE
+        ctypes.CDLL(None).madvise(*arguments)
 
 
 def packed_copy(array: NDArray[Any], layout: Layout) -> NDArray[Any]:

@@ -20,7 +20,9 @@ KIND_NAMES = {
 }
 _REMEMBERED_LAYOUTS = 4096
 _DTYPE_NAMES = {dtype.type: name for name, dtype in DTYPES.items()}
-_REAL_NAMES = _DTYPE_NAMES | {np.dtype(c).type: np.dtype(c).name for c in np.typecodes["AllInteger"]}
+_REAL_NAMES = _DTYPE_NAMES | {
+    np.dtype(c).type: np.dtype(c).name for c in np.typecodes["AllInteger"]
+}
 
 
 class Operand(NamedTuple):
@@ -106,7 +108,7 @@ def view_of(name: str, array: Any) -> View:
 def describe(name: str, array: Any, *, integers: bool = False) -> Operand:
     """The operand for an argument. Raises `InputError` unless it holds floats, or `integers`."""
     if isinstance(array, Spec):
-        layout = Layout.packed(array.shape, _dtype_name(name, array, integers))
+        layout = Layout.packed(array.shape, _dtype_name(name, array, integers), array._order())
         return Operand(name, "spec", array, layout)
     return _describe_view(name, view_of(name, array), integers)
 

@@ -31,8 +31,7 @@ def find_target(resident: Sequence[Operand], device: DeviceLike, has_spirv: bool
     """The queue of the first array that is on a device, or else one of `device`."""
     stream: Stream
     if not resident:
-        queues = [dpctl.get_device_cached_queue(twin) for twin in _twins(select(device))]
-        queue = next((q for q in queues if not _obstacle(q, has_spirv)), queues[0])
+        queue = queue_for(device, has_spirv)
         stream = SyclStream(_compiler_of(queue), queue, [])
     elif resident[0].kind == "xpu":
         from portable_kernels.backends.torch_stream import TorchStream
@@ -47,6 +46,12 @@ def find_target(resident: Sequence[Operand], device: DeviceLike, has_spirv: bool
         _check_named(resident[0], queue.sycl_device, device)
     obstacle = _obstacle(queue, has_spirv)
     return Detour(stream, obstacle) if obstacle else stream
+
+
+def queue_for(device: DeviceLike, has_spirv: bool = True) -> Any:
+    """dpctl's default queue on the device, through a backend that can run the kernels if any."""
+    queues = [dpctl.get_device_cached_queue(twin) for twin in _twins(select(device))]
+    return next((q for q in queues if not _obstacle(q, has_spirv)), queues[0])
 
 
 def _obstacle(queue: Any, has_spirv: bool) -> str | None:

@@ -121,7 +121,7 @@ class Compiler:
 
     def _spirv(self, program: Program) -> bytes:
         if program.module:
-            return spirv.specialised(program)
+            return spirv.specialised(program, for_cpu=not self.profile.is_gpu)
         source, options = program.source(), f"{program.options} -w -DFOR_SPIRV"
         device = self._device
         key = program_cache.make_key("spirv", device.name, device.driver_version, options, source)

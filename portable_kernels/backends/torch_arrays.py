@@ -86,7 +86,10 @@ def empty(layout: Layout, device: Any) -> Any:
     """A new tensor with a layout that has no gaps."""
     size, dtype = layout.size * layout.itemsize, torch_dtype(layout)
     if device.type != "cpu" or size not in host_memory.RECYCLED_SIZES:
-        return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=device)
+        tensor = torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=device)
+        if device.type == "cpu" and size >= host_memory.RECYCLED_SIZES.stop:
+            host_memory.prefer_huge_pages(tensor.data_ptr(), size)
+        return tensor
     memory = host_memory.empty(Layout.packed((layout.size,), layout.dtype)).view(np.uint8)
     # Unlike a view, a tensor that is set on a storage may be changed in place under autograd.
     storage = torch.from_numpy(memory).untyped_storage()

@@ -19,14 +19,15 @@ from portable_kernels.ops.case import Case
 from portable_kernels.ops.registry import find
 from portable_kernels.transfer import to_device
 
-PEERS = ("torch", "torch.compile", "openvino")
+PEERS = ("torch", "torch.compile", "openvino", "torchvision", "onnxruntime")
 _OURS, _OURS_ALLOCATING = "out", "allocating"
 
 
-def _installed(module: str, wanted: bool) -> Any:
+def installed(module: str, wanted: bool) -> Any:
+    """A peer's module, or None if it is not wanted or its library does not load."""
     try:
         return importlib.import_module(f"portable_kernels.bench.{module}") if wanted else None
-    except ImportError:
+    except (ImportError, RuntimeError, OSError):  # the last two if it was built for another torch
         return None
 
 
@@ -35,11 +36,11 @@ class Bench:
 
     def __init__(self, device: Device, size: int, peers: Collection[str]) -> None:
         self._device, self._size, self._peers = device, size, peers
-        self._torch = _installed("peer_torch", any(peer.startswith("torch") for peer in peers))
+        self._torch = installed("peer_torch", "torch" in peers or "torch.compile" in peers)
         self._torch_device = self._torch.same_device(device) if self._torch else None
         if self._torch_device is None:
             self._torch = None
-        self._openvino = _installed("peer_openvino", "openvino" in peers and device.kind == "cpu")
+        self._openvino = installed("peer_openvino", "openvino" in peers and device.kind == "cpu")
         modules = {"torch": self._torch, "openvino": self._openvino}
         self.versions = {name: module.VERSION for name, module in modules.items() if module}
         self.overheads: dict[str, float] = {}

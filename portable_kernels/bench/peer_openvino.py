@@ -38,6 +38,18 @@ def compiled(case: Case, arrays: Sequence[NDArray[Any]]) -> Callable[[], Any]:
         outputs = [ops.add(ops.multiply(_mvn(x, [-1], 1e-5), weights[0]), weights[1])]
     else:
         outputs = [_mvn(x, case.keywords["axes"], 1e-9)]
+    return _runner(outputs, nodes, inputs)
+
+
+def roi_align(case: Case, x: NDArray[Any], boxes: NDArray[Any]) -> Callable[[], Any]:
+    """Likewise for a case of roi_align."""
+    inputs = [x, boxes[:, 1:].copy(), boxes[:, 0].astype(np.int32)]
+    nodes = [ops.parameter(array.shape, array.dtype) for array in inputs]
+    side, ratio = case.keywords["output_size"], max(case.keywords["sampling_ratio"], 0)
+    return _runner([ops.roi_align(*nodes, side, side, ratio, 1.0, "avg")], nodes, inputs)
+
+
+def _runner(outputs: list[Any], nodes: list[Any], inputs: list[Any]) -> Callable[[], Any]:
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
     model = openvino.Core().compile_model(openvino.Model(outputs, nodes), "CPU", settings)
     request = model.create_infer_request()

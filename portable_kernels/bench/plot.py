@@ -1,6 +1,7 @@
 """Draws a benchmark's results."""
 
 from collections.abc import Sequence
+from math import nan
 from pathlib import Path
 
 from matplotlib.backend_bases import FigureCanvasBase
@@ -9,6 +10,13 @@ from matplotlib.figure import Figure
 from portable_kernels.bench.result import Result
 
 FORMATS = tuple(FigureCanvasBase.get_supported_filetypes())
+_STYLES = {
+    "torch": "C0o",
+    "torch.compile": "C1^",
+    "openvino": "C2s",
+    "torchvision": "C3D",
+    "onnxruntime": "C4v",
+}
 
 
 def plot(results: Sequence[Result], title: str, path: Path) -> None:
@@ -26,12 +34,16 @@ def plot(results: Sequence[Result], title: str, path: Path) -> None:
             panel.bar(
                 names, [r.share_of_copy for r in shown], color="0.75", label="portable-kernels"
             )
-            peers = shown[0].peer_seconds if shown else {}
-            for peer, marker in zip(peers, "o^s", strict=False):
-                shares = [r.share_of_copy * r.seconds / r.peer_seconds[peer] for r in shown]
-                panel.plot(names, shares, marker, label=peer)
+            peers = dict.fromkeys(peer for r in shown for peer in r.peer_seconds)
+            for peer in peers:
+                shares = [
+                    r.share_of_copy * r.seconds / r.peer_seconds.get(peer, nan) for r in shown
+                ]
+                panel.plot(names, shares, _STYLES[peer], label=peer)
             panel.axhline(1, color="0.3", linewidth=0.8)
             panel.set_title(f"{op}, {dtype}")
             panel.tick_params("x", labelrotation=90, labelsize=8)
-    figure.legend(*panels[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    entries = (zip(*panel.get_legend_handles_labels(), strict=True) for panel in panels.flat)
+    handles = {label: handle for entry in entries for handle, label in entry}
+    figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=4)
     figure.savefig(path, dpi=110)

@@ -39,6 +39,12 @@ class Result:
     peer_errors: dict[str, float] = field(default_factory=dict)
     peak_memory: dict[str, int] = field(default_factory=dict)
     """On a GPU's tensors, the most bytes beyond the arguments: ours and eager torch's."""
+    speedups: dict[str, float] = field(default_factory=dict)
+    """roi_align's, over each peer, by the clock that the case is about."""
+    speedup_target: float | None = None
+    """What that should be over torchvision."""
+    variant_seconds: dict[str, float] = field(default_factory=dict)
+    """roi_align's time with less cached, and that of its SYCL kernel and the OpenCL twin."""
 
     @property
     def share_of_copy(self) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import pyopencl as cl
 
 _ROUNDS, _WARM_UPS, _WALL_REPEATS, _PAUSE = 4, 2, 5, 0.05
+_SLOW = 0.25  # seconds, from which a call needs no warming up or repeating within a round
 _DEVICE_ROUNDS, DEVICE_REPEATS = 3, 10
 
 
@@ -20,13 +21,21 @@ def wall_seconds(calls: Mapping[str, Callable[[], object]], *, on_cpu: bool) -> 
     for _ in range(_ROUNDS):
         for name, call in calls.items():
             time.sleep(_PAUSE if on_cpu else 0)
-            for _ in range(_WARM_UPS):
-                call()
+            is_slow = min(samples[name], default=0) > _SLOW
+            for _ in range(0 if is_slow else _WARM_UPS):
+                if _wall(call) > _SLOW:
+                    break
             for _ in range(_WALL_REPEATS):
-                start = time.perf_counter()
-                call()
-                samples[name].append(time.perf_counter() - start)
+                samples[name].append(_wall(call))
+                if min(samples[name]) > _SLOW:
+                    break
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _wall(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def device_seconds(call: Callable[[], cl.Event], backlog: Callable[[], object]) -> float:
@@ -35,10 +44,11 @@ def device_seconds(call: Callable[[], cl.Event], backlog: Callable[[], object]) 
     `backlog` keeps the device busy while the calls are enqueued, so that it never waits for Python.
     """
     call().wait()
+    repeats = 1 if _wall(lambda: call().wait()) > _SLOW else DEVICE_REPEATS
     samples = []
     for _ in range(_DEVICE_ROUNDS):
         backlog()
-        events = [call() for _ in range(DEVICE_REPEATS + 1)]
+        events = [call() for _ in range(repeats + 1)]
         events[-1].wait()
-        samples.append((events[-1].profile.end - events[0].profile.end) * 1e-9 / DEVICE_REPEATS)
+        samples.append((events[-1].profile.end - events[0].profile.end) * 1e-9 / repeats)
     return statistics.median(samples)

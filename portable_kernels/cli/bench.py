@@ -10,9 +10,10 @@ import typer
 
 from portable_kernels.backends.choice import device_for
 from portable_kernels.bench.check import supported_dtypes
-from portable_kernels.cli import output
+from portable_kernels.cli import output, roi_tables
 from portable_kernels.errors import InputError
-from portable_kernels.ops.registry import cases_of
+from portable_kernels.ops.registry import cases_of, has_sycl_kernels
+from portable_kernels.ops.roi_align.cases import RoiCase
 
 if TYPE_CHECKING:
     from portable_kernels.bench.result import Result
@@ -37,7 +38,7 @@ def bench(
     ] = None,
     peers: Annotated[
         str, typer.Option(help="Which of the installed peers to time, or 'none'.")
-    ] = "torch,torch.compile,openvino",
+    ] = "torch,torch.compile,openvino,torchvision,onnxruntime",
     mib: Annotated[
         int | None, typer.Option(min=1, help="MiB in x. Default: 256 on a GPU, 64 on a CPU.")
     ] = None,
@@ -51,10 +52,11 @@ def bench(
     """Time each operator beside the installed peers and the device's copy bandwidth."""
     from portable_kernels.backends.opencl_runtime import runtime_for
     from portable_kernels.bench.measure import PEERS, Bench
+    from portable_kernels.bench.roi_measure import RoiBench
 
     draw = _plotter(plot) if plot else None
     wanted = [] if peers == "none" else _among("--peers", peers.split(","), PEERS)
-    chosen = device_for(device, backend)
+    chosen = device_for(device, backend, has_sycl_kernels(cases_of(ops, typical=False)))
     is_gpu = chosen.profile.is_gpu
     cases = cases_of(ops, typical=not is_gpu and not case, backward=backward)
     if case:
@@ -66,18 +68,26 @@ def bench(
     runtime_for(chosen).check_size(f"x of --mib {mib}", size)
 
     on_tensors = backend in ("cuda", "sycl") or any(c.is_backward for c in cases)
-    runner = (
-        _tensor_bench(chosen, size, wanted, backend) if on_tensors else Bench(chosen, size, wanted)
-    )
+    runners: dict[bool, Any] = {}  # by whether the case is roi_align's
+    if not all(isinstance(c, RoiCase) for c in cases):
+        where = (chosen, size, wanted)
+        runners[False] = _tensor_bench(*where, backend) if on_tensors else Bench(*where)
+    if any(isinstance(c, RoiCase) for c in cases):
+        runners[True] = RoiBench(chosen, size, wanted, backend)
+    runner = next(iter(runners.values()))
+    versions = {name: v for each in runners.values() for name, v in each.versions.items()}
     work = [(c, t) for c in cases for t in dtypes]
-    results = [runner.measure(c, t) for c, t in output.with_progress(work, "Timing")]
+    results = [
+        runners[isinstance(c, RoiCase)].measure(c, t)
+        for c, t in output.with_progress(work, "Timing")
+    ]
     speedups = _mean_speedups(results, is_gpu)
     if as_json:
         output.show_json(
             {
                 "device": str(chosen),
                 "driver": chosen.driver,
-                "peers": runner.versions,
+                "peers": versions,
                 "copy_bandwidths": runner.copies,
                 "overheads": runner.overheads,
                 "results": [asdict(r) | {"share_of_copy": r.share_of_copy} for r in results],
@@ -85,10 +95,19 @@ def bench(
             }
         )
     else:
-        _show(results, is_gpu)
+        for is_roi in runners:
+            own = [
+                r
+                for r, (c, _) in zip(results, work, strict=True)
+                if isinstance(c, RoiCase) == is_roi
+            ]
+            if is_roi:
+                roi_tables.show(own)
+            else:
+                _show(own, is_gpu)
         copy = statistics.median(result.copy_bandwidth for result in results)
-        versions = ", ".join(f"{name} {version}" for name, version in runner.versions.items())
-        output.show(f"{chosen} copies at {copy / 1e9:.0f} GB/s. Peers: {versions or 'none'}.")
+        named = ", ".join(f"{name} {version}" for name, version in versions.items())
+        output.show(f"{chosen} copies at {copy / 1e9:.0f} GB/s. Peers: {named or 'none'}.")
         if runner.overheads:
             output.show(_OVERHEADS.format_map(runner.overheads))
         for op, means in speedups.items():
@@ -132,6 +151,8 @@ def _plotter(path: Path) -> Any:
 
 def _speedup(result: "Result", peer: str, is_gpu: bool) -> float:
     """Like against like: on a CPU torch allocates its result, and OpenVINO reuses its own."""
+    if peer in result.speedups:
+        return result.speedups[peer]
     allocates = not is_gpu and peer != "openvino"
     return result.peer_seconds[peer] / (result.wall_seconds if allocates else result.seconds)
 

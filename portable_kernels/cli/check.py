@@ -7,7 +7,7 @@ import typer
 from portable_kernels.backends.choice import device_for
 from portable_kernels.bench.check import check_case, supported_dtypes
 from portable_kernels.cli import output
-from portable_kernels.ops.registry import cases_of
+from portable_kernels.ops.registry import cases_of, has_sycl_kernels
 
 
 def check(
@@ -18,7 +18,8 @@ def check(
     as_json: output.AsJson = False,
 ) -> None:
     """Run each operator against its NumPy reference, in every dtype that the device has."""
-    cases, chosen = cases_of(ops, typical=True, backward=backward), device_for(device, backend)
+    cases = cases_of(ops, typical=True, backward=backward)
+    chosen = device_for(device, backend, has_sycl_kernels(cases))
     work = [(case, dtype) for case in cases for dtype in supported_dtypes(chosen)]
     outcomes = [
         check_case(case, dtype, chosen, backend)

@@ -6,10 +6,13 @@ from portable_kernels.cli import output
 from portable_kernels.device.discovery import Device, discover, select, stored_profile
 from portable_kernels.device.profile import Profile, stored_profiles
 from portable_kernels.ops.registry import cases_of, plan
-from portable_kernels.planning.layout import Spec
 
 _SIZE, _DTYPE = 2**26, "float32"  # of the arrays that the sample plans are made for
-_SHOWN = ("lanes", "items", "vector", "cache", "reduction", "splits")
+_SHOWN = (  # a table for each family of operators
+    ("lanes", "items", "vector", "cache", "reduction", "splits"),
+    ("kernel", "group_size", "lanes", "packs", "vector", "cache", "transpose"),
+)
+_TEXTS = ("kernel", "cache", "reduction", "transpose")
 
 
 def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> None:
@@ -31,7 +34,7 @@ def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> No
         ]
     plans: list[dict[str, Any]] = []
     for case in cases_of(None, typical=True):
-        specs = [Spec(shape, _DTYPE) for shape in case.argument_shapes(_DTYPE, _SIZE)]
+        specs = case.specs(_DTYPE, _SIZE)
         about = {"case": case.name, "shape": specs[0].shape, "dtype": _DTYPE}
         plans.append(plan(case.op, *specs, **case.keywords, device=chosen).to_dict() | about)
     if as_json:
@@ -50,17 +53,15 @@ def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> No
     for name, reason in skipped.items():
         output.show(f"Skipped {name}: {reason}")
     output.show(f"\nPlans for {chosen}, in {_DTYPE}:")
-    output.show_table(
-        [
-            "operator",
-            "shape",
-            *(key if key in ("cache", "reduction") else f">{key}" for key in _SHOWN),
-        ],
-        [
-            [p["op"], output.format_shape(p["shape"]), *(p["config"][key] for key in _SHOWN)]
-            for p in plans
-        ],
-    )
+    for keys in _SHOWN:
+        output.show_table(
+            ["operator", "case", "shape", *(key if key in _TEXTS else f">{key}" for key in keys)],
+            [
+                [p["op"], p["case"], output.format_shape(p["shape"]), *map(p["config"].get, keys)]
+                for p in plans
+                if p["config"].keys() >= {*keys}
+            ],
+        )
     output.show(f"Stored profiles: {', '.join(stored_profiles())}")
 
 

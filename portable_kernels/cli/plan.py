@@ -8,6 +8,8 @@ import typer
 from portable_kernels.cli import output
 from portable_kernels.errors import InputError
 from portable_kernels.ops import registry
+from portable_kernels.ops.roi_align.calls import check_output_size, check_rank
+from portable_kernels.ops.roi_align.cases import RoiCase, specs_of
 from portable_kernels.planning.layout import Spec
 
 
@@ -24,6 +26,19 @@ def plan(
     axes: Annotated[
         str | None, typer.Option(help="mvn: the normalised axes, as in 2,3; by default the last.")
     ] = None,
+    boxes: Annotated[
+        int | None, typer.Option(min=0, help="roi_align: how many. Default: 1000.")
+    ] = None,
+    output_size: Annotated[
+        str | None, typer.Option(help="roi_align: the bins, as in 7 or 14,7. Default: 7.")
+    ] = None,
+    sampling_ratio: Annotated[
+        int | None, typer.Option(help="roi_align. Default: adaptive.")
+    ] = None,
+    mode: Annotated[str | None, typer.Option(help="roi_align: avg, max or onnx_max.")] = None,
+    channels_last: Annotated[
+        bool, typer.Option("--channels-last", help="roi_align: the map's layout.")
+    ] = False,
     config: Annotated[
         str | None, typer.Option(help="Entries to override, as JSON: '{\"lanes\": 64}'.")
     ] = None,
@@ -33,22 +48,30 @@ def plan(
     """Show how one call would run, and why."""
     case = registry.cases_of([op], typical=False, backward=backward)[0]
     family = case.forward_op
-    if (axis is not None and family in ("mvn", "add_rms_norm")) or (
+    if (axis is not None and family not in ("rms_norm", "layer_norm")) or (
         axes is not None and family != "mvn"
     ):
         raise InputError("--axis is for rms_norm and layer_norm, and --axes for mvn")
     keywords: dict[str, Any] = {} if axis is None else {"axis": axis}
     if family == "mvn":
         keywords["axes"] = _numbers("--axes", "-1" if axes is None else axes)
-    shapes = case.shapes(_numbers("--shape", shape), keywords)
-    specs = [Spec(sizes, dtype) for sizes in shapes]
+    x = _numbers("--shape", shape)
+    if isinstance(case, RoiCase):
+        keywords = _roi_keywords(output_size, sampling_ratio, mode, case.is_backward)
+        check_rank("--shape", x)
+        shapes = case.shapes(x, {**keywords, "boxes": 1000 if boxes is None else boxes})
+        specs = specs_of(shapes, dtype, channels_last)
+    elif channels_last or (boxes, output_size, sampling_ratio, mode) != (None,) * 4:
+        raise InputError(
+            "--boxes, --output-size, --sampling-ratio, --mode and --channels-last are for roi_align"
+        )
+    else:
+        specs = [Spec(sizes, dtype) for sizes in case.shapes(x, keywords)]
     made = registry.plan(case.op, *specs, **keywords, device=device, config=_mapping(config))
     if as_json:
         output.show_json(made.to_dict())
         return
-    output.show(
-        f"{case.op} of {output.format_shape(shapes[0])} {dtype} on {made.device} ({made.origin})"
-    )
+    output.show(f"{case.op} of {output.format_shape(x)} {dtype} on {made.device} ({made.origin})")
     output.show(made.reason)
     output.show_table(["config", "value"], made.config.items())
     output.show_table(
@@ -65,6 +88,20 @@ def plan(
     )
     if made.scratch_memory:
         output.show(f"Temporary memory: {output.format_bytes(made.scratch_memory)}")
+
+
+def _roi_keywords(
+    size: str | None, ratio: int | None, mode: str | None, is_backward: bool
+) -> dict[str, Any]:
+    bins = _numbers("--output-size", "7" if size is None else size)
+    keywords = {"output_size": check_output_size(bins[0] if len(bins) == 1 else bins)}
+    if is_backward and mode not in (None, "avg"):
+        raise InputError(f"--mode {mode} has no backward pass; only avg has")
+    return (
+        keywords
+        | {"sampling_ratio": ratio or -1}
+        | ({} if is_backward else {"mode": mode or "avg"})
+    )
 
 
 def _numbers(option: str, text: str) -> tuple[int, ...]:

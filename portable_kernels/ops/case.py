@@ -1,11 +1,13 @@
 """A case is a call that the tests, `check` and `bench` all make, each at a size of its own."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from portable_kernels.planning.layout import DTYPES
+from numpy.typing import NDArray
+
+from portable_kernels.planning.layout import DTYPES, Spec
 
 Shape = tuple[int, ...]
 
@@ -46,3 +48,11 @@ class Case:
     def argument_shapes(self, dtype: str, size: int) -> list[Shape]:
         """The shape of each array argument, for a first one of at least `size` bytes."""
         return self.shapes(self.shape(dtype, size), self.keywords)
+
+    def specs(self, dtype: str, size: int) -> list[Spec]:
+        """What stands in for the array arguments in a plan."""
+        return [Spec(shape, dtype) for shape in self.argument_shapes(dtype, size)]
+
+    def arranged(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        """The arguments, from random arrays of their shapes."""
+        return list(arrays)

@@ -9,6 +9,10 @@ from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Case
 from portable_kernels.ops.norm import api, backward, calls, cases, reference
+from portable_kernels.ops.roi_align import api as roi_api
+from portable_kernels.ops.roi_align import calls as roi_calls
+from portable_kernels.ops.roi_align import cases as roi_cases
+from portable_kernels.ops.roi_align import reference as roi_reference
 from portable_kernels.planning.plan import Plan
 
 
@@ -30,12 +34,17 @@ OPERATORS = {
         api.layer_norm, calls.layer_norm_call, reference.layer_norm, cases.LAYER_NORM
     ),
     "mvn": Operator(api.mvn, calls.mvn_call, reference.mvn, cases.MVN),
+    "roi_align": Operator(
+        roi_api.roi_align, roi_calls.roi_align_call, roi_reference.roi_align, roi_cases.ROI_ALIGN
+    ),
 }
 
 
-def _backward(
+def _private(
     call: Callable[..., dispatch.Call], reference: Callable[..., Any], cases: Sequence[Case]
 ) -> Operator:
+    """An operator with no public function. Its results come as a tuple."""
+
     def run(
         *arrays: Any,
         device: DeviceLike = None,
@@ -49,22 +58,34 @@ def _backward(
 
 
 BACKWARD = {
-    "rms_norm_backward": _backward(
+    "rms_norm_backward": _private(
         backward.rms_norm_call, reference.rms_norm_backward, cases.RMS_NORM_BACKWARD
     ),
-    "add_rms_norm_backward": _backward(
+    "add_rms_norm_backward": _private(
         backward.add_rms_norm_call, reference.add_rms_norm_backward, cases.ADD_RMS_NORM_BACKWARD
     ),
-    "layer_norm_backward": _backward(
+    "layer_norm_backward": _private(
         backward.layer_norm_call, reference.layer_norm_backward, cases.LAYER_NORM_BACKWARD
     ),
-    "mvn_backward": _backward(backward.mvn_call, reference.mvn_backward, cases.MVN_BACKWARD),
+    "mvn_backward": _private(backward.mvn_call, reference.mvn_backward, cases.MVN_BACKWARD),
+    "roi_align_backward": _private(
+        roi_calls.backward_call, roi_reference.roi_align_backward, roi_cases.ROI_ALIGN_BACKWARD
+    ),
 }
 """The backward passes, which users reach through torch's autograd."""
+
+_PYRAMID = _private(
+    lambda *arrays, **keywords: roi_calls.pyramid_call(arrays[:-1], arrays[-1], **keywords),
+    lambda *arrays, **keywords: (roi_reference.multi_scale_roi_align(*arrays, **keywords),),
+    (),
+)
+"""What `MultiScaleRoIAlign` runs. It has a case among roi_align's."""
 
 
 def find(name: object) -> Operator:
     """The operator or backward pass of that name."""
+    if isinstance(name, str) and name == roi_cases.PYRAMID_OP:
+        return _PYRAMID
     if isinstance(name, str) and name in BACKWARD:
         return BACKWARD[name]
     if not isinstance(name, str) or name not in OPERATORS:
@@ -75,9 +96,15 @@ def find(name: object) -> Operator:
 def cases_of(names: Sequence[str] | None, *, typical: bool, backward: bool = False) -> list[Case]:
     """The cases of the named operators, or of all; with `typical`, only the typical ones."""
     chosen = [find(name) for name in dict.fromkeys(names or OPERATORS)]
+    chosen = [OPERATORS["roi_align"] if operator is _PYRAMID else operator for operator in chosen]
     if backward:
         chosen = [BACKWARD.get(f"{operator.cases[0].op}_backward", operator) for operator in chosen]
     return [case for operator in chosen for case in operator.cases if case.typical or not typical]
+
+
+def has_sycl_kernels(cases: Sequence[Case]) -> bool:
+    """Whether the sycl backend can run all these cases without a compiler."""
+    return all(isinstance(case, roi_cases.RoiCase) for case in cases)
 
 
 def plan(

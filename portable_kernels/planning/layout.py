@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -27,12 +27,15 @@ ALIGNMENT = 16
 
 @dataclass(frozen=True, init=False)
 class Spec:
-    """Stands in for a C-contiguous array in `plan`."""
+    """Stands in for an array in `plan`: a C-contiguous one, or one with its second axis last."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    channels_last: bool = field(default=False, repr=False)
 
-    def __init__(self, shape: int | Iterable[int], dtype: Any) -> None:
+    def __init__(
+        self, shape: int | Iterable[int], dtype: Any, *, channels_last: bool = False
+    ) -> None:
         try:
             sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
         except TypeError:
@@ -45,6 +48,11 @@ class Spec:
             raise InputError(f"dtype={dtype!r} is unknown; use {', '.join(DTYPES)}") from None
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", parsed)
+        object.__setattr__(self, "channels_last", bool(channels_last))
+
+    def _order(self) -> list[int]:
+        axes = list(range(len(self.shape)))
+        return axes[:1] + axes[2:] + axes[1:2] if self.channels_last else axes
 
 
 class Layout(NamedTuple):

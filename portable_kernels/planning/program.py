@@ -30,6 +30,8 @@ class Program(NamedTuple):
     """For PTX, the most registers that a work-item may get, or 0."""
     module: str = ""
     """A SPIR-V file under `sycl/` in place of the parts. The constants specialise it."""
+    subgroup: int = 0
+    """The sub-group size that the module's kernels are to require, or 0."""
 
     @property
     def options(self) -> str:

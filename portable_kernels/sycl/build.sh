@@ -11,7 +11,7 @@ for dtype in float32 float16 bfloat16 float64; do
   "$prefix/bin/icpx" -fsycl -fsycl-device-only -O2 -fno-sycl-dead-args-optimization \
     -ffp-model=precise -ffp-contract=off -fno-strict-aliasing -Werror -Wno-overriding-option \
     "-D${dtype^^}" roi_align.cpp -o "$work/module.bc"
-  # Left to itself, icpx uses extensions and a version of SPIR-V that older drivers refuse.
-  "$prefix/bin/compiler/llvm-spirv" -spirv-max-version=1.2 -spirv-ext=-all "$work/module.bc" \
+  # Left to itself, icpx uses extensions of SPIR-V that older drivers refuse.
+  "$prefix/bin/compiler/llvm-spirv" -spirv-max-version=1.4 -spirv-ext=-all "$work/module.bc" \
     -o "$output/roi_align.$dtype.spv"
 done

@@ -11,6 +11,11 @@
 // These are SPIR-V's, and backends/spirv.py fills them in by the same hash of their names.
 SYCL_EXTERNAL int __spirv_SpecConstant(int id, int fallback);
 
+// nd_item's indices come out as a cast of SPIR-V's built-in vectors, on which the GPU compilers of
+// older drivers crash. These two become plain loads of the same vectors.
+SYCL_EXTERNAL std::size_t local_index(int axis) asm("_Z32__spirv_BuiltInLocalInvocationIdi");
+SYCL_EXTERNAL std::size_t group_index(int axis) asm("_Z26__spirv_BuiltInWorkgroupIdi");
+
 namespace portable {
 
 constexpr int constant_id(const char* name) {
@@ -37,7 +42,7 @@ constexpr int constant_id(const char* name) {
 
 // A private array's length is fixed before its constant is known. The planner keeps within these.
 #define ROOM_FOR(count) MOST_##count
-constexpr int MOST_PACKS = 4, MOST_BATCH = 4;
+constexpr int MOST_PACKS = 4, MOST_COLUMNS = 4;
 
 using sycl::ceil, sycl::floor, sycl::fabs, sycl::fma, sycl::fmax, sycl::fmin, sycl::isfinite;
 using sycl::clz, sycl::ldexp, sycl::max, sycl::min, sycl::popcount;
@@ -58,82 +63,84 @@ using real = float;
 using bits = ushort;
 #endif
 
-#if defined(FLOAT16)
-INLINE real widen(bits value) { return sycl::bit_cast<sycl::half>(value); }
-INLINE bits narrow(real value) { return sycl::bit_cast<bits>(sycl::half(value)); }
-#elif defined(BFLOAT16)
-// SYCL's bfloat16 calls a device library that a lone module is not linked with.
-INLINE real widen(bits value) { return sycl::bit_cast<float>(uint{value} << 16); }
-INLINE bits narrow(real value) {
-  const uint word = sycl::bit_cast<uint>(value), quiet_nan = 0x7fc00000;
-  return (value == value ? word + 0x7fff + (word >> 16 & 1) : quiet_nan) >> 16;
-}
-#else
-INLINE real widen(bits value) { return value; }
-INLINE bits narrow(real value) { return value; }
-#endif
-
-INLINE void write_one(bits* p, real value) { *p = narrow(value); }
-
 INLINE void set_bits(uint* word, uint mask) {
   sycl::atomic_ref<uint, sycl::memory_order::relaxed, sycl::memory_scope::work_group,
                    sycl::access::address_space::local_space>(*word)
       .fetch_or(mask);
 }
 
-INLINE void meet(sycl::nd_item<1> self) { sycl::group_barrier(self.get_group()); }
+INLINE int local_id() { return local_index(0); }
+INLINE uint group_id() { return group_index(0); }
 
 // The compiler's own vectors, which SPIR-V keeps whole. It has none of one element.
 template <class T, int WIDTH>
-struct Vector {
-  using Many [[clang::ext_vector_type(WIDTH)]] = T;
-  using type = std::conditional_t<WIDTH == 1, T, Many>;
-
-  INLINE static T get(type whole, int k) {
-    if constexpr (WIDTH == 1) {
-      return whole;
-    } else {
-      return whole[k];
-    }
-  }
-
-  template <class Each>
-  INLINE static type of(Each each) {
-    type whole = each(0);
-    if constexpr (WIDTH > 1) {
-      UNROLL
-      for (int k = 1; k < WIDTH; k++) whole[k] = each(k);
-    }
-    return whole;
-  }
-};
+using Many [[clang::ext_vector_type(WIDTH)]] = T;
+template <class T, int WIDTH>
+using Vector = std::conditional_t<WIDTH == 1, T, Many<T, WIDTH>>;
 
 template <int VECTOR>
 struct Packs {
-  using Reals = Vector<real, VECTOR>;
-  using Bits = Vector<bits, VECTOR>;
-  using pack = typename Reals::type;
-  using raw = typename Bits::type;
+  using pack = Vector<real, VECTOR>;
+  using raw = Vector<bits, VECTOR>;
   using stored_raw [[gnu::aligned(std::min<int>(16, sizeof(raw)))]] = raw;
 
   CONSTANT(ALIGNED_READS);
 
-  INLINE raw fetch(const bits* p, index step) const {
-    if (ALIGNED_READS) return *reinterpret_cast<const stored_raw*>(p);
-    return Bits::of([&](int k) { return p[k * step]; });
+  template <class T, class From>
+  INLINE static Vector<T, VECTOR> convert(From value) {
+    if constexpr (VECTOR == 1) {
+      return static_cast<T>(value);
+    } else {
+      return __builtin_convertvector(value, Vector<T, VECTOR>);
+    }
   }
 
+#if defined(FLOAT16)
   INLINE static pack decode(raw value) {
-    return Reals::of([&](int k) { return widen(Bits::get(value, k)); });
+    return convert<real>(__builtin_bit_cast(Vector<_Float16, VECTOR>, value));
+  }
+  INLINE static raw encode(pack value) { return __builtin_bit_cast(raw, convert<_Float16>(value)); }
+#elif defined(BFLOAT16)
+  // SYCL's bfloat16 calls a device library that a lone module is not linked with.
+  INLINE static pack decode(raw value) {
+    return __builtin_bit_cast(pack, convert<uint>(value) << 16);
+  }
+  INLINE static raw encode(pack value) {
+    using Words = Vector<uint, VECTOR>;
+    const Words word = __builtin_bit_cast(Words, value), quiet_nan = 0x7fc00000;
+    return convert<bits>((value == value ? word + 0x7fff + (word >> 16 & 1) : quiet_nan) >> 16);
+  }
+#else
+  INLINE static pack decode(raw value) { return value; }
+  INLINE static raw encode(pack value) { return value; }
+#endif
+
+  INLINE raw fetch(const bits* p, index step) const {
+    if (ALIGNED_READS) return *reinterpret_cast<const stored_raw*>(p);
+    raw value = *p;
+    if constexpr (VECTOR > 1) {
+      UNROLL
+      for (int k = 1; k < VECTOR; k++) value[k] = p[k * step];
+    }
+    return value;
   }
 
   INLINE static void write_pack(bits* p, pack value) {
-    *reinterpret_cast<stored_raw*>(p) = Bits::of([&](int k) { return narrow(element(value, k)); });
+    *reinterpret_cast<stored_raw*>(p) = encode(value);
+  }
+
+  INLINE static void write_one(bits* p, real value) { *p = Packs<1>::encode(value); }
+
+  INLINE static real element(pack value, int k) {
+    if constexpr (VECTOR == 1) {
+      return value;
+    } else {
+      return value[k];
+    }
   }
 
   INLINE static raw raw_zeros() { return 0; }
   INLINE static pack filled(real value) { return value; }
-  INLINE static real element(pack value, int k) { return Reals::get(value, k); }
 
   INLINE static pack add_scaled(pack sum, real weight, pack value) {
     return __builtin_elementwise_fma(filled(weight), value, sum);

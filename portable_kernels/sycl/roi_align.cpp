@@ -20,7 +20,7 @@ namespace portable {
 #define STEPS_OF_WIDTH(width)                                                                   \
   using Base = Packs<width>;                                                                    \
   using typename Base::pack, typename Base::raw;                                                \
-  using Base::fetch, Base::decode, Base::write_pack, Base::raw_zeros, Base::filled,             \
+  using Base::fetch, Base::decode, Base::write_pack, Base::write_one, Base::raw_zeros, Base::filled,             \
       Base::element, Base::add_scaled, Base::larger;                                            \
   CONSTANT(GROUP_SIZE);                                                                         \
   CONSTANT(LANES);                                                                              \
@@ -37,7 +37,7 @@ struct Forward : Packs<VECTOR> {
   CONSTANT(ONE_PATCH);
   CONSTANT(TAPS);
   CONSTANT(MAY_OVERFLOW);
-  CONSTANT(BATCH);
+  CONSTANT(COLUMNS);
   CONSTANT(SLICES);
   CONSTANT(PACKED);
 
@@ -49,7 +49,7 @@ struct Forward : Packs<VECTOR> {
 
   // A work-group belongs to one box. It puts the box and the weights of its bins into local
   // memory, and then pools SLICES slices of channels, a work-item for each bin and lane.
-  INLINE void run(sycl::nd_item<1> self, char* memory, const bits* map, const real* boxes,
+  INLINE void run(sycl::group<1> group, char* memory, const bits* map, const real* boxes,
                   bits* result, const Scene scene, const Pass pass, const Strides x,
                   const Strides y) {
     int used = 0;
@@ -57,11 +57,11 @@ struct Forward : Packs<VECTOR> {
     Tap* const tables = take<Tap>(memory, used, CACHE == CACHE_WEIGHTS ? TABLES * TAPS : 1);
     Box* const cached = take<Box>(memory, used, 1);
     int* const counts = take<int>(memory, used, TABLES);
-    const int item = self.get_local_id(0);
-    const Job job = job_of(self.get_group(0), scene);
+    const int item = local_id();
+    const Job job = job_of(group_id(), scene);
 
     cache_box(item, scene, boxes, job, cached, tables, counts);
-    if (CACHE != CACHE_NOTHING) meet(self);
+    if (CACHE != CACHE_NOTHING) sycl::group_barrier(group);
     const Box box = CACHE != CACHE_NOTHING ? *cached : read_box(scene, boxes, job.box);
 
     NO_UNROLL
@@ -72,12 +72,12 @@ struct Forward : Packs<VECTOR> {
         pool_slice(item, map + slice_offset(x, scene, pass, slice, box.image), x, scene, box,
                    job.patch, tables, counts, reinterpret_cast<real*>(tile));
       }
-      meet(self);
+      sycl::group_barrier(group);
       if (works) {
         write_slice(item, result + result_offset(y, scene, pass, job, slice), y, job.patch,
                     repeated_channels(pass.first_slice + slice, scene.channels), tile);
       }
-      if (SLICES > 1) meet(self);
+      if (SLICES > 1) sycl::group_barrier(group);
     }
   }
 };
@@ -98,39 +98,39 @@ struct Backward : Packs<VECTOR> {
   // clang-format on
 
   // A work-group owns a tile of dx. The loops' bounds are the same for all its work-items.
-  INLINE void run(sycl::nd_item<1> self, char* memory, const bits* dy, const real* boxes, bits* dx,
+  INLINE void run(sycl::group<1> group, char* memory, const bits* dy, const real* boxes, bits* dx,
                   const Scene scene, const Strides x, const Strides y) {
     int used = 0;
     real* const lines = take<real>(memory, used, BATCH * TABLES * LINE_PITCH);
     uint* const masks = take<uint>(memory, used, BATCH * 2 * SIDE);
     uint* const marks = take<uint>(memory, used, MARK_WORDS);
     int* const hits = take<int>(memory, used, GROUP_SIZE);
-    const int item = self.get_local_id(0);
-    const Tile tile = tile_of(self.get_group(0), scene);
+    const int item = local_id();
+    const Tile tile = tile_of(group_id(), scene);
     pack total[ROOM_FOR(PACKS)];
-    EACH_PACK(p) total[p] = filled(0);
+    EACH(p, PACKS) total[p] = filled(0);
 
     for (uint patch = 0; patch < bin_patches(scene); patch++) {
       const Patch bins = bin_patch(patch, scene);
       for (int tested = 0; tested < scene.box_count; tested += GROUP_SIZE) {
         const int box = tested + item;
         if (item < MARK_WORDS) marks[item] = 0;
-        meet(self);
+        sycl::group_barrier(group);
         if (box < scene.box_count && may_reach(read_box(scene, boxes, box), bins, tile)) {
           set_bits(marks + item / 32, 1u << item % 32);
         }
-        meet(self);
+        sycl::group_barrier(group);
         const int found = list_hit(item, box, marks, hits);
-        meet(self);
+        sycl::group_barrier(group);
         for (int done = 0; done < found; done += BATCH) {
           const int count = min(BATCH, found - done);
           fill_lines(item, scene, boxes, hits + done, count, bins, tile.pixels, lines);
-          meet(self);
+          sycl::group_barrier(group);
           fill_masks(item, count, lines, masks);
-          meet(self);
+          sycl::group_barrier(group);
           add_hits(total, place_of(item), dy + patch_offset(x, bins, tile), x, hits + done, count,
                    lines, masks);
-          meet(self);
+          sycl::group_barrier(group);
         }
       }
     }
@@ -157,14 +157,14 @@ using LocalMemory = extension::work_group_memory<char[]>;
   CONSTANT(name);            \
   if (!name) return
 
-static sycl::nd_item<1> this_item() { return sycl::ext::oneapi::this_work_item::get_nd_item<1>(); }
+using sycl::ext::oneapi::this_work_item::get_work_group;
 
 KERNEL roi_forward(INPUT(x), INPUT(boxes),
                    OUTPUT(y) SCENE(AS_PARAMETER) PASS(AS_PARAMETER) STRIDES(x) STRIDES(y),
                    LocalMemory memory) {
   ONLY_IF_CHOSEN(ROI_FORWARD);
   with_planned_vector<Forward>([&](auto steps) INLINED {
-    steps.run(this_item(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
+    steps.run(get_work_group<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
               {SCENE(AS_VALUE)}, {PASS(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
   });
 }
@@ -173,7 +173,7 @@ KERNEL roi_backward(INPUT(x), INPUT(boxes), OUTPUT(y) SCENE(AS_PARAMETER) STRIDE
                     LocalMemory memory) {
   ONLY_IF_CHOSEN(ROI_BACKWARD);
   with_planned_vector<Backward>([&](auto steps) INLINED {
-    steps.run(this_item(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
+    steps.run(get_work_group<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
               {SCENE(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
   });
 }
@@ -183,14 +183,15 @@ KERNEL roi_transpose(INPUT(x), OUTPUT(y) SOURCE(AS_PARAMETER) STRIDES(x)) {
   with_planned_vector<Transpose>([&](auto steps) INLINED {
     const typename decltype(steps)::Source source = {SOURCE(AS_VALUE)};
     const Strides x = STRIDES_OF(x);
-    steps.copy_pixel(this_item().get_local_id(0), steps.run_of(this_item().get_group(0), source, x),
+    steps.copy_pixel(local_id(), steps.run_of(group_id(), source, x),
                      source, x, START(x, bits), START(y, bits));
   });
 }
 
 KERNEL roi_boxes(INPUT(source), OUTPUT(rows) BOX_ARRAY(AS_PARAMETER)) {
   ONLY_IF_CHOSEN(ROI_BOXES);
-  convert_box(this_item().get_global_id(0), {BOX_ARRAY(AS_VALUE)}, START(source, char),
+  CONSTANT(GROUP_SIZE);
+  convert_box(group_id() * GROUP_SIZE + local_id(), {BOX_ARRAY(AS_VALUE)}, START(source, char),
               START(rows, real));
 }
 

@@ -166,7 +166,9 @@ class Operator:
             source = results[number]
             wanted = (source.shape, source.dtype, source.device)
             if not is_tensor(target) or (target.shape, target.dtype, target.device) != wanted:
-                raise InputError("out must be a tensor with the shape, dtype and device of the result")
+                raise InputError(
+                    "out must be a tensor with the shape, dtype and device of the result"
+                )
             if torch.is_grad_enabled() and (source.requires_grad or target.requires_grad):
                 _refuse_out()
             results[number] = target.copy_(source)

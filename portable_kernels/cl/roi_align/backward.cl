@@ -12,7 +12,7 @@ KERNEL roi_backward(INPUT(x), INPUT(boxes),
   const int item = local_id();
   const Tile tile = tile_of(group_id(), scene);
   pack total[PACKS];
-  EACH_PACK(p) total[p] = filled(0);
+  EACH(p, PACKS) total[p] = filled(0);
 
   for (uint patch = 0; patch < bin_patches(scene); patch++) {
     const Patch bins = bin_patch(patch, scene);

@@ -13,10 +13,10 @@ INLINE void spread_patch(pack* sums, const __global bits* dy, const Strides x, c
   for (int t = 0; t < bins.height + bins.width; t++) {
     const bool is_row = t < bins.height;
     const int from = is_row ? pixels.top : pixels.left;
-    counts[t] = min(SIDE, list_weights(is_row ? box.down : box.across,
+    counts[t] = list_weights(is_row ? box.down : box.across,
                                        is_row ? bins.top + t : bins.left + t - bins.height,
                                        is_row ? scene.height : scene.width, from, from + SIDE,
-                                       tables + t * SIDE, SIDE));
+                                       tables + t * SIDE, SIDE);
   }
   pack gradients[PATCH_HEIGHT * PATCH_WIDTH * PACKS];
   const Patch lines = as_lines(bins, PATCH_WIDTH, x);
@@ -30,7 +30,7 @@ INLINE void spread_patch(pack* sums, const __global bits* dy, const Strides x, c
   for (int i = 0; i < bins.height; i++) {
     for (int j = 0; counts[i] && j < bins.width; j++) {
       pack gradient[PACKS];
-      EACH_PACK(p) gradient[p] = gradients[(i * PATCH_WIDTH + j) * PACKS + p];
+      EACH(p, PACKS) gradient[p] = gradients[(i * PATCH_WIDTH + j) * PACKS + p];
       NO_UNROLL
       for (int c = 0; c < counts[bins.height + j]; c++) {
         const Tap column = tables[(bins.height + j) * SIDE + c];
@@ -38,7 +38,7 @@ INLINE void spread_patch(pack* sums, const __global bits* dy, const Strides x, c
         for (int r = 0; r < counts[i]; r++) {
           const Tap row = tables[i * SIDE + r];
           pack* sum = sums + ((row.pixel - pixels.top) * SIDE + column.pixel - pixels.left) * PACKS;
-          EACH_PACK(p) sum[p] = add_scaled(sum[p], row.weight * column.weight, gradient[p]);
+          EACH(p, PACKS) sum[p] = add_scaled(sum[p], row.weight * column.weight, gradient[p]);
         }
       }
     }

@@ -77,7 +77,7 @@ INLINE void add_hits(pack* total, const Place place, const __global bits* dy, co
   if (place.lane >= LANES) return;
   dy += place.lane * VECTOR * channel_step(x);
   pack sum[ROOM_FOR(PACKS)];
-  EACH_PACK(p) sum[p] = filled(0);
+  EACH(p, PACKS) sum[p] = filled(0);
   NO_UNROLL
   for (int hit = 0; hit < count; hit++) {
     const __local real* line = lines + hit * TABLES * LINE_PITCH;
@@ -92,13 +92,13 @@ INLINE void add_hits(pack* total, const Place place, const __global bits* dy, co
         const int j = 31 - clz(rest);
         rest ^= 1u << j;
         const real weight = row_weight * line[(PATCH_HEIGHT + j) * LINE_PITCH + place.column];
-        EACH_PACK(p) {
+        EACH(p, PACKS) {
           sum[p] = add_scaled(sum[p], weight, decode(fetch_pack(row + j * x.column, x, p)));
         }
       }
     }
   }
-  EACH_PACK(p) total[p] += sum[p];
+  EACH(p, PACKS) total[p] += sum[p];
 }
 
 // PACKED says that dx has its channels last, in whole packs.
@@ -108,7 +108,7 @@ INLINE void write_pixel(const pack* total, const Place place, const Tile tile, _
     return;
   }
   dx += tile_offset(y, tile) + place.row * y.row + place.column * y.column;
-  EACH_PACK(p) {
+  EACH(p, PACKS) {
     const int channel = (p * LANES + place.lane) * VECTOR;
     if (PACKED) {
       if (channel >= tile.skipped) write_pack(dx + channel, total[p]);

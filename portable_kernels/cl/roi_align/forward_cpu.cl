@@ -14,8 +14,9 @@ KERNEL roi_forward_serial(INPUT(x), INPUT(boxes),
   const Box box = read_box(scene, START(boxes, real), job.box);
   if (!box.is_own) return;
 
+  const bool is_cached = has_tables(scene, box);
   NO_UNROLL
-  for (int t = 0; CACHE == CACHE_WEIGHTS && t < TABLES; t++) {
+  for (int t = 0; is_cached && t < TABLES; t++) {
     fill_table(scene, box, job.patch, t, tables, counts);
   }
   NO_UNROLL
@@ -30,9 +31,17 @@ KERNEL roi_forward_serial(INPUT(x), INPUT(boxes),
         if (PACKED) {  // each bin fetches its share of the lines that the slice will write
           for (int k = 0; k < SLICE; k += 64 / sizeof(bits)) prefetch_line(result + bin * SLICE + k);
         }
-        pack value[PACKS];
-        pool_bin(value, map, x, scene, box, job.patch, i, j, tables, counts);
-        EACH_PACK(p) values[bin * PACKS + p] = value[p];
+        if (is_cached) {
+          pack value[PACKS];
+          pool_from_tables(value, map, x, box, i, j, tables, counts);
+          EACH(p, PACKS) values[bin * PACKS + p] = value[p];
+          continue;
+        }
+        NO_UNROLL
+        for (int p = 0; p < PACKS; p++) {
+          values[bin * PACKS + p] =
+              pool_from_box(map, x, p, scene, box, job.patch.top + i, job.patch.left + j);
+        }
       }
     }
     store_patch(values, PATCH_WIDTH, job.patch, result, y,

@@ -15,28 +15,54 @@ INLINE void cache_box(int item, const Scene scene, const __global real* boxes, c
   if (item >= workers) return;
   const Box box = read_box(scene, boxes, job.box);
   if (item == 0) *cached = box;
-  if (CACHE != CACHE_WEIGHTS || !box.is_own) return;
+  if (!box.is_own || !has_tables(scene, box)) return;
   NO_UNROLL
   for (int t = item; t < TABLES; t += GROUP_SIZE) fill_table(scene, box, job.patch, t, tables, counts);
+}
+
+// A bin of the patch, in row i and column j, and a lane or a pack of the slice.
+typedef struct {
+  int bin, i, j, part;
+} Task;
+
+INLINE Task task_of(uint number, int parts) {
+  const uint bin = CHANNEL_STEP == 1 ? number / parts : number % PATCH_BINS;
+  const Task task = {(int)bin, (int)(bin / PATCH_WIDTH), (int)(bin % PATCH_WIDTH),
+                     (int)(CHANNEL_STEP == 1 ? number % parts : number / PATCH_BINS)};
+  return task;
+}
+
+INLINE bool is_within(const Task task, const Patch patch) {
+  return ONE_PATCH || (task.i < patch.height && task.j < patch.width);
+}
+
+INLINE void put_in_tile(__local real* tile, int pack_number, int bin, pack value) {
+  __local real* first = tile + pack_number * (TILE_PITCH * VECTOR) + bin;
+  EACH(k, VECTOR) first[k * PATCH_BINS] = element(value, k);
 }
 
 INLINE void pool_slice(int item, const __global bits* map, const Strides x, const Scene scene,
                        const Box box, const Patch patch, const __local Tap* tables,
                        const __local int* counts, __local real* tile) {
-  NO_UNROLL
-  for (uint task = item; task < PATCH_BINS * LANES; task += GROUP_SIZE) {
-    const int lane = CHANNEL_STEP == 1 ? task % LANES : task / PATCH_BINS;
-    const uint bin = CHANNEL_STEP == 1 ? task / LANES : task % PATCH_BINS;
-    const int i = bin / PATCH_WIDTH, j = bin % PATCH_WIDTH;
-    if (!ONE_PATCH && (i >= patch.height || j >= patch.width)) continue;
-    pack value[ROOM_FOR(PACKS)];
-    pool_bin(value, map + lane * VECTOR * channel_step(x), x, scene, box, patch, i, j, tables,
-             counts);
-    EACH_PACK(p) {
-      __local real* first = tile + (p * LANES + lane) * (TILE_PITCH * VECTOR) + bin;
-      UNROLL
-      for (int k = 0; k < VECTOR; k++) first[k * PATCH_BINS] = element(value[p], k);
+  if (has_tables(scene, box)) {
+    NO_UNROLL
+    for (uint number = item; number < PATCH_BINS * LANES; number += GROUP_SIZE) {
+      const Task task = task_of(number, LANES);
+      if (!is_within(task, patch)) continue;
+      pack value[ROOM_FOR(PACKS)];
+      pool_from_tables(value, map + task.part * VECTOR * channel_step(x), x, box, task.i, task.j,
+                       tables, counts);
+      EACH(p, PACKS) put_in_tile(tile, p * LANES + task.part, task.bin, value[p]);
     }
+    return;
+  }
+  NO_UNROLL
+  for (uint number = item; number < PATCH_BINS * LANES * PACKS; number += GROUP_SIZE) {
+    const Task task = task_of(number, LANES * PACKS);
+    if (!is_within(task, patch)) continue;
+    put_in_tile(tile, task.part, task.bin,
+                pool_from_box(map + task.part * VECTOR * channel_step(x), x, 0, scene, box,
+                              patch.top + task.i, patch.left + task.j));
   }
 }
 

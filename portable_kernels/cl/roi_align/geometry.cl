@@ -65,8 +65,8 @@ INLINE uint patch_count(int height, int width, int whole_height, int whole_width
 // a / b, correctly rounded for a whole b below 2^17. A GPU's own division may be 2.5 units off,
 // which would give a bin of 21 / 7 pixels four samples.
 INLINE real divide(real a, real b) {
-  const real rough = a / b;
-  return rough + fma(-rough, b, a) / b;
+  const real inverse = 1 / b, rough = a * inverse;
+  return fma(fma(-rough, b, a), inverse, rough);
 }
 
 // The bin is not finite unless both ends and their distance are.

@@ -1,7 +1,7 @@
 // The value of one bin for one lane's channels. This file is both OpenCL C and C++.
 //
 // Constants: MODE, CACHE, PATCH_HEIGHT and PATCH_WIDTH (the bins that a work-group has), TAPS (the
-// room in a bin's table), MAY_OVERFLOW (a table may be too short), BATCH (columns loaded at once).
+// room in a bin's table), MAY_OVERFLOW (a table may be too short), COLUMNS (pixels loaded at once).
 // Table t is for row t of the patch, and table PATCH_HEIGHT + t for its column t.
 
 #define AVERAGE 0
@@ -27,110 +27,125 @@ INLINE void fill_table(const Scene scene, const Box box, const Patch patch, int 
                               : list_samples(axis, bin, length, tables + t * TAPS, TAPS);
 }
 
-// Adds each listed pixel once. The loads of BATCH columns are in flight together.
+// Whether no bin along the axis has more entries than a table has room for.
+INLINE bool fits_tables(const Axis axis, int bins, int length) {
+  if (MODE != AVERAGE) return axis.grid <= TAPS;
+  const real rounding = (fabs(axis.start) + fabs(axis.bin) * bins) * 0x1p-21f;
+  return length <= TAPS || 2 * axis.grid <= TAPS || fabs(axis.bin) + 3 + rounding <= TAPS;
+}
+
+INLINE bool has_tables(const Scene scene, const Box box) {
+  return CACHE == CACHE_WEIGHTS &&
+         (!MAY_OVERFLOW || (fits_tables(box.down, scene.bins_down, scene.height) &&
+                            fits_tables(box.across, scene.bins_across, scene.width)));
+}
+
+// Adds each listed pixel once. The loads of COLUMNS pixels are in flight together.
 INLINE void add_weighted(pack* value, const __global bits* map, const Strides x,
                          const TABLE Tap* rows, int row_count, const TABLE Tap* columns,
                          int column_count) {
   NO_UNROLL
-  for (int first = 0; first < column_count; first += BATCH) {
-    const __global bits* column[ROOM_FOR(BATCH)];
-    real weight[ROOM_FOR(BATCH)];
-    raw pixel[ROOM_FOR(BATCH)][ROOM_FOR(PACKS)];  // those past the last column stay zero
+  for (int left = 0; left < column_count; left += COLUMNS) {
+    index offset[ROOM_FOR(COLUMNS)];
+    real weight[ROOM_FOR(COLUMNS)];
+    raw pixel[ROOM_FOR(COLUMNS)][ROOM_FOR(PACKS)];  // zero past the last column
     pack sum[ROOM_FOR(PACKS)];
-    UNROLL
-    for (int b = 0; b < BATCH; b++) {
-      const Tap tap = columns[min(first + b, column_count - 1)];
-      column[b] = map + tap.pixel * x.column;
-      weight[b] = tap.weight;
-      EACH_PACK(p) pixel[b][p] = raw_zeros();
+    EACH(c, COLUMNS) {
+      const Tap column = columns[min(left + c, column_count - 1)];
+      offset[c] = column.pixel * x.column;
+      weight[c] = column.weight;
+      EACH(p, PACKS) pixel[c][p] = raw_zeros();
     }
-    EACH_PACK(p) sum[p] = TAPS > SHORT_TABLE ? filled(0) : value[p];
+    EACH(p, PACKS) sum[p] = TAPS > SHORT_TABLE ? filled(0) : value[p];
     NO_UNROLL
     for (int r = 0; r < row_count; r++) {
       const Tap row = rows[r];
-      const index offset = row.pixel * x.row;
-      UNROLL
-      for (int b = 0; b < BATCH; b++) {
-        if (b == 0 || first + b < column_count) {
-          EACH_PACK(p) pixel[b][p] = fetch_pack(column[b] + offset, x, p);
-        }
+      EACH(c, COLUMNS) {
+        if (c && left + c >= column_count) continue;
+#if VARIANT == 1
+        const __global bits* first = (const __global bits*)((const __global char*)map + (row.pixel * (x.row * (index)sizeof(bits)) + offset[c] * (index)sizeof(bits)));
+#elif VARIANT == 2
+        const __global bits* first;
+        __asm__("mad.wide.s32 %0, %1, %2, %3;" : "=l"(first) : "r"(row.pixel * x.row + offset[c]), "n"((int)sizeof(bits)), "l"(map));
+#else
+        const __global bits* first = map + (row.pixel * x.row + offset[c]);
+#endif
+        EACH(p, PACKS) pixel[c][p] = fetch_pack(first, x, p);
       }
-      UNROLL
-      for (int b = 0; b < BATCH; b++) {
-        EACH_PACK(p) sum[p] = add_scaled(sum[p], row.weight * weight[b], decode(pixel[b][p]));
+      EACH(c, COLUMNS) {
+        EACH(p, PACKS) sum[p] = add_scaled(sum[p], row.weight * weight[c], decode(pixel[c][p]));
       }
     }
-    EACH_PACK(p) value[p] = TAPS > SHORT_TABLE ? value[p] + sum[p] : sum[p];
+    EACH(p, PACKS) value[p] = TAPS > SHORT_TABLE ? value[p] + sum[p] : sum[p];
   }
 }
 
-// Takes one sample into `value`: added with the given share, or compared.
-INLINE void take_sample(pack* value, const __global bits* map, const Strides x, Tap row, Tap column,
-                        real share) {
+// `value` with one more sample of pack p: added with the given share, or compared.
+INLINE pack with_sample(pack value, const __global bits* map, const Strides x, int p, Tap row,
+                        Tap column, real share) {
   const __global bits* corner = map + (row.pixel * x.row + column.pixel * x.column);
   const index down = row.weight > 0 ? x.row : 0, right = column.weight > 0 ? x.column : 0;
   const real upper = (1 - row.weight) * share, lower = row.weight * share;
   const real left = 1 - column.weight;
-  EACH_PACK(p) {
-    const pack a = decode(fetch_pack(corner, x, p)) * (upper * left);
-    const pack b = decode(fetch_pack(corner + right, x, p)) * (upper * column.weight);
-    const pack c = decode(fetch_pack(corner + down, x, p)) * (lower * left);
-    const pack d = decode(fetch_pack(corner + down + right, x, p)) * (lower * column.weight);
-    const pack sample =
-        MODE == LARGEST_CORNER ? larger(larger(a, b), larger(c, d)) : (a + b) + (c + d);
-    value[p] = MODE == AVERAGE ? value[p] + sample : larger(value[p], sample);
-  }
+  const pack a = decode(fetch_pack(corner, x, p)) * (upper * left);
+  const pack b = decode(fetch_pack(corner + right, x, p)) * (upper * column.weight);
+  const pack c = decode(fetch_pack(corner + down, x, p)) * (lower * left);
+  const pack d = decode(fetch_pack(corner + down + right, x, p)) * (lower * column.weight);
+  const pack sample =
+      MODE == LARGEST_CORNER ? larger(larger(a, b), larger(c, d)) : (a + b) + (c + d);
+  return MODE == AVERAGE ? value + sample : larger(value, sample);
 }
 
-// Takes each sample where it is found, with no table. Returns whether all lie on the map.
-INLINE bool take_samples(pack* value, const __global bits* map, const Strides x, const Scene scene,
-                         const Box box, int bin_row, int bin_column) {
-  const Samples rows = samples_near(box.down, bin_row, -1, scene.height);
-  const Samples columns = samples_near(box.across, bin_column, -1, scene.width);
-  const real share = MODE == AVERAGE ? 1 / box.down.grid / box.across.grid : 1;
-  bool is_whole = rows.count >= box.down.grid && columns.count >= box.across.grid;
-  NO_UNROLL
-  for (int i = 0; i < rows.count; i++) {
-    const Tap row = sample_at(rows, i, scene.height);
-    pack line[ROOM_FOR(PACKS)];
-    EACH_PACK(p) line[p] = MODE == AVERAGE ? filled(0) : value[p];
-    NO_UNROLL
-    for (int j = 0; j < columns.count; j++) {
-      const Tap column = sample_at(columns, j, scene.width);
-      if (row.pixel >= 0 && column.pixel >= 0) {
-        take_sample(line, map, x, row, column, share);
-      } else {
-        is_whole = false;
-      }
-    }
-    EACH_PACK(p) value[p] = MODE == AVERAGE ? value[p] + line[p] : line[p];
-  }
-  return is_whole;
+// What a bin starts from, if that many of its rows and columns of samples lie on the map. A sample
+// off the map counts as zero, and so does a bin with no samples.
+INLINE pack before_samples(const Box box, int rows, int columns) {
+  const bool is_whole = rows && columns && rows >= box.down.grid && columns >= box.across.grid;
+  return filled(MODE != AVERAGE && is_whole ? (real)-INFINITY : box.blank);
 }
 
 // The bin in row i and column j of the patch. `map` is the lane's first channel in the box's image.
-INLINE void pool_bin(pack* value, const __global bits* map, const Strides x, const Scene scene,
-                     const Box box, const Patch patch, int i, int j, const TABLE Tap* tables,
-                     const TABLE int* counts) {
-  const bool has_tables = CACHE == CACHE_WEIGHTS;
-  const int rows = has_tables ? counts[i] : 0, columns = has_tables ? counts[PATCH_HEIGHT + j] : 0;
+INLINE void pool_from_tables(pack* value, const __global bits* map, const Strides x, const Box box,
+                             int i, int j, const TABLE Tap* tables, const TABLE int* counts) {
+  const int rows = counts[i], columns = counts[PATCH_HEIGHT + j];
   const TABLE Tap *row = tables + i * TAPS, *column = tables + (PATCH_HEIGHT + j) * TAPS;
-  bool is_whole = rows >= box.down.grid && columns >= box.across.grid;
-  EACH_PACK(p) value[p] = filled(MODE == AVERAGE ? box.blank : (real)-INFINITY);
-  if (!has_tables || (MAY_OVERFLOW && max(rows, columns) > TAPS)) {
-    is_whole = take_samples(value, map, x, scene, box, patch.top + i, patch.left + j);
-  } else if (MODE == AVERAGE) {
+  EACH(p, PACKS) value[p] = before_samples(box, rows, columns);
+  if (MODE == AVERAGE) {
     add_weighted(value, map, x, row, rows, column, columns);
-  } else {
+    return;
+  }
+  NO_UNROLL
+  for (int r = 0; r < rows; r++) {
     NO_UNROLL
-    for (int r = 0; r < rows; r++) {
-      for (int c = 0; c < columns; c++) take_sample(value, map, x, row[r], column[c], 1);
+    for (int c = 0; c < columns; c++) {
+      EACH(p, PACKS) value[p] = with_sample(value[p], map, x, p, row[r], column[c], 1);
     }
   }
-  // A sample off the map counts as zero, and so does a bin with no samples.
-  if (MODE != AVERAGE && !(is_whole && box.down.grid > 0 && box.across.grid > 0)) {
-    EACH_PACK(p) value[p] = larger(value[p], filled(box.blank));
+}
+
+// Pack p of the box's bin in row i and column j, with each sample worked out where it is needed.
+// One pack at a time keeps this rare path from setting the kernel's number of registers.
+INLINE pack pool_from_box(const __global bits* map, const Strides x, int p, const Scene scene,
+                          const Box box, int i, int j) {
+  const Samples rows = samples_near(box.down, i, -1, scene.height);
+  const Samples columns = samples_near(box.across, j, -1, scene.width);
+  const real share = MODE == AVERAGE ? 1 / box.down.grid / box.across.grid : 1;
+  pack value = before_samples(box, rows.count, columns.count);
+  NO_UNROLL
+  for (int r = 0; r < rows.count; r++) {
+    const Tap row = sample_at(rows, r, scene.height);
+    pack line = MODE == AVERAGE ? filled(0) : value;
+    NO_UNROLL
+    for (int c = 0; c < columns.count; c++) {
+      const Tap column = sample_at(columns, c, scene.width);
+      if (row.pixel >= 0 && column.pixel >= 0) {
+        line = with_sample(line, map, x, p, row, column, share);
+      } else if (MODE != AVERAGE) {
+        line = larger(line, filled(0));
+      }
+    }
+    value = MODE == AVERAGE ? value + line : line;
   }
+  return value;
 }
 
 // What a work-group has: one box, a patch of its bins, and SLICES slices from `slice` on.

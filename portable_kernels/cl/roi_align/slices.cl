@@ -5,7 +5,7 @@
 // writes only the channels that the slice before it lacks.
 
 #define SLICE (LANES * PACKS * VECTOR)
-#define EACH_PACK(p) UNROLL for (int p = 0; p < PACKS; p++)
+#define EACH(k, count) UNROLL for (int k = 0; k < (count); k++)
 
 INLINE int first_channel(int slice, int channels) { return min(slice * SLICE, channels - SLICE); }
 INLINE int repeated_channels(int slice, int channels) {

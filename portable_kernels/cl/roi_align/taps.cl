@@ -5,12 +5,13 @@
 // TABLE is the address space that the lists lie in.
 
 INLINE int append(TABLE Tap* table, int count, int room, Tap tap) {
-  if (count < room) table[count] = tap;
+  if (count == room) return count;  // callers leave enough, so this only guards the memory
+  table[count] = tap;
   return count + 1;
 }
 
 // The pixels from `from` to before `to` that have weight in the bin, each once. Returns how many
-// there are, which may be more than the table has `room` for.
+// there are.
 INLINE int list_weights(const Axis axis, int bin, int length, int from, int to, TABLE Tap* table,
                         int room) {
   const Samples samples = samples_near(axis, bin, from - 1, to);
@@ -42,7 +43,7 @@ INLINE int list_weights(const Axis axis, int bin, int length, int from, int to, 
   return count;
 }
 
-// The bin's samples that lie on the map, as `sample_at` gives them. Returns as `list_weights` does.
+// The bin's samples that lie on the map, as `sample_at` gives them. Returns how many there are.
 INLINE int list_samples(const Axis axis, int bin, int length, TABLE Tap* table, int room) {
   const Samples samples = samples_near(axis, bin, -1, length);
   int count = 0;

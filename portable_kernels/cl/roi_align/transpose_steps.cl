@@ -35,6 +35,6 @@ INLINE void copy_pixel(int item, const Run run, const Source source, const Strid
          pixel % source.width * x.column;
   copy += run.to + (index)pixel * SLICE + channel;
   raw packs[ROOM_FOR(PACKS)];
-  EACH_PACK(p) packs[p] = fetch_pack(map, x, p);
-  EACH_PACK(p) write_pack(copy + p * LANES * VECTOR, decode(packs[p]));
+  EACH(p, PACKS) packs[p] = fetch_pack(map, x, p);
+  EACH(p, PACKS) write_pack(copy + p * LANES * VECTOR, decode(packs[p]));
 }

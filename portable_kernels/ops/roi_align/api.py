@@ -37,5 +37,7 @@ def roi_align(
 
         result: Array = ops.roi_align(*arguments, mode, out, device, backend, config)
         return result
-    y: Array = dispatch.run(roi_align_call(*arguments, mode=mode, out=out), device, backend, config)[0]
+    y: Array = dispatch.run(
+        roi_align_call(*arguments, mode=mode, out=out), device, backend, config
+    )[0]
     return y

@@ -62,7 +62,7 @@ def pyramid_call(
     output_size: Any,
     scales: Sequence[float],
     sampling_ratio: int,
-    canonical: Sequence[float],
+    canonical: Sequence[float] = (224, 4),
     counts: Sequence[int] | None = None,
 ) -> dispatch.Call:
     """Each box from the map of its level. `canonical` is a box's side and the level for it."""
@@ -154,7 +154,7 @@ def _settings(levels: tuple[Level, ...], output_size: Any, ratio: Any, aligned: 
 def check_output_size(output_size: Any) -> tuple[int, int]:
     """The height and the width, from one number or two."""
     with contextlib.suppress(TypeError, ValueError):
-        is_pair = isinstance(output_size, Iterable) and getattr(output_size, "ndim", 1)
+        is_pair = isinstance(output_size, Iterable) and getattr(output_size, "ndim", 1) > 0
         sides = list(output_size) if is_pair else [output_size] * 2
         height, width = (-1 if isinstance(n, bool) else operator.index(n) for n in sides)
         if 0 <= height <= _MOST_BINS and 0 <= width <= _MOST_BINS:
@@ -167,7 +167,7 @@ def check_output_size(output_size: Any) -> tuple[int, int]:
 
 def check_ratio(ratio: Any) -> int:
     """The sampling ratio as a plain number."""
-    if isinstance(ratio, bool) or not isinstance(ratio, int | Integral) or ratio > _MOST_RATIO:
+    if isinstance(ratio, bool) or not isinstance(ratio, int | Integral) or int(ratio) > _MOST_RATIO:
         raise InputError(
             f"sampling_ratio={ratio!r} must be a whole number up to {_MOST_RATIO}; 0 or less "
             "takes about one sample for each pixel"

@@ -9,7 +9,7 @@ from portable_kernels.errors import InputError
 from portable_kernels.ops.roi_align.problem import Problem
 
 CACHES = ("none", "box", "weights")
-MOST_PACKS = MOST_COLUMNS = 4  # the room that the SYCL kernels have for them
+MOST_UNROLLED = 4  # packs or columns: the room that the SYCL kernels have for them
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "kernel": ("group", "serial"),
@@ -18,8 +18,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "lanes": (1, 2, 4, 8, 16, 32),
 }
 _RANGES = {
-    "packs": (1, MOST_PACKS),
-    "columns": (1, MOST_COLUMNS),
+    **dict.fromkeys(("packs", "columns"), (1, MOST_UNROLLED)),
     "patch_height": (1, 32),  # a mask of bins is one word
     "patch_width": (1, 32),
     "group_size": (1, 2**13),
@@ -73,6 +72,7 @@ class Config(CommonConfig):
     """Pixels along one axis that a bin's cached weights have room for."""
     columns: int
     """Columns of pixels whose loads are in flight together."""
+    variant: int
     slices: int
     """Slices that a work-group takes one after another."""
     transpose: bool

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-import ml_dtypes
-
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.roi_align.config import CommonConfig
-from portable_kernels.ops.roi_align.problem import Level, Problem, has_channels_last
+from portable_kernels.ops.roi_align.problem import Level, Problem
 from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two
-from portable_kernels.planning.layout import ALIGNMENT, DTYPES, REAL_DTYPES, Layout
+from portable_kernels.planning.layout import REAL_DTYPES, Layout
 from portable_kernels.planning.plan import Launch, Scalar
 from portable_kernels.planning.prelude import ArrayAccess, Move, Team, assemble
 from portable_kernels.planning.program import Program
@@ -25,6 +23,7 @@ _FILES = {
 }
 _CONVERTED = "converted boxes"
 _BOX_GROUP = 64
+_FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
 class Shape(NamedTuple):
@@ -83,10 +82,15 @@ class Launcher:
     ) -> Program:
         """The kernel's OpenCL C, or its SPIR-V. `reads` says how the packs of x lie."""
         dtype, is_serial = self._problem.pooled.dtype, kernel.endswith("_serial")
+        # Left to itself, Intel's compiler takes sub-groups of 32 where it can, and spills a little.
+        narrowest = min(self._profile.subgroup_sizes, default=0)
+        is_wide = self._profile.is_gpu and self._profile.subgroups == "intel" and narrowest >= 16
+        subgroup = narrowest if is_wide and not is_serial else 0
         if self._profile.through_sycl:
             chosen = {kernel.upper(): 1, **constants, "ALIGNED_READS": reads == "ALIGNED"}
             sizes = zip(("GROUP_SIZE", "VECTOR", "PACKS", "LANES"), shape, strict=False)
-            return Program((*chosen.items(), *sizes), (), module=f"roi_align.{dtype}.spv")
+            module = f"roi_align.{dtype}.spv"
+            return Program((*chosen.items(), *sizes), (), module=module, subgroup=subgroup)
         arrays = [
             ArrayAccess("x", dtype, reads, "STRIDED", shared=True),
             ArrayAccess("y", dtype, "STRIDED", "UNALIGNED" if is_serial else "ALIGNED"),
@@ -97,7 +101,7 @@ class Launcher:
             self._profile,
             [f"roi_align/{file}.cl" for file in files],
             {**constants, "PACKS": shape.packs, "TABLE": "__private" if is_serial else "__local"},
-            team=Team(shape.lanes, shape.group_size // shape.lanes),
+            team=Team(shape.lanes, shape.group_size // shape.lanes, subgroup=subgroup),
             arrays=arrays,
             real=self._real,
             index=self._index,
@@ -137,13 +141,12 @@ class Launcher:
         for name, start, count, image in runs:
             layout = problem.layouts[name]
             dtype = REAL_DTYPES[layout.dtype]
-            fraction_bits = ml_dtypes.finfo(dtype).nmant if layout.dtype in DTYPES else 0
             scalars = [
                 *(Scalar("long", row) for row in (start, done)),
                 *whole(count),
                 *(Scalar("long", stride * dtype.itemsize) for stride in layout.strides),
                 *whole(-1 if image is None else image, dtype.itemsize),
-                *whole(dtype.kind != "u", fraction_bits),
+                *whole(dtype.kind != "u", _FRACTION_BITS.get(layout.dtype, 0)),
             ]
             self.add("roi_boxes", ceil_div(count, size), program, size, (name, _CONVERTED), scalars)
             done += count
@@ -153,17 +156,3 @@ class Launcher:
 def whole(*values: int) -> list[Scalar]:
     """Arguments of type int."""
     return [Scalar("int", int(value)) for value in values]
-
-
-def is_aligned(layout: Layout, vector: int, offsets: Iterable[int]) -> bool:
-    """Whether packs are aligned at the first element and at these offsets, in elements."""
-    boundary = min(vector * layout.itemsize, ALIGNMENT)
-    return not any(n % boundary for n in (layout.phase, *(n * layout.itemsize for n in offsets)))
-
-
-def channel_packs(layout: Layout, vector: int) -> Move:
-    """How the packs of every slice lie in an array whose second axis is the channels."""
-    if not has_channels_last(layout):
-        return "STRIDED"
-    offsets = (layout.shape[1], layout.strides[0], *layout.strides[2:])
-    return "ALIGNED" if is_aligned(layout, vector, offsets) else "UNALIGNED"

@@ -12,15 +12,15 @@ from portable_kernels.ops.roi_align.config import (
 from portable_kernels.ops.roi_align.launching import (
     Launcher,
     Shape,
-    channel_packs,
-    is_aligned,
     whole,
 )
 from portable_kernels.ops.roi_align.problem import (
     MODES,
     Level,
     Problem,
+    channel_packs,
     has_channels_last,
+    is_aligned,
     is_one_run,
 )
 from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two
@@ -110,7 +110,8 @@ def _pool(
         "ONE_PATCH": patch == settings.bins,
         "TAPS": config.taps,
         "MAY_OVERFLOW": not 0 < needed <= config.taps,
-        "BATCH": config.columns,
+        "COLUMNS": config.columns,
+        **({"VARIANT": config.variant} if config.variant else {}),
         "SLICES": config.slices,
         "CHANNEL_STEP": has_channels_last(x),
         "PACKED": is_packed,
@@ -140,7 +141,7 @@ def lower_backward(problem: Problem, config: BackwardConfig, profile: Profile) -
     if not dx.size:
         return Schedule((), {})
     launcher, is_serial = Launcher(problem, profile, "dx"), config.kernel == "serial"
-    bins = dy.shape[2] * dy.shape[3]
+    bins, is_whole = dy.shape[2] * dy.shape[3], problem.channels % config.vector == 0
     constants = {
         "PATCH_HEIGHT": config.patch_height,
         "PATCH_WIDTH": config.patch_width,
@@ -148,7 +149,7 @@ def lower_backward(problem: Problem, config: BackwardConfig, profile: Profile) -
         "BATCH": config.batch,
         # A constant step makes a pack's addresses offsets within the instructions.
         "CHANNEL_STEP": dy.strides[1] if dy.strides[1] in (1, bins) else 0,
-        "PACKED": channel_packs(dx, config.vector) == "ALIGNED",
+        "PACKED": channel_packs(dx, config.vector) == "ALIGNED" and is_whole,
     }
     kernel = "roi_backward_serial" if is_serial else "roi_backward"
     reads: Move = "UNALIGNED" if is_serial else _reads(dy, config)

@@ -1,10 +1,11 @@
 """A roi_align call as its planner sees it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from portable_kernels.planning.layout import Layout
+from portable_kernels.planning.layout import ALIGNMENT, Layout
+from portable_kernels.planning.prelude import Move
 
 MODES = ("avg", "max", "onnx_max")
 
@@ -100,3 +101,17 @@ def is_one_run(layout: Layout, first_axis: int) -> bool:
     wanted = Layout.packed(shape, layout.dtype).strides
     steps = zip(shape, layout.strides[first_axis:], wanted, strict=True)
     return all(stride == packed for size, stride, packed in steps if size > 1)
+
+
+def is_aligned(layout: Layout, vector: int, offsets: Iterable[int]) -> bool:
+    """Whether packs are aligned at the first element and at these offsets, in elements."""
+    boundary = min(vector * layout.itemsize, ALIGNMENT)
+    return not any(n % boundary for n in (layout.phase, *(n * layout.itemsize for n in offsets)))
+
+
+def channel_packs(layout: Layout, vector: int) -> Move:
+    """How the packs of every slice lie in an array whose second axis is the channels."""
+    if not has_channels_last(layout):
+        return "STRIDED"
+    offsets = (layout.shape[1], layout.strides[0], *layout.strides[2:])
+    return "ALIGNED" if is_aligned(layout, vector, offsets) else "UNALIGNED"

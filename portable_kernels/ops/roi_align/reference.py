@@ -35,13 +35,18 @@ def _samples(ends: Any, length: int, bins: int, ratio: int, aligned: bool) -> _S
             place = origin + (np.arange(grid, dtype=real) + real(0.5)) * size / grid
         else:  # too many to list, and to count in float32: these are the ones about the map
             step = float(size / grid)
-            counts = np.floor(-float(origin) / step) + np.arange(-4, 2 * length + 4)
-            place = float(origin) + (counts[(counts >= 0) & (counts < grid)] + 0.5) * step
+            skipped, phase = divmod(-float(origin), step)
+            counts = np.arange(-4, 2 * length + 4)
+            exist = (counts >= -skipped) & (counts < float(grid) - skipped)
+            place = (counts[exist] + 0.5) * step - phase
         places.append(place[(place >= -1) & (place <= length)])
         owners.append(np.full(len(places[-1]), number))
     inside = np.clip(np.concatenate(places), 0, length - 1)
     before, after = np.floor(inside), np.ceil(inside)
-    corners = (before.astype(np.intp), 1 - (inside - before)), (after.astype(np.intp), inside - before)
+    corners = (
+        (before.astype(np.intp), 1 - (inside - before)),
+        (after.astype(np.intp), inside - before),
+    )
     return _Samples(np.concatenate(owners), corners, float(grid))
 
 
@@ -112,5 +117,23 @@ def roi_align_backward(
         for rows, high in down.corners:
             for columns, wide in across.corners:
                 shares = gradient * np.outer(high, wide) / max(down.grid * across.grid, 1)
-                np.add.at(dx[image], (slice(None), rows[:, None], columns), shares)
+                places: Any = (slice(None), rows[:, None], columns)
+                np.add.at(dx[image], places, shares)
     return (dx,)
+
+
+def multi_scale_roi_align(
+    *arrays: Any, output_size: Any, scales: Any, sampling_ratio: int, canonical: Any = (224, 4)
+) -> Array:
+    """`arrays` are the maps, finest first, and the boxes. A box whose level has no map is zero."""
+    *maps, boxes = arrays
+    finest, coarsest = -np.log2([scales[0], scales[-1]])
+    left, top, right, bottom = boxes[:, 1:].astype(np.float64).T
+    with np.errstate(all="ignore"):
+        octaves = np.log2(np.sqrt((right - left) * (bottom - top)) / canonical[0])
+    levels = np.clip(np.floor(canonical[1] + octaves + 1e-6), finest, coarsest) - finest
+    result = np.zeros((len(boxes), maps[0].shape[1], *np.broadcast_to(output_size, 2)))
+    for level, (x, scale) in enumerate(zip(maps, scales, strict=True)):
+        own = (levels == level) | (len(maps) == 1)
+        result[own] = roi_align(x, boxes[own], output_size, scale, sampling_ratio)
+    return result

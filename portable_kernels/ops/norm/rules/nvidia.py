@@ -105,6 +105,9 @@ class NvidiaRule(GpuRule):
             return 0
         if not 16 < self._share(lanes, vector) <= 32:
             return 0
+        is_float16 = problem.layouts["x"].dtype == "float16"
+        if is_float16 and problem.settings.centre and lanes == 128 and not problem.across:
+            return 72  # it spills at 64, and of groups this small only one in eight is lost
         groups, with_fewer = (UNIT_REGISTERS // (limit * lanes) for limit in (64, 56))
         return 56 if groups < with_fewer <= 3 else 64
 

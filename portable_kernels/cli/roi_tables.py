@@ -1,0 +1,40 @@
+"""The tables in which `bench` shows roi_align."""
+
+from collections.abc import Sequence
+
+from portable_kernels.bench.result import Result
+from portable_kernels.cli import output
+
+
+def show(results: Sequence[Result]) -> None:
+    """The cases beside their peers, and then beside the library's own variants."""
+    peers = list(dict.fromkeys(peer for result in results for peer in result.speedups))
+    has_vision = "torchvision" in peers
+    columns = ["operator", "case", "dtype", ">device time", *(f">vs {peer}" for peer in peers)]
+    columns += [">target", ">wall", *[">torchvision wall"] * has_vision, "result"]
+    rows = []
+    for r in results:
+        target = r.speedup_target
+        missed = target is not None and r.speedups.get("torchvision", target) < target
+        rows.append(
+            [
+                *(r.op, r.case, r.dtype, output.format_seconds(r.seconds)),
+                *(f"{r.speedups[peer]:.2f}x" if peer in r.speedups else "-" for peer in peers),
+                "-" if target is None else f"{target:g}x",
+                output.format_seconds(r.wall_seconds),
+                *[output.format_seconds(r.peer_wall_seconds.get("torchvision"))] * has_vision,
+                "WRONG" if not r.passed else "slow" if missed else "ok",
+            ]
+        )
+    output.show_table(columns, rows)
+    if variants := list(dict.fromkeys(name for r in results for name in r.variant_seconds)):
+        output.show_table(
+            ["case", "dtype", ">as planned", *(f">{name}" for name in variants)],
+            [
+                [
+                    *(r.case, r.dtype, output.format_seconds(r.seconds)),
+                    *(output.format_seconds(r.variant_seconds.get(name)) for name in variants),
+                ]
+                for r in results
+            ],
+        )
