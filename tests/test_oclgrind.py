@@ -43,7 +43,7 @@ CALLS = {
         pool((2, 8, 9, 11), "bfloat16", 2, mode="onnx_max", last=True)
     """,
     "roi_align, backward": """
-        spread((2, 10, 9, 7), "float32", (3, 2), tile=4, lanes=2, batch=3, patch_height=2)
+        spread((2, 10, 9, 7), "float32", (3, 2), tile=3, lanes=2, splits=3, batch=4, patch_height=2)
         spread((2, 8, 5, 6), "float16", 2, tile=5, lanes=1, last=True)
     """,
 }

@@ -82,6 +82,7 @@ def _roi_selection():
     pairs = [(forward["adaptive"], dtype) for dtype in ("float32", "bfloat16", "float64")]
     pairs += [(forward["small boxes"], "float32"), (forward["max"], "float16")]
     pairs += [(backward["adaptive"], "float32"), (backward["channels last"], "float16")]
+    pairs += [(backward["16 channels"], "float32")]
     for case, dtype in pairs:
         for backend in ("opencl", "sycl"):
             yield pytest.param(case, dtype, backend, id=f"{case.op} {case.name} {dtype} {backend}")

@@ -64,7 +64,8 @@ def test_passes_and_patches(best, kernel, entries):
 
 @each_kernel
 def test_many_boxes_in_patches_and_batches(best, kernel):
-    config = kernel | {"tile": 3, "batch": 3, "patch_height": 2, "patch_width": 3}
+    config = kernel | {"tile": 2, "batch": 5, "patch_height": 2, "patch_width": 3}
+    config["splits"] = 3 if kernel is GROUP else 1
     x = feature_map((2, 44, 8, 7), channels_last=True)
     verify_backward(x, edge_boxes(x.shape, 150), (5, 4), best, config=config, sampling_ratio=9)
 

@@ -88,6 +88,7 @@ struct Backward : Packs<VECTOR> {
   CONSTANT(PATCH_HEIGHT);
   CONSTANT(PATCH_WIDTH);
   CONSTANT(SIDE);
+  CONSTANT(SPLITS);
   CONSTANT(BATCH);
   CONSTANT(PACKED);
 
@@ -101,6 +102,7 @@ struct Backward : Packs<VECTOR> {
   INLINE void run(sycl::group<1> group, char* memory, const bits* dy, const real* boxes, bits* dx,
                   const Scene scene, const Strides x, const Strides y) {
     int used = 0;
+    pack* const sums = take<pack>(memory, used, SHARED_SUMS);
     real* const lines = take<real>(memory, used, BATCH * TABLES * LINE_PITCH);
     uint* const masks = take<uint>(memory, used, BATCH * 2 * SIDE);
     uint* const marks = take<uint>(memory, used, MARK_WORDS);
@@ -134,7 +136,12 @@ struct Backward : Packs<VECTOR> {
         }
       }
     }
-    write_pixel(total, place_of(item), tile, dx, y);
+    if (SPLITS > 1) {
+    share_sum(total, item, sums);
+    sycl::group_barrier(group);
+    join_sums(total, item, sums);
+  }
+  write_pixel(total, place_of(item), tile, dx, y);
   }
 };
 

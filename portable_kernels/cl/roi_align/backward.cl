@@ -3,6 +3,7 @@
 
 KERNEL roi_backward(INPUT(x), INPUT(boxes),
                                OUTPUT(y) SCENE(AS_PARAMETER) STRIDES(x) STRIDES(y)) {
+  __local pack sums[SHARED_SUMS];
   __local real lines[BATCH * TABLES * LINE_PITCH];
   __local uint masks[BATCH * 2 * SIDE], marks[MARK_WORDS];
   __local int hits[GROUP_SIZE];
@@ -37,6 +38,11 @@ KERNEL roi_backward(INPUT(x), INPUT(boxes),
         barrier(CLK_LOCAL_MEM_FENCE);
       }
     }
+  }
+  if (SPLITS > 1) {
+    share_sum(total, item, sums);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    join_sums(total, item, sums);
   }
   write_pixel(total, place_of(item), tile, START(y, bits), y);
 }

@@ -3,8 +3,11 @@
 // A work-item owns one pixel of the tile, in one lane's channels. The work-group tests GROUP_SIZE boxes
 // at a time, lists those that may reach the tile, and takes these hits BATCH at a time. For each
 // it caches a line of SIDE weights per row and per column of bins, and for each row and column of
-// pixels a mask of the bins that have weight there.
+// pixels a mask of the bins that have weight there. Where dx is too small to occupy the device,
+// SPLITS work-items share a pixel's hits, and their sums are joined in order at the end.
 
+#define SPLIT_ITEMS (SIDE * SIDE * LANES)
+#define SHARED_SUMS (SPLITS > 1 ? SPLITS * SPLIT_ITEMS * PACKS : 1)
 #define MARK_WORDS ((GROUP_SIZE + 31) / 32)
 #define LINE_PITCH (SIDE | 1)  // odd, to spread the lines over the banks
 
@@ -60,13 +63,13 @@ INLINE void fill_masks(int item, int count, const __local real* lines, __local u
   }
 }
 
-// The work-item's place in the tile. Those that only fill up the work-group have lanes past LANES.
+// The work-item's place in the tile. Those that only fill up the work-group have splits past SPLITS.
 typedef struct {
-  int row, column, lane;
+  int row, column, lane, split;
 } Place;
 
 INLINE Place place_of(uint item) {
-  const Place place = {(int)(item / SIDE % SIDE), (int)(item % SIDE), (int)(item / (SIDE * SIDE))};
+  const Place place = {(int)(item / SIDE % SIDE), (int)(item % SIDE), (int)(item / (SIDE * SIDE) % LANES), (int)(item / SPLIT_ITEMS)};
   return place;
 }
 
@@ -74,12 +77,12 @@ INLINE Place place_of(uint item) {
 INLINE void add_hits(pack* total, const Place place, const __global bits* dy, const Strides x,
                      const __local int* hits, int count, const __local real* lines,
                      const __local uint* masks) {
-  if (place.lane >= LANES) return;
+  if (place.split >= SPLITS) return;
   dy += place.lane * VECTOR * channel_step(x);
   pack sum[ROOM_FOR(PACKS)];
   EACH(p, PACKS) sum[p] = filled(0);
   NO_UNROLL
-  for (int hit = 0; hit < count; hit++) {
+  for (int hit = SPLITS > 1 ? place.split : 0; hit < count; hit += SPLITS) {
     const __local real* line = lines + hit * TABLES * LINE_PITCH;
     const uint columns = masks[(2 * hit + 1) * SIDE + place.column];
     uint rows = columns ? masks[2 * hit * SIDE + place.row] : 0;
@@ -101,10 +104,22 @@ INLINE void add_hits(pack* total, const Place place, const __global bits* dy, co
   EACH(p, PACKS) total[p] += sum[p];
 }
 
+INLINE void share_sum(const pack* total, int item, __local pack* sums) {
+  if (item >= SPLITS * SPLIT_ITEMS) return;
+  EACH(p, PACKS) sums[p * SPLITS * SPLIT_ITEMS + item] = total[p];
+}
+
+INLINE void join_sums(pack* total, int item, const __local pack* sums) {
+  NO_UNROLL
+  for (int split = 1; item < SPLIT_ITEMS && split < SPLITS; split++) {
+    EACH(p, PACKS) total[p] += sums[(p * SPLITS + split) * SPLIT_ITEMS + item];
+  }
+}
+
 // PACKED says that dx has its channels last, in whole packs.
 INLINE void write_pixel(const pack* total, const Place place, const Tile tile, __global bits* dx,
                         const Strides y) {
-  if (place.lane >= LANES || place.row >= tile.pixels.height || place.column >= tile.pixels.width) {
+  if (place.split || place.row >= tile.pixels.height || place.column >= tile.pixels.width) {
     return;
   }
   dx += tile_offset(y, tile) + place.row * y.row + place.column * y.column;

@@ -44,6 +44,9 @@ INLINE bool has_tables(const Scene scene, const Box box) {
 INLINE void add_weighted(pack* value, const __global bits* map, const Strides x,
                          const TABLE Tap* rows, int row_count, const TABLE Tap* columns,
                          int column_count) {
+  // Offsets in bytes save a GPU two instructions for each address.
+  const __global char* start = (const __global char*)map;
+  const index row_bytes = x.row * (index)sizeof(bits), column_bytes = x.column * (index)sizeof(bits);
   NO_UNROLL
   for (int left = 0; left < column_count; left += COLUMNS) {
     index offset[ROOM_FOR(COLUMNS)];
@@ -52,7 +55,7 @@ INLINE void add_weighted(pack* value, const __global bits* map, const Strides x,
     pack sum[ROOM_FOR(PACKS)];
     EACH(c, COLUMNS) {
       const Tap column = columns[min(left + c, column_count - 1)];
-      offset[c] = column.pixel * x.column;
+      offset[c] = column.pixel * column_bytes;
       weight[c] = column.weight;
       EACH(p, PACKS) pixel[c][p] = raw_zeros();
     }
@@ -62,14 +65,7 @@ INLINE void add_weighted(pack* value, const __global bits* map, const Strides x,
       const Tap row = rows[r];
       EACH(c, COLUMNS) {
         if (c && left + c >= column_count) continue;
-#if VARIANT == 1
-        const __global bits* first = (const __global bits*)((const __global char*)map + (row.pixel * (x.row * (index)sizeof(bits)) + offset[c] * (index)sizeof(bits)));
-#elif VARIANT == 2
-        const __global bits* first;
-        __asm__("mad.wide.s32 %0, %1, %2, %3;" : "=l"(first) : "r"(row.pixel * x.row + offset[c]), "n"((int)sizeof(bits)), "l"(map));
-#else
-        const __global bits* first = map + (row.pixel * x.row + offset[c]);
-#endif
+        const __global bits* first = (const __global bits*)(start + (row.pixel * row_bytes + offset[c]));
         EACH(p, PACKS) pixel[c][p] = fetch_pack(first, x, p);
       }
       EACH(c, COLUMNS) {

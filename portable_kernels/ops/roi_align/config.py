@@ -27,6 +27,7 @@ _RANGES = {
     "taps": (1, 1024),
     "tile": (1, 64),
     "batch": (1, 256),
+    "splits": (1, 64),
     "registers": (0, 255),
 }
 _MOST_PRIVATE_BYTES = 2**20  # a serial kernel's arrays have to fit a CPU thread's stack
@@ -72,7 +73,6 @@ class Config(CommonConfig):
     """Pixels along one axis that a bin's cached weights have room for."""
     columns: int
     """Columns of pixels whose loads are in flight together."""
-    variant: int
     slices: int
     """Slices that a work-group takes one after another."""
     transpose: bool
@@ -89,6 +89,13 @@ class BackwardConfig(CommonConfig):
     """The side of the square of pixels that a work-group owns."""
     batch: int
     """Boxes that are summed apart before they join the total."""
+    splits: int
+    """Work-items that share the boxes of one pixel and lane."""
+
+    @property
+    def items(self) -> int:
+        """The work-items that have a pixel."""
+        return self.tile**2 * self.lanes * self.splits
 
 
 def check_entries(entries: Mapping[str, Any]) -> None:
@@ -116,18 +123,18 @@ def check(config: Config | BackwardConfig, problem: Problem, profile: Profile) -
             f"group_size={size} must be a multiple of lanes={config.lanes} and of a GPU's "
             f"sub-group size, up to the {profile.max_group_size} of {profile.name}"
         )
-    if isinstance(config, BackwardConfig) and size < config.tile**2 * config.lanes:
+    if isinstance(config, BackwardConfig) and size < config.items:
         raise InputError(
-            f"tile={config.tile} with lanes={config.lanes} needs {config.tile**2 * config.lanes} "
-            f"work-items, and group_size is {size}; lower one of them"
+            f"tile={config.tile}, lanes={config.lanes} and splits={config.splits} need "
+            f"{config.items} work-items, and group_size is {size}; lower one of them"
         )
 
 
 def _check_serial(config: Config | BackwardConfig, problem: Problem, profile: Profile) -> None:
     if profile.through_sycl:
         raise InputError("kernel='serial' is OpenCL's alone; use 'group' or backend='opencl'")
-    if (config.group_size, config.lanes) != (1, 1):
-        raise InputError("kernel='serial' needs group_size=1 and lanes=1")
+    if (config.group_size, config.lanes, getattr(config, "splits", 1)) != (1, 1, 1):
+        raise InputError("kernel='serial' is one work-item: group_size, lanes and splits must be 1")
     places = config.patch_height * config.patch_width
     taps = config.taps if isinstance(config, Config) else config.tile
     places += 0 if isinstance(config, Config) else 2 * config.tile**2
@@ -145,7 +152,8 @@ def local_memory(config: Config | BackwardConfig, real_bytes: int) -> int:
         return 0
     if isinstance(config, BackwardConfig):
         words = config.batch * 2 * config.tile + -(-config.group_size // 32) + config.group_size
-        return config.batch * config.tables * (config.tile | 1) * real_bytes + 4 * words
+        sums = (config.items * config.packs if config.splits > 1 else 1) * config.vector
+        return (sums + config.batch * config.tables * (config.tile | 1)) * real_bytes + 4 * words
     tile = config.slice * (config.patch_height * config.patch_width | 1)
     taps = config.tables * config.taps if config.cache == "weights" else 1
     box = 7 * real_bytes + 8

@@ -4,6 +4,7 @@ The numbers for GPUs were measured on an H200, and those for CPUs on an x86-64 w
 GPUs get the same, but for what their compiler would spill.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -32,7 +33,7 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
     choose("cache", "weights")
     transpose = choose("transpose", _transposition_pays(problem, profile))
     is_coalesced = transpose or all(map(has_channels_last, problem.maps))
-    if profile.is_gpu:
+    if profile.is_gpu and entries["kernel"] == "group":
         _choose_for_gpu(entries, problem, profile, is_coalesced)
     else:
         vector = choose("vector", _vector(problem, profile.vector_bytes // problem.real_bytes))
@@ -49,9 +50,9 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
     choose("copied_slices", clamp(ceil_div(problem.channels, slice_), 1, max(fitting, 1)))
     choose("taps", _taps(problem, profile, entries["patch_height"] + entries["patch_width"]))
     # Uncapped, the rarely taken path without tables would cost the others a work-group in eight.
-    is_tight = is_coalesced and not ratio and slice_ // entries["lanes"] * problem.real_bytes <= 32
-    choose("registers", 64 if profile.subgroups == "ptx" and is_tight else 0)
-    choose("variant", 0)
+    is_tight = profile.subgroups == "ptx" and is_coalesced and not ratio
+    held = slice_ // entries["lanes"] * problem.real_bytes
+    choose("registers", 0 if not is_tight or held > 64 else 80 if held > 32 else 64)
     return Config(**entries)
 
 
@@ -70,7 +71,12 @@ def _choose_for_gpu(
     lanes = choose("lanes", min(lanes, floor_power_of_two(fitting)))
     groups = problem.boxes * problem.channels // (vector * lanes * most)
     is_few = groups < 8 * _units(profile)
-    most = 4 if problem.channels < _FEW_CHANNELS else 1 if is_few else most
+    if problem.channels < _FEW_CHANNELS:
+        most = 4
+    elif is_few:
+        most = 1
+    elif not is_coalesced and profile.vendor != "intel" and problem.settings.mode == "avg":
+        most = 4
     packs = choose("packs", _packs(problem, vector * lanes, min(most, room // (vector * lanes))))
     # Small work-groups hide each other's tables and barriers, if their tiles leave room for many.
     tile = lanes * packs * vector * bins * problem.pooled.itemsize
@@ -86,29 +92,38 @@ def default_backward(
     """As many channels as a work-item can hold, since they share the work on weights."""
     entries = _with_common_entries(problem, profile, fixed)
     choose, is_serial = entries.setdefault, entries["kernel"] == "serial"
-    fitting = floor_power_of_two(min(256, profile.max_group_size))
-    has_lanes = profile.is_gpu and not is_serial and problem.channels >= _FEW_CHANNELS
-    lanes = choose("lanes", clamp(fitting // 64, 1, 4) if has_lanes else 1)
-    side = floor_power_of_two(int((fitting // lanes) ** 0.5))
-    tile = choose("tile", 32 if is_serial else side)
-    choose("group_size", 1 if is_serial else _group_size(tile**2 * lanes, lanes, profile))
-
-    if not profile.is_gpu:
-        held = 4 * profile.vector_bytes // problem.real_bytes
-    else:
-        held = (32 if profile.vendor == "intel" else 128) // problem.real_bytes
     images, channels, height, width = problem.maps[0].shape
+    items = floor_power_of_two(min(256, profile.max_group_size))
+    if profile.is_gpu:
+        held = (32 if profile.vendor == "intel" else 128) // problem.real_bytes
+    else:
+        held = 4 * profile.vector_bytes // problem.real_bytes
+    # A small dx leaves most of a GPU idle, while a few work-items go through the boxes one by one.
+    spread = images * channels * height * width / (_units(profile) * items)
+    is_small = spread < 4 and problem.boxes >= 64 * images and items == 256
+    is_shared = profile.is_gpu and not is_serial
+    splits = choose("splits", (16 if spread < 1 else 4) if is_shared and is_small else 1)
+    has_lanes = is_shared and channels >= _FEW_CHANNELS
+    lanes = choose(
+        "lanes", clamp(items // (64 if splits == 1 else 16 * splits), 1, 4) if has_lanes else 1
+    )
+    side = floor_power_of_two(math.isqrt(items // (lanes * splits)))
+    tile = choose("tile", 32 if is_serial else side)
+    choose("group_size", 1 if is_serial else _group_size(tile**2 * lanes * splits, lanes, profile))
+
     tiles = images * ceil_div(height, tile) * ceil_div(width, tile)
-    if tiles * channels < 2 * _units(profile) * held * lanes:
-        held = max(held // 4, 1)
+    if splits > 1:
+        held = 4
+    elif tiles * channels < 2 * _units(profile) * held * lanes:
+        held //= 4
     held = max(min(held, channels // lanes), 1)
-    widest = profile.vector_bytes // problem.real_bytes if not profile.is_gpu else max(held // 4, 4)
+    widest = max(held // 4, 4) if profile.is_gpu else profile.vector_bytes // problem.real_bytes
     vector = choose("vector", min(_vector(problem, widest), floor_power_of_two(held)))
     choose("packs", _packs(problem, vector * lanes, held // vector))
 
     line = (entries["patch_height"] + entries["patch_width"]) * (tile | 1) * problem.real_bytes
-    room = min(_TABLE_BYTES, profile.local_memory // 2)
-    choose("batch", 32 if is_serial else clamp(room // line, 1, 16))
+    room = min(_TABLE_BYTES * (2 if splits > 1 else 1), profile.local_memory // 2)
+    choose("batch", 32 if is_serial else clamp(room // line, 1, 16 if splits == 1 else 64))
     choose("registers", 0)
     return BackwardConfig(**entries)
 
@@ -120,7 +135,9 @@ def _with_common_entries(
     entries = dict(fixed)
     shares = profile.is_gpu or profile.through_sycl or fixed.get("group_size", 1) > 1
     entries.setdefault("kernel", "group" if shares or fixed.get("lanes", 1) > 1 else "serial")
-    longest = 32 if problem.channels <= 4 and problem.real_bytes == 4 else 16
+    longest = 16
+    if problem.channels < _FEW_CHANNELS and profile.is_gpu:  # patches are all there is to share out
+        longest = 32 if "dy" in problem.layouts else 8
     for key, bins in zip(("patch_height", "patch_width"), problem.settings.bins, strict=True):
         entries.setdefault(key, ceil_div(bins, ceil_div(bins, longest)) if bins else 1)
     return entries
@@ -189,7 +206,7 @@ def candidates(problem: Problem, profile: Profile) -> Iterator[Mapping[str, Any]
     small = {"lanes": 1, "packs": 1, "patch_height": 4, "patch_width": 4}
     size = _group_size(1, 1, profile)
     if "dy" in problem.layouts:
-        yield {**small, "tile": int(size**0.5), "group_size": size}
+        yield {**small, "splits": 1, "tile": math.isqrt(size), "group_size": size}
         return
     yield {"transpose": False}
     yield {**small, "transpose": False, "group_size": size}

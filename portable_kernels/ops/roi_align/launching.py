@@ -48,7 +48,7 @@ class Launcher:
         self._problem, self._profile, self._result = problem, profile, result
         self._real: Literal["float", "double"] = "double" if problem.real_bytes == 8 else "float"
         spans = [(layout, *layout.span()) for layout in problem.layouts.values()]
-        reach = max(max((high - low) // a.itemsize, a.size) for a, low, high in spans)
+        reach = max(max(high - low, a.size * a.itemsize) for a, low, high in spans)  # in bytes
         is_small = max(reach, 5 * problem.boxes) < 2**31 and not profile.through_sycl
         self._index: Literal["int", "long"] = "int" if is_small else "long"
         self.launches: list[Launch] = []

@@ -111,7 +111,6 @@ def _pool(
         "TAPS": config.taps,
         "MAY_OVERFLOW": not 0 < needed <= config.taps,
         "COLUMNS": config.columns,
-        **({"VARIANT": config.variant} if config.variant else {}),
         "SLICES": config.slices,
         "CHANNEL_STEP": has_channels_last(x),
         "PACKED": is_packed,
@@ -147,6 +146,7 @@ def lower_backward(problem: Problem, config: BackwardConfig, profile: Profile) -
         "PATCH_WIDTH": config.patch_width,
         "SIDE": config.tile,
         "BATCH": config.batch,
+        "SPLITS": config.splits,
         # A constant step makes a pack's addresses offsets within the instructions.
         "CHANNEL_STEP": dy.strides[1] if dy.strides[1] in (1, bins) else 0,
         "PACKED": channel_packs(dx, config.vector) == "ALIGNED" and is_whole,
