@@ -1,9 +1,14 @@
-# Neither target needs root. PYTHON is the interpreter (3.11 or newer) that makes the environment.
+# No target needs root. PYTHON is the interpreter (3.11 or newer) that makes the environment.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint
+# DPC++ is needed only to change the SYCL kernels. CONDA installs it, 3.4 GB, in the folder DPCPP.
+CONDA ?= micromamba
+DPCPP ?= .dpcpp
+SYCL := portable_kernels/sycl
+
+.PHONY: run test lint spirv check-spirv
 
 run: $(VENV)/.installed
 	$(BIN)/portable-kernels info
@@ -17,7 +22,20 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror portable_kernels/cl/*/*.cl
+	$(BIN)/clang-format --dry-run --Werror portable_kernels/cl/*/*.cl $(SYCL)/*.?pp
+
+spirv: $(DPCPP)/bin/icpx
+	$(SYCL)/build.sh $(DPCPP) $(SYCL)
+
+check-spirv: $(DPCPP)/bin/icpx
+	mkdir -p build/spirv
+	$(SYCL)/build.sh $(DPCPP) build/spirv
+	@for module in build/spirv/*.spv; do \
+	  cmp $$module $(SYCL)/$$(basename $$module) || { echo "Run make spirv, and commit."; exit 1; }; \
+	done
+
+$(DPCPP)/bin/icpx:
+	$(CONDA) create --yes --quiet --prefix $(abspath $(DPCPP)) --channel conda-forge dpcpp_linux-64=2025.3.2
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -10,21 +10,19 @@ namespace extension = sycl::ext::oneapi::experimental;
 
 namespace portable {
 
-// clang-format off
 #include "../cl/roi_align/geometry.cl"
 #include "../cl/roi_align/taps.cl"
 #include "../cl/roi_align/boxes_steps.cl"
-// clang-format on
 
 // The steps become methods, for which the vector width and the constants are in scope.
-#define STEPS_OF_WIDTH(width)                                                                   \
-  using Base = Packs<width>;                                                                    \
-  using typename Base::pack, typename Base::raw;                                                \
-  using Base::fetch, Base::decode, Base::write_pack, Base::write_one, Base::raw_zeros, Base::filled,             \
-      Base::element, Base::add_scaled, Base::larger;                                            \
-  CONSTANT(GROUP_SIZE);                                                                         \
-  CONSTANT(LANES);                                                                              \
-  CONSTANT(PACKS);                                                                              \
+#define STEPS_OF_WIDTH(width)                                                          \
+  using Base = Packs<width>;                                                           \
+  using typename Base::pack, typename Base::raw;                                       \
+  using Base::fetch, Base::decode, Base::write_pack, Base::write_one, Base::raw_zeros, \
+      Base::filled, Base::element, Base::add_scaled, Base::larger;                     \
+  CONSTANT(GROUP_SIZE);                                                                \
+  CONSTANT(LANES);                                                                     \
+  CONSTANT(PACKS);                                                                     \
   CONSTANT(CHANNEL_STEP)
 
 template <int VECTOR>
@@ -41,11 +39,9 @@ struct Forward : Packs<VECTOR> {
   CONSTANT(SLICES);
   CONSTANT(PACKED);
 
-  // clang-format off
 #include "../cl/roi_align/slices.cl"
 #include "../cl/roi_align/pool.cl"
 #include "../cl/roi_align/forward_steps.cl"
-  // clang-format on
 
   // A work-group belongs to one box. It puts the box and the weights of its bins into local
   // memory, and then pools SLICES slices of channels, a work-item for each bin and lane.
@@ -92,11 +88,9 @@ struct Backward : Packs<VECTOR> {
   CONSTANT(BATCH);
   CONSTANT(PACKED);
 
-  // clang-format off
 #include "../cl/roi_align/slices.cl"
 #include "../cl/roi_align/gather.cl"
 #include "../cl/roi_align/backward_steps.cl"
-  // clang-format on
 
   // A work-group owns a tile of dx. The loops' bounds are the same for all its work-items.
   INLINE void run(sycl::group<1> group, char* memory, const bits* dy, const real* boxes, bits* dx,
@@ -137,11 +131,11 @@ struct Backward : Packs<VECTOR> {
       }
     }
     if (SPLITS > 1) {
-    share_sum(total, item, sums);
-    sycl::group_barrier(group);
-    join_sums(total, item, sums);
-  }
-  write_pixel(total, place_of(item), tile, dx, y);
+      share_sum(total, item, sums);
+      sycl::group_barrier(group);
+      join_sums(total, item, sums);
+    }
+    write_pixel(total, place_of(item), tile, dx, y);
   }
 };
 
@@ -150,16 +144,15 @@ struct Transpose : Packs<VECTOR> {
   STEPS_OF_WIDTH(VECTOR);
   CONSTANT(RUN);
 
-  // clang-format off
 #include "../cl/roi_align/slices.cl"
 #include "../cl/roi_align/transpose_steps.cl"
-  // clang-format on
 };
 
 using LocalMemory = extension::work_group_memory<char[]>;
 
 // A module is built whole, so a constant empties the kernels that a launch does not need.
-#define KERNEL extern "C" SYCL_EXT_ONEAPI_FUNCTION_PROPERTY((extension::nd_range_kernel<1>)) INLINE void
+#define KERNEL \
+  extern "C" SYCL_EXT_ONEAPI_FUNCTION_PROPERTY((extension::nd_range_kernel<1>)) INLINE void
 #define ONLY_IF_CHOSEN(name) \
   CONSTANT(name);            \
   if (!name) return
@@ -190,8 +183,8 @@ KERNEL roi_transpose(INPUT(x), OUTPUT(y) SOURCE(AS_PARAMETER) STRIDES(x)) {
   with_planned_vector<Transpose>([&](auto steps) INLINED {
     const typename decltype(steps)::Source source = {SOURCE(AS_VALUE)};
     const Strides x = STRIDES_OF(x);
-    steps.copy_pixel(local_id(), steps.run_of(group_id(), source, x),
-                     source, x, START(x, bits), START(y, bits));
+    steps.copy_pixel(local_id(), steps.run_of(group_id(), source, x), source, x, START(x, bits),
+                     START(y, bits));
   });
 }
 

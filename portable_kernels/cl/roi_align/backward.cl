@@ -1,8 +1,7 @@
 // roi_align's backward pass on a GPU, from dy in x to dx in y. sycl/roi_align.cpp has its twin.
 // The loops' bounds are the same for the whole work-group.
 
-KERNEL roi_backward(INPUT(x), INPUT(boxes),
-                               OUTPUT(y) SCENE(AS_PARAMETER) STRIDES(x) STRIDES(y)) {
+KERNEL roi_backward(INPUT(x), INPUT(boxes), OUTPUT(y) SCENE(AS_PARAMETER) STRIDES(x) STRIDES(y)) {
   __local pack sums[SHARED_SUMS];
   __local real lines[BATCH * TABLES * LINE_PITCH];
   __local uint masks[BATCH * 2 * SIDE], marks[MARK_WORDS];

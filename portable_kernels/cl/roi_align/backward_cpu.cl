@@ -13,10 +13,9 @@ INLINE void spread_patch(pack* sums, const __global bits* dy, const Strides x, c
   for (int t = 0; t < bins.height + bins.width; t++) {
     const bool is_row = t < bins.height;
     const int from = is_row ? pixels.top : pixels.left;
-    counts[t] = list_weights(is_row ? box.down : box.across,
-                                       is_row ? bins.top + t : bins.left + t - bins.height,
-                                       is_row ? scene.height : scene.width, from, from + SIDE,
-                                       tables + t * SIDE, SIDE);
+    counts[t] = list_weights(
+        is_row ? box.down : box.across, is_row ? bins.top + t : bins.left + t - bins.height,
+        is_row ? scene.height : scene.width, from, from + SIDE, tables + t * SIDE, SIDE);
   }
   pack gradients[PATCH_HEIGHT * PATCH_WIDTH * PACKS];
   const Patch lines = as_lines(bins, PATCH_WIDTH, x);
@@ -46,7 +45,7 @@ INLINE void spread_patch(pack* sums, const __global bits* dy, const Strides x, c
 }
 
 KERNEL roi_backward_serial(INPUT(x), INPUT(boxes),
-                                      OUTPUT(y) SCENE(AS_PARAMETER) STRIDES(x) STRIDES(y)) {
+                           OUTPUT(y) SCENE(AS_PARAMETER) STRIDES(x) STRIDES(y)) {
   pack sums[TILE_PACKS], total[TILE_PACKS];
   const Scene scene = {SCENE(AS_VALUE)};
   const Strides x = STRIDES_OF(x), y = STRIDES_OF(y);

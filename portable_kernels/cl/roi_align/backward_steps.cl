@@ -1,9 +1,9 @@
 // What a work-item of the backward kernel does between barriers. Both OpenCL C and C++.
 //
-// A work-item owns one pixel of the tile, in one lane's channels. The work-group tests GROUP_SIZE boxes
-// at a time, lists those that may reach the tile, and takes these hits BATCH at a time. For each
-// it caches a line of SIDE weights per row and per column of bins, and for each row and column of
-// pixels a mask of the bins that have weight there. Where dx is too small to occupy the device,
+// A work-item owns one pixel of the tile, in one lane's channels. The work-group tests GROUP_SIZE
+// boxes at a time, lists those that may reach the tile, and takes these hits BATCH at a time. For
+// each it caches a line of SIDE weights per row and per column of bins, and for each row and column
+// of pixels a mask of the bins that have weight there. Where dx is too small to occupy the device,
 // SPLITS work-items share a pixel's hits, and their sums are joined in order at the end.
 
 #define SPLIT_ITEMS (SIDE * SIDE * LANES)
@@ -63,13 +63,15 @@ INLINE void fill_masks(int item, int count, const __local real* lines, __local u
   }
 }
 
-// The work-item's place in the tile. Those that only fill up the work-group have splits past SPLITS.
+// The work-item's place in the tile. Those that only fill up the work-group have splits past
+// SPLITS.
 typedef struct {
   int row, column, lane, split;
 } Place;
 
 INLINE Place place_of(uint item) {
-  const Place place = {(int)(item / SIDE % SIDE), (int)(item % SIDE), (int)(item / (SIDE * SIDE) % LANES), (int)(item / SPLIT_ITEMS)};
+  const Place place = {(int)(item / SIDE % SIDE), (int)(item % SIDE),
+                       (int)(item / (SIDE * SIDE) % LANES), (int)(item / SPLIT_ITEMS)};
   return place;
 }
 
@@ -131,7 +133,8 @@ INLINE void write_pixel(const pack* total, const Place place, const Tile tile, _
     }
     UNROLL
     for (int k = 0; k < VECTOR; k++) {
-      if (channel + k >= tile.skipped) write_one(dx + (channel + k) * y.channel, element(total[p], k));
+      if (channel + k >= tile.skipped)
+        write_one(dx + (channel + k) * y.channel, element(total[p], k));
     }
   }
 }

@@ -4,8 +4,7 @@
 // and then pools SLICES slices of channels, a work-item for each bin and lane.
 
 KERNEL roi_forward(INPUT(x), INPUT(boxes),
-                              OUTPUT(y) SCENE(AS_PARAMETER) PASS(AS_PARAMETER) STRIDES(x)
-                                  STRIDES(y)) {
+                   OUTPUT(y) SCENE(AS_PARAMETER) PASS(AS_PARAMETER) STRIDES(x) STRIDES(y)) {
   __local pack tile[TILE_PACKS];
   __local Tap tables[CACHE == CACHE_WEIGHTS ? TABLES * TAPS : 1];
   __local int counts[TABLES];

@@ -2,8 +2,7 @@
 // packs. Its tables and results are private, and there is no barrier.
 
 KERNEL roi_forward_serial(INPUT(x), INPUT(boxes),
-                                     OUTPUT(y) SCENE(AS_PARAMETER) PASS(AS_PARAMETER) STRIDES(x)
-                                         STRIDES(y)) {
+                          OUTPUT(y) SCENE(AS_PARAMETER) PASS(AS_PARAMETER) STRIDES(x) STRIDES(y)) {
   pack values[PATCH_BINS * PACKS];
   Tap tables[TABLES * TAPS];
   int counts[TABLES];
@@ -29,7 +28,8 @@ KERNEL roi_forward_serial(INPUT(x), INPUT(boxes),
       for (int j = 0; j < job.patch.width; j++) {
         const int bin = i * PATCH_WIDTH + j;
         if (PACKED) {  // each bin fetches its share of the lines that the slice will write
-          for (int k = 0; k < SLICE; k += 64 / sizeof(bits)) prefetch_line(result + bin * SLICE + k);
+          for (int k = 0; k < SLICE; k += 64 / sizeof(bits))
+            prefetch_line(result + bin * SLICE + k);
         }
         if (is_cached) {
           pack value[PACKS];

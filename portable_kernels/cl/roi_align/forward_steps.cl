@@ -17,7 +17,8 @@ INLINE void cache_box(int item, const Scene scene, const __global real* boxes, c
   if (item == 0) *cached = box;
   if (!box.is_own || !has_tables(scene, box)) return;
   NO_UNROLL
-  for (int t = item; t < TABLES; t += GROUP_SIZE) fill_table(scene, box, job.patch, t, tables, counts);
+  for (int t = item; t < TABLES; t += GROUP_SIZE)
+    fill_table(scene, box, job.patch, t, tables, counts);
 }
 
 // A bin of the patch, in row i and column j, and a lane or a pack of the slice.
@@ -71,7 +72,8 @@ INLINE void write_slice(int item, __global bits* result, const Strides y, const 
                         int skipped, const __local pack* tile) {
   if (PACKED) {
     NO_UNROLL
-    for (uint n = skipped / VECTOR * PATCH_BINS + item; n < LANES * PACKS * PATCH_BINS; n += GROUP_SIZE) {
+    for (uint n = skipped / VECTOR * PATCH_BINS + item; n < LANES * PACKS * PATCH_BINS;
+         n += GROUP_SIZE) {
       write_pack(result + n * VECTOR, tile[n + n / PATCH_BINS * (TILE_PITCH - PATCH_BINS)]);
     }
     return;

@@ -108,7 +108,7 @@ typedef struct {
   int count;
 } Samples;
 
-#define FEW_SAMPLES 8            // up to here it is quicker to try them all than to find a range
+#define FEW_SAMPLES 8              // up to here it is quicker to try them all than to find a range
 #define COUNTABLE_SAMPLES 0x1p20f  // past this, float32 cannot tell a bin's samples apart
 
 // The bin's samples between positions `low` and `high`, and perhaps some more: at most the

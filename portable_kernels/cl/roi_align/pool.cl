@@ -46,7 +46,8 @@ INLINE void add_weighted(pack* value, const __global bits* map, const Strides x,
                          int column_count) {
   // Offsets in bytes save a GPU two instructions for each address.
   const __global char* start = (const __global char*)map;
-  const index row_bytes = x.row * (index)sizeof(bits), column_bytes = x.column * (index)sizeof(bits);
+  const index row_bytes = x.row * (index)sizeof(bits),
+              column_bytes = x.column * (index)sizeof(bits);
   NO_UNROLL
   for (int left = 0; left < column_count; left += COLUMNS) {
     index offset[ROOM_FOR(COLUMNS)];
@@ -65,7 +66,8 @@ INLINE void add_weighted(pack* value, const __global bits* map, const Strides x,
       const Tap row = rows[r];
       EACH(c, COLUMNS) {
         if (c && left + c >= column_count) continue;
-        const __global bits* first = (const __global bits*)(start + (row.pixel * row_bytes + offset[c]));
+        const __global bits* first =
+            (const __global bits*)(start + (row.pixel * row_bytes + offset[c]));
         EACH(p, PACKS) pixel[c][p] = fetch_pack(first, x, p);
       }
       EACH(c, COLUMNS) {
@@ -152,9 +154,8 @@ typedef struct {
 
 // Consecutive work-groups have the same channels, which keeps those in the cache.
 INLINE Job job_of(uint group, const Scene scene) {
-  const uint patches = ONE_PATCH ? 1
-                                 : patch_count(PATCH_HEIGHT, PATCH_WIDTH, scene.bins_down,
-                                               scene.bins_across);
+  const uint patches =
+      ONE_PATCH ? 1 : patch_count(PATCH_HEIGHT, PATCH_WIDTH, scene.bins_down, scene.bins_across);
   const uint boxes = scene.box_count, rest = group / patches;
   Job job = {(int)(rest % boxes), (int)(rest / boxes * SLICES), {0, 0, PATCH_HEIGHT, PATCH_WIDTH}};
   if (!ONE_PATCH) {

@@ -5,7 +5,9 @@
 // writes only the channels that the slice before it lacks.
 
 #define SLICE (LANES * PACKS * VECTOR)
-#define EACH(k, count) UNROLL for (int k = 0; k < (count); k++)
+#define EACH(k, count) \
+  UNROLL               \
+  for (int k = 0; k < (count); k++)
 
 INLINE int first_channel(int slice, int channels) { return min(slice * SLICE, channels - SLICE); }
 INLINE int repeated_channels(int slice, int channels) {

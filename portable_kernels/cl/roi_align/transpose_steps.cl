@@ -13,7 +13,7 @@ typedef struct {
 } Source;
 
 typedef struct {
-  int pixel;          // the first of the work-group's
+  int pixel;       // the first of the work-group's
   index from, to;  // of the slice in its image, in x and in the copy
 } Run;
 

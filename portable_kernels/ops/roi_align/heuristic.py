@@ -52,7 +52,7 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
     # Uncapped, the rarely taken path without tables would cost the others a work-group in eight.
     is_tight = profile.subgroups == "ptx" and is_coalesced and not ratio
     held = slice_ // entries["lanes"] * problem.real_bytes
-    choose("registers", 0 if not is_tight or held > 64 else 80 if held > 32 else 64)
+    choose("registers", 0 if not is_tight or held > 64 else 72 if held > 32 else 64)
     return Config(**entries)
 
 
@@ -100,9 +100,9 @@ def default_backward(
         held = 4 * profile.vector_bytes // problem.real_bytes
     # A small dx leaves most of a GPU idle, while a few work-items go through the boxes one by one.
     spread = images * channels * height * width / (_units(profile) * items)
-    is_small = spread < 4 and problem.boxes >= 64 * images and items == 256
+    is_small = spread < 64 and problem.boxes >= 64 * images and items == 256
     is_shared = profile.is_gpu and not is_serial
-    splits = choose("splits", (16 if spread < 1 else 4) if is_shared and is_small else 1)
+    splits = choose("splits", (16 if spread < 1.5 else 4) if is_shared and is_small else 1)
     has_lanes = is_shared and channels >= _FEW_CHANNELS
     lanes = choose(
         "lanes", clamp(items // (64 if splits == 1 else 16 * splits), 1, 4) if has_lanes else 1
@@ -113,7 +113,7 @@ def default_backward(
 
     tiles = images * ceil_div(height, tile) * ceil_div(width, tile)
     if splits > 1:
-        held = 4
+        held = min(held, 8 if splits <= 4 else 4)
     elif tiles * channels < 2 * _units(profile) * held * lanes:
         held //= 4
     held = max(min(held, channels // lanes), 1)
