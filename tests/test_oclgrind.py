@@ -38,7 +38,7 @@ CALLS = {
     """,
     "roi_align": """
         pool((2, 12, 9, 11), "float32", (3, 2), transpose=True, copied_slices=1, lanes=2, packs=1)
-        pool((2, 10, 9, 11), "float16", 3, transpose=False, slices=2, taps=4, patch_width=2)
+        pool((2, 10, 9, 11), "float16", 3, transpose=False, taps=4, patch_width=2)
         pool((2, 3, 9, 11), "float64", 2, mode="max", cache="box")
         pool((2, 8, 9, 11), "bfloat16", 2, mode="onnx_max", last=True)
     """,

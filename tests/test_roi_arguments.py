@@ -35,6 +35,14 @@ def test_boxes_of_any_real_dtype(best, dtype):
         assert_close(pk.roi_align(pk.to_device(X, best), given, 3), wanted)
 
 
+def test_the_fraction_of_an_index_is_dropped(best):
+    boxes = np.array([[1 - 1e-12, 1, 1, 5, 5], [2.5, 1, 1, 5, 5]])
+    for given in (boxes, boxes.astype(np.longdouble), pk.to_device(boxes, best)):
+        assert_close(
+            pk.roi_align(X, given, 3, np.array(0.5)), reference.roi_align(X, boxes, 3, 0.5)
+        )
+
+
 def test_the_boxes_of_a_half_map_keep_their_precision(best):
     x = feature_map((1, 1, 4, 3000), "float16")
     boxes = np.array([[0, 2500.3, 0, 2507.6, 3]], np.float32)

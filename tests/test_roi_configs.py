@@ -52,7 +52,7 @@ def test_each_cache_and_mode(best, kernel, cache, mode):
     "entries",
     [
         {"transpose": True, "copied_slices": 1},
-        {"transpose": True, "slices": 2, "columns": 1, "taps": 40},
+        {"transpose": True, "columns": 1, "taps": 40},
         {"transpose": False, "patch_height": 2, "patch_width": 7, "columns": 4},
         {"transpose": True, "patch_height": 8, "patch_width": 3},
     ],
@@ -60,6 +60,23 @@ def test_each_cache_and_mode(best, kernel, cache, mode):
 )
 def test_passes_and_patches(best, kernel, entries):
     verify(feature_map(SHAPE), edge_boxes(SHAPE), (5, 7), best, config=kernel | entries, shift=1)
+
+
+def test_several_slices_in_turn(best):
+    x = feature_map(SHAPE, channels_last=True)
+    verify(x, edge_boxes(SHAPE), 5, best, config=SERIAL | {"slices": 2})
+
+
+@pytest.mark.parametrize("place", [{}, {"config": GROUP}, {"backend": "sycl"}], ids=str)
+def test_each_bin_of_a_huge_box_finds_its_own_samples(intel, place):
+    """The mean is too small here for a comparison to show much, but the largest is not."""
+    if "backend" in place:
+        harness.need("dpctl", x86_only=True)
+    x = feature_map(SHAPE, channels_last=True)
+    boxes = np.array([[0, 2, -size, 5, size] for size in (2e7, 1e9, 1e20)] * 4, np.float32)
+    wanted = find("roi_align").reference(x, boxes, (7, 2), mode="max")
+    assert wanted[:8, :, 3].min() > 0
+    harness.assert_close(pk.roi_align(x, boxes, (7, 2), mode="max", device=intel, **place), wanted)
 
 
 @each_kernel

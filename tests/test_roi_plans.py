@@ -79,6 +79,13 @@ def test_the_number_of_boxes_and_the_size_of_the_map_are_arguments():
     assert programs(1000, 50, 75) == programs(777, 47, 64)
 
 
+@pytest.mark.parametrize("splits", range(1, 17))
+def test_derived_entries_are_valid_ones(splits):
+    arguments = ("roi_align_backward", X, pk.Spec((1000, 2048, 7, 7), "float32"), BOXES, 7)
+    plan = pk.plan(*arguments, device="arc-b580", config={"splits": splits})
+    assert pk.plan(*arguments, device="arc-b580", config=plan.config).launches == plan.launches
+
+
 def test_each_cache_takes_more_local_memory():
     def size(cache):
         plan = pk.plan("roi_align", X, BOXES, 7, device="arc-b580", config={"cache": cache})
@@ -98,6 +105,7 @@ def test_each_cache_takes_more_local_memory():
         ({"group_size": 2048}, "up to the 1024"),
         ({"lanes": 32, "vector": 16, "packs": 4}, "local memory"),
         ({"kernel": "serial", "lanes": 1, "group_size": 1}, "OpenCL's alone"),
+        ({"slices": 2}, "needs kernel='serial'"),
         ({"tile": 4}, "no entry 'tile'"),
     ],
 )

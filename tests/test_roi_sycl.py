@@ -48,7 +48,7 @@ def test_both_passes_in_each_dtype(intel, dtype, name):
         ({"mode": "max", "aligned": True}, {"vector": 2, "lanes": 2, "taps": 3}),
         ({"mode": "onnx_max", "sampling_ratio": 2}, {"cache": "box", "transpose": False}),
         ({"spatial_scale": 0.3}, {"cache": "none", "vector": 1, "packs": 3}),
-        ({"sampling_ratio": 3}, {"vector": 8, "slices": 2, "patch_width": 2, "copied_slices": 1}),
+        ({"sampling_ratio": 3}, {"vector": 8, "patch_width": 2, "copied_slices": 1}),
     ],
 )
 def test_the_twins_give_the_same_bits(intel, keywords, config):

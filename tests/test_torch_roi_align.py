@@ -109,6 +109,8 @@ def test_errors(place):
         pk.roi_align(x, [boxes[:, 1:], boxes], 3)
     with pytest.raises(pk.InputError, match="batch index"):
         pk.roi_align(x, BOXES + 2, 3)
+    with pytest.raises(pk.InputError, match=r"boxes\[1\]\[0\] has the coordinates"):
+        pk.roi_align(x.cpu(), [boxes[:, 1:].cpu(), torch.full((1, 4), np.nan)], 3)
     with pytest.raises(pk.InputError, match="boxes is a"):
         pk.roi_align(x, None, 3)
     with pytest.raises(pk.InputError, match="featmap_names"):
@@ -148,6 +150,18 @@ def test_the_pyramid_matches_torchvision(place, octaves):
     y = pkt.MultiScaleRoIAlign(list(maps), (3, 3), 2)(maps | {"other": None}, boxes, [IMAGE] * 2)
     wanted = vision.ops.MultiScaleRoIAlign(list(maps), 3, 2)(theirs, _on_cpu(boxes), [IMAGE] * 2)
     _assert_like_torchvision(y, list(maps.values()), wanted, list(theirs.values()))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_takes_other_numbers_of_boxes():
+    x, (first, second) = random(SHAPE, "cpu"), _proposals("cpu")
+    pooler = pkt.MultiScaleRoIAlign(["0"], 3, 2)
+
+    def both(x, *boxes):
+        return pk.roi_align(x, boxes, 3, 0.1) + pooler({"0": x}, boxes, [IMAGE])
+
+    traced = torch.jit.trace(both, (x, first, second))
+    assert torch.equal(traced(x, second, first[:3]), both(x, second, first[:3]))
 
 
 def test_convert():

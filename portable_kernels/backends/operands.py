@@ -180,7 +180,6 @@ def describe_output(name: str, out: Any, like: Operand) -> Operand:
 def _dtype_name(name: str, array: View | Spec, integers: bool) -> str:
     found = (_REAL_NAMES if integers else _DTYPE_NAMES).get(array.dtype.type)
     if found is None:
-        raise InputError(
-            f"{name} has dtype {array.dtype}; convert it to one of {', '.join(DTYPES)}"
-        )
+        known = ", ".join(REAL_DTYPES if integers else DTYPES)
+        raise InputError(f"{name} has dtype {array.dtype}; convert it to one of {known}")
     return found

@@ -27,6 +27,7 @@ from portable_kernels.transfer import to_device
 _OURS, _REUSING = "ours", "out="
 _CACHES = {"no cache": "none", "box cached": "box"}
 _CPU_COPY = 2**26  # bytes
+_GPU_BACKLOGS = 8
 Calls = dict[str, Callable[[], Any]]
 
 
@@ -123,7 +124,7 @@ class RoiBench:
         for name, variant in self._with_caches(case, call).items():
             errors.append(sample.error(variant()))
             last_event = partial(lambda run: as_tuple(run())[0].events[-1], variant)
-            seconds[name] = timing.device_seconds(last_event, self._copier.backlog)
+            seconds[name] = timing.device_seconds(last_event, self._backlog)
         if self._is_gpu:
             ours = on_arrays(case, resident)
             waiting: Calls = {_OURS: lambda: as_tuple(ours())[0].finish()}
@@ -134,6 +135,11 @@ class RoiBench:
                 waiting[_REUSING] = partial(ours, out=ours())
             errors.append(sample.error(waiting[_OURS]()))
         return seconds, errors, waiting | self._twins(case, arrays, resident, sample, errors)
+
+    def _backlog(self) -> None:
+        """A call with several launches takes the host longer than a norm's."""
+        for _ in range(_GPU_BACKLOGS if self._is_gpu else 1):
+            self._copier.backlog()
 
     def _twins(
         self,

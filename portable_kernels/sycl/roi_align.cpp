@@ -14,6 +14,8 @@ namespace portable {
 #include "../cl/roi_align/taps.cl"
 #include "../cl/roi_align/boxes_steps.cl"
 
+constexpr auto LOCAL_FENCE = sycl::access::fence_space::local_space;
+
 // The steps become methods, for which the vector width and the constants are in scope.
 #define STEPS_OF_WIDTH(width)                                                          \
   using Base = Packs<width>;                                                           \
@@ -36,7 +38,6 @@ struct Forward : Packs<VECTOR> {
   CONSTANT(TAPS);
   CONSTANT(MAY_OVERFLOW);
   CONSTANT(COLUMNS);
-  CONSTANT(SLICES);
   CONSTANT(PACKED);
 
 #include "../cl/roi_align/slices.cl"
@@ -44,8 +45,8 @@ struct Forward : Packs<VECTOR> {
 #include "../cl/roi_align/forward_steps.cl"
 
   // A work-group belongs to one box. It puts the box and the weights of its bins into local
-  // memory, and then pools SLICES slices of channels, a work-item for each bin and lane.
-  INLINE void run(sycl::group<1> group, char* memory, const bits* map, const real* boxes,
+  // memory, and then pools a slice of channels, a work-item for each bin and lane.
+  INLINE void run(sycl::nd_item<1> self, char* memory, const bits* map, const real* boxes,
                   bits* result, const Scene scene, const Pass pass, const Strides x,
                   const Strides y) {
     int used = 0;
@@ -54,26 +55,20 @@ struct Forward : Packs<VECTOR> {
     Box* const cached = take<Box>(memory, used, 1);
     int* const counts = take<int>(memory, used, TABLES);
     const int item = local_id();
-    const Job job = job_of(group_id(), scene);
+    const Job job = job_of(group_id(), scene, 1);
 
     cache_box(item, scene, boxes, job, cached, tables, counts);
-    if (CACHE != CACHE_NOTHING) sycl::group_barrier(group);
+    if (CACHE != CACHE_NOTHING) self.barrier(LOCAL_FENCE);
     const Box box = CACHE != CACHE_NOTHING ? *cached : read_box(scene, boxes, job.box);
 
-    NO_UNROLL
-    for (int turn = 0; turn < SLICES; turn++) {
-      const int slice = job.slice + turn;
-      const bool works = box.is_own && slice < pass.slice_count;
-      if (works) {
-        pool_slice(item, map + slice_offset(x, scene, pass, slice, box.image), x, scene, box,
-                   job.patch, tables, counts, reinterpret_cast<real*>(tile));
-      }
-      sycl::group_barrier(group);
-      if (works) {
-        write_slice(item, result + result_offset(y, scene, pass, job, slice), y, job.patch,
-                    repeated_channels(pass.first_slice + slice, scene.channels), tile);
-      }
-      if (SLICES > 1) sycl::group_barrier(group);
+    if (box.is_own) {
+      pool_slice(item, map + slice_offset(x, scene, pass, job.slice, box.image), x, scene, box,
+                 job.patch, tables, counts, reinterpret_cast<real*>(tile));
+    }
+    self.barrier(LOCAL_FENCE);
+    if (box.is_own) {
+      write_slice(item, result + result_offset(y, scene, pass, job, job.slice), y, job.patch,
+                  repeated_channels(pass.first_slice + job.slice, scene.channels), tile);
     }
   }
 };
@@ -93,7 +88,7 @@ struct Backward : Packs<VECTOR> {
 #include "../cl/roi_align/backward_steps.cl"
 
   // A work-group owns a tile of dx. The loops' bounds are the same for all its work-items.
-  INLINE void run(sycl::group<1> group, char* memory, const bits* dy, const real* boxes, bits* dx,
+  INLINE void run(sycl::nd_item<1> self, char* memory, const bits* dy, const real* boxes, bits* dx,
                   const Scene scene, const Strides x, const Strides y) {
     int used = 0;
     pack* const sums = take<pack>(memory, used, SHARED_SUMS);
@@ -111,28 +106,28 @@ struct Backward : Packs<VECTOR> {
       for (int tested = 0; tested < scene.box_count; tested += GROUP_SIZE) {
         const int box = tested + item;
         if (item < MARK_WORDS) marks[item] = 0;
-        sycl::group_barrier(group);
+        self.barrier(LOCAL_FENCE);
         if (box < scene.box_count && may_reach(read_box(scene, boxes, box), bins, tile)) {
           set_bits(marks + item / 32, 1u << item % 32);
         }
-        sycl::group_barrier(group);
+        self.barrier(LOCAL_FENCE);
         const int found = list_hit(item, box, marks, hits);
-        sycl::group_barrier(group);
+        self.barrier(LOCAL_FENCE);
         for (int done = 0; done < found; done += BATCH) {
           const int count = min(BATCH, found - done);
           fill_lines(item, scene, boxes, hits + done, count, bins, tile.pixels, lines);
-          sycl::group_barrier(group);
+          self.barrier(LOCAL_FENCE);
           fill_masks(item, count, lines, masks);
-          sycl::group_barrier(group);
+          self.barrier(LOCAL_FENCE);
           add_hits(total, place_of(item), dy + patch_offset(x, bins, tile), x, hits + done, count,
                    lines, masks);
-          sycl::group_barrier(group);
+          self.barrier(LOCAL_FENCE);
         }
       }
     }
     if (SPLITS > 1) {
       share_sum(total, item, sums);
-      sycl::group_barrier(group);
+      self.barrier(LOCAL_FENCE);
       join_sums(total, item, sums);
     }
     write_pixel(total, place_of(item), tile, dx, y);
@@ -148,6 +143,7 @@ struct Transpose : Packs<VECTOR> {
 #include "../cl/roi_align/transpose_steps.cl"
 };
 
+// As a kernel's only local memory it starts at offset 0, which suits every alignment.
 using LocalMemory = extension::work_group_memory<char[]>;
 
 // A module is built whole, so a constant empties the kernels that a launch does not need.
@@ -157,14 +153,14 @@ using LocalMemory = extension::work_group_memory<char[]>;
   CONSTANT(name);            \
   if (!name) return
 
-using sycl::ext::oneapi::this_work_item::get_work_group;
+using sycl::ext::oneapi::this_work_item::get_nd_item;
 
 KERNEL roi_forward(INPUT(x), INPUT(boxes),
                    OUTPUT(y) SCENE(AS_PARAMETER) PASS(AS_PARAMETER) STRIDES(x) STRIDES(y),
                    LocalMemory memory) {
   ONLY_IF_CHOSEN(ROI_FORWARD);
   with_planned_vector<Forward>([&](auto steps) INLINED {
-    steps.run(get_work_group<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
+    steps.run(get_nd_item<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
               {SCENE(AS_VALUE)}, {PASS(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
   });
 }
@@ -173,7 +169,7 @@ KERNEL roi_backward(INPUT(x), INPUT(boxes), OUTPUT(y) SCENE(AS_PARAMETER) STRIDE
                     LocalMemory memory) {
   ONLY_IF_CHOSEN(ROI_BACKWARD);
   with_planned_vector<Backward>([&](auto steps) INLINED {
-    steps.run(get_work_group<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
+    steps.run(get_nd_item<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
               {SCENE(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
   });
 }

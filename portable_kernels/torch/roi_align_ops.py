@@ -185,10 +185,16 @@ def _joined(boxes: Any, input: Any) -> tuple[Any, list[int] | None]:
     for image, part in enumerate(boxes):
         if not isinstance(part, torch.Tensor):
             raise InputError(f"boxes[{image}] is a {type(part).__name__}; pass a torch tensor")
-        check_shape(f"boxes[{image}]", part.shape, 4)
+        if not torch.jit.is_tracing():
+            check_shape(f"boxes[{image}]", part.shape, 4)
         if part.device != input.device:
             check_one_device({"input": input, f"boxes[{image}]": part})
-    if any(part.dtype != boxes[0].dtype for part in boxes):  # torch might promote to a half type
+    is_traced = torch.jit.is_tracing()
+    if is_traced or any(part.dtype != boxes[0].dtype for part in boxes):
+        # Left to itself, torch might promote them to a half type.
         boxes = [part.to(torch.promote_types(input.dtype, torch.float32)) for part in boxes]
+    if is_traced:  # it cannot record a list of sizes
+        rows = [torch.nn.functional.pad(part, (1, 0), value=k) for k, part in enumerate(boxes)]
+        return torch.cat(rows).detach(), None
     joined = boxes[0] if len(boxes) == 1 else torch.cat(list(boxes))
     return _joined(joined, input)[0], [part.shape[0] for part in boxes]

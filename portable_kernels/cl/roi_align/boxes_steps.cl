@@ -15,7 +15,7 @@ typedef struct {
 } BoxArray;
 
 // An infinity becomes NaN, which makes the box invalid just as well.
-INLINE real read_number(const __global char* p, const BoxArray array) {
+INLINE real read_number(const __global char* p, const BoxArray array, bool is_index) {
   const ulong word = array.bytes == 1   ? *(const __global uchar*)p
                      : array.bytes == 2 ? *(const __global ushort*)p
                      : array.bytes == 4 ? *(const __global uint*)p
@@ -25,7 +25,10 @@ INLINE real read_number(const __global char* p, const BoxArray array) {
   if (!array.fraction_bits) {
     return is_negative ? -(real)(((ulong)2 << sign_bit) - word) : (real)word;
   }
-  const ulong one = (ulong)1 << array.fraction_bits, fraction = word & (one - 1);
+  // An index keeps only the bits that float32 has, so that it is never rounded up to the next.
+  const int dropped = is_index ? max(array.fraction_bits - 23, 0) : 0;
+  const ulong one = (ulong)1 << array.fraction_bits;
+  const ulong fraction = (word & (one - 1)) >> dropped << dropped;
   const int top = (1 << (sign_bit - array.fraction_bits)) - 1;
   const int exponent = (int)(word >> array.fraction_bits) & top;
   if (exponent == top) return NAN;
@@ -43,6 +46,6 @@ INLINE void convert_box(int box, const BoxArray array, const __global char* sour
   if (given) rows[0] = array.image;
   NO_UNROLL
   for (int k = given; k < 5; k++) {
-    rows[k] = read_number(source + (k - given) * array.column_bytes, array);
+    rows[k] = read_number(source + (k - given) * array.column_bytes, array, k == 0);
   }
 }

@@ -9,7 +9,7 @@ KERNEL roi_forward_serial(INPUT(x), INPUT(boxes),
   const Scene scene = {SCENE(AS_VALUE)};
   const Pass pass = {PASS(AS_VALUE)};
   const Strides x = STRIDES_OF(x), y = STRIDES_OF(y);
-  const Job job = job_of(group_id(), scene);
+  const Job job = job_of(group_id(), scene, SLICES);
   const Box box = read_box(scene, START(boxes, real), job.box);
   if (!box.is_own) return;
 

@@ -146,18 +146,18 @@ INLINE pack pool_from_box(const __global bits* map, const Strides x, int p, cons
   return value;
 }
 
-// What a work-group has: one box, a patch of its bins, and SLICES slices from `slice` on.
+// What a work-group has: one box, a patch of its bins, and its slices from `slice` on.
 typedef struct {
   int box, slice;
   Patch patch;
 } Job;
 
 // Consecutive work-groups have the same channels, which keeps those in the cache.
-INLINE Job job_of(uint group, const Scene scene) {
+INLINE Job job_of(uint group, const Scene scene, int slices) {
   const uint patches =
       ONE_PATCH ? 1 : patch_count(PATCH_HEIGHT, PATCH_WIDTH, scene.bins_down, scene.bins_across);
   const uint boxes = scene.box_count, rest = group / patches;
-  Job job = {(int)(rest % boxes), (int)(rest / boxes * SLICES), {0, 0, PATCH_HEIGHT, PATCH_WIDTH}};
+  Job job = {(int)(rest % boxes), (int)(rest / boxes * slices), {0, 0, PATCH_HEIGHT, PATCH_WIDTH}};
   if (!ONE_PATCH) {
     job.patch =
         patch_at(group % patches, PATCH_HEIGHT, PATCH_WIDTH, scene.bins_down, scene.bins_across);

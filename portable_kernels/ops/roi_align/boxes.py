@@ -68,6 +68,8 @@ def check_shape(name: str, shape: Sequence[int], columns: int) -> None:
 def _describe(name: str, array: Any, columns: int) -> Operand:
     if isinstance(array, list | tuple | int | float):
         raise InputError(f"{name} is a {type(array).__name__}, not an array; {_ADVICE}")
+    if isinstance(array, np.ndarray) and array.dtype.type is np.longdouble:
+        array = array.astype(np.float64)
     operand = describe(name, array, integers=True)
     check_shape(name, operand.shape, columns)
     return operand
@@ -93,21 +95,21 @@ def _read(
     rows = np.empty((run.count_, 5), real)
     with np.errstate(all="ignore"):
         rows[:, 5 - given.shape[1] :] = given
-        if run.image is not None:
-            rows[:, 0] = run.image
+        rows[:, 0] = np.floor(given[:, 0].astype(np.float64)) if run.image is None else run.image
         scaled = rows * real.type(scale)
         is_finite = np.isfinite(scaled[:, 3:] - scaled[:, 1:3])
+    name = "boxes" if run.image is None else f"boxes[{run.image}]"
     in_range = (rows[:, 0] >= 0) & (rows[:, 0] < images)
     if not in_range.all():
         row = int(np.argmin(in_range))
         raise InputError(
-            f"{run.name}[{run.first + row}] has the batch index {given[row, 0]}, and the input has "
+            f"{name}[{row}] has the batch index {given[row, 0]}, and the input has "
             f"{images} images; it must be at least 0 and below {images}"
         )
     if not is_finite.all():
         row = int(np.argmin(is_finite.all(axis=1)))
         raise InputError(
-            f"{run.name}[{run.first + row}] has the coordinates {given[row, -4:].tolist()}; they "
+            f"{name}[{row}] has the coordinates {given[row, -4:].tolist()}; they "
             f"and their distances must be finite in {real}, also when scaled by {scale}"
         )
     return rows

@@ -191,6 +191,8 @@ def check_aligned(aligned: Any) -> bool:
 
 def check_scale(scale: Any, name: str = "spatial_scale") -> float:
     """The scale as a plain number."""
+    if getattr(scale, "shape", None) == ():
+        scale = scale.item()
     if isinstance(scale, float | Real) and not isinstance(scale, bool):
         with contextlib.suppress(OverflowError):
             if -_LARGEST_SCALE <= float(scale) <= _LARGEST_SCALE:

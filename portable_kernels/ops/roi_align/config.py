@@ -74,7 +74,7 @@ class Config(CommonConfig):
     columns: int
     """Columns of pixels whose loads are in flight together."""
     slices: int
-    """Slices that a work-group takes one after another."""
+    """Slices that the serial kernel takes one after another."""
     transpose: bool
     """Pool from a copy of the map that has its channels last."""
     copied_slices: int
@@ -117,8 +117,10 @@ def check(config: Config | BackwardConfig, problem: Problem, profile: Profile) -
     if config.kernel == "serial":
         _check_serial(config, problem, profile)
         return
-    size, unit = config.group_size, max(config.lanes, min(profile.subgroup_sizes, default=1))
-    if size > profile.max_group_size or size % (unit if profile.is_gpu else config.lanes):
+    if isinstance(config, Config) and config.slices > 1:
+        raise InputError(f"slices={config.slices} needs kernel='serial'; a work-group takes one")
+    size, subgroup = config.group_size, min(profile.subgroup_sizes, default=1)
+    if size > profile.max_group_size or size % config.lanes or (profile.is_gpu and size % subgroup):
         raise InputError(
             f"group_size={size} must be a multiple of lanes={config.lanes} and of a GPU's "
             f"sub-group size, up to the {profile.max_group_size} of {profile.name}"

@@ -43,7 +43,7 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
         choose("columns", 2)
     slice_ = entries["vector"] * entries["packs"] * entries["lanes"]
     # A CPU that reads the caller's own pixels does best to take each one's channels together.
-    is_in_place = is_coalesced and not transpose and not profile.is_gpu
+    is_in_place = is_coalesced and not transpose and entries["kernel"] == "serial"
     choose("slices", 4 if is_in_place and problem.boxes >= 4 * profile.compute_units else 1)
     largest = max(m.size // max(problem.channels, 1) for m in problem.maps) * slice_
     fitting = profile.max_allocation // max(largest * problem.pooled.itemsize, 1)
@@ -104,9 +104,8 @@ def default_backward(
     is_shared = profile.is_gpu and not is_serial
     splits = choose("splits", (16 if spread < 1.5 else 4) if is_shared and is_small else 1)
     has_lanes = is_shared and channels >= _FEW_CHANNELS
-    lanes = choose(
-        "lanes", clamp(items // (64 if splits == 1 else 16 * splits), 1, 4) if has_lanes else 1
-    )
+    most = floor_power_of_two(items // (64 if splits == 1 else 16 * splits))
+    lanes = choose("lanes", min(most, 4) if has_lanes else 1)
     side = floor_power_of_two(math.isqrt(items // (lanes * splits)))
     tile = choose("tile", 32 if is_serial else side)
     choose("group_size", 1 if is_serial else _group_size(tile**2 * lanes * splits, lanes, profile))

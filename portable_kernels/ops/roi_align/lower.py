@@ -111,10 +111,11 @@ def _pool(
         "TAPS": config.taps,
         "MAY_OVERFLOW": not 0 < needed <= config.taps,
         "COLUMNS": config.columns,
-        "SLICES": config.slices,
         "CHANNEL_STEP": has_channels_last(x),
         "PACKED": is_packed,
     }
+    if is_serial:
+        constants["SLICES"] = config.slices
     kernel = "roi_forward_serial" if is_serial else "roi_forward"
     reads = _reads(x, config)
     patches = ceil_div(settings.bins[0], patch[0]) * ceil_div(settings.bins[1], patch[1])
