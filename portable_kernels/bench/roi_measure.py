@@ -118,8 +118,7 @@ class RoiBench:
         """Device times by events, errors, and the calls whose wall time is still to be taken."""
         resident = placed(arrays, partial(to_device, device=self._device))
         call = on_arrays(case, [array.with_queue(self._queue) for array in resident])
-        if case.op == "roi_align":
-            call = partial(call, out=call())
+        call = partial(call, out=call())
         seconds, errors = {}, []
         for name, variant in self._with_caches(case, call).items():
             errors.append(sample.error(variant()))
@@ -161,8 +160,7 @@ class RoiBench:
             return {}
         config = plan(case.op, *shared, **case.keywords).config
         calls = [on_arrays(case, shared), on_arrays(case, resident, config=config)]
-        if case.op == "roi_align":
-            calls = [partial(call, out=call()) for call in calls]
+        calls = [partial(call, out=call()) for call in calls]
         errors += [sample.error(call()) for call in calls]
         return {
             "sycl": lambda: as_tuple(calls[0]())[0].sycl_queue.wait(),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from portable_kernels import dispatch
+from portable_kernels.backends.operands import describe_output
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Case
@@ -43,16 +44,22 @@ OPERATORS = {
 def _private(
     call: Callable[..., dispatch.Call], reference: Callable[..., Any], cases: Sequence[Case]
 ) -> Operator:
-    """An operator with no public function. Its results come as a tuple."""
+    """An operator with no public function. Its results come as a tuple, as `out` does."""
 
     def run(
         *arrays: Any,
         device: DeviceLike = None,
         backend: Any = None,
         config: Any = None,
+        out: Sequence[Any] | None = None,
         **rest: Any,
     ) -> tuple[Any, ...]:
-        return tuple(dispatch.run(call(*arrays, **rest), device, backend, config))
+        checked = call(*arrays, **rest)
+        if out is not None:
+            pairs = zip(checked.outputs.items(), out, strict=True)
+            outputs = {key: describe_output(key, array, like) for (key, like), array in pairs}
+            checked = checked._replace(outputs=outputs)
+        return tuple(dispatch.run(checked, device, backend, config))
 
     return Operator(run, call, reference, cases)
 
