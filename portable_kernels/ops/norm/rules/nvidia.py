@@ -86,7 +86,7 @@ class NvidiaRule(GpuRule):
         problem, rows = self.problem, super().rows_per_group(lanes, vector)
         is_odd = problem.across and vector == 1 and not problem.is_backward
         is_short = lanes >= 4 and lanes * rows == WIDE_GROUP and 2 * rows <= problem.inner.size
-        fits = self.caches(lanes, vector) and 2 * WIDE_GROUP <= self.profile.max_group_size
+        fits = self.caches(lanes, vector) and self.profile.max_group_size >= 2 * WIDE_GROUP
         is_large = problem.rows >= self.profile.compute_units * self.wave
         gains = is_large and problem.layouts["x"].dtype in ("float32", "float16")
         return 2 * rows if is_odd and is_short and fits and gains else rows
