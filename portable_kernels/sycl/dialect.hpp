@@ -161,6 +161,11 @@ INLINE void with_planned_vector(Body body) {
   if (VECTOR == 1) body(Steps<1>{});
 }
 
+// Local memory of bytes may start anywhere, so the planner asks for a widest pack more.
+INLINE char* pack_aligned(char* memory) {
+  return memory + -reinterpret_cast<std::uintptr_t>(memory) % sizeof(Many<real, 16>);
+}
+
 // The next array in a work-group's local memory. `used` counts the bytes that are taken.
 template <class T>
 INLINE T* take(char* memory, int& used, int count) {

@@ -143,7 +143,6 @@ struct Transpose : Packs<VECTOR> {
 #include "../cl/roi_align/transpose_steps.cl"
 };
 
-// As a kernel's only local memory it starts at offset 0, which suits every alignment.
 using LocalMemory = extension::work_group_memory<char[]>;
 
 // A module is built whole, so a constant empties the kernels that a launch does not need.
@@ -160,8 +159,8 @@ KERNEL roi_forward(INPUT(x), INPUT(boxes),
                    LocalMemory memory) {
   ONLY_IF_CHOSEN(ROI_FORWARD);
   with_planned_vector<Forward>([&](auto steps) INLINED {
-    steps.run(get_nd_item<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
-              {SCENE(AS_VALUE)}, {PASS(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
+    steps.run(get_nd_item<1>(), pack_aligned(&memory[0]), START(x, bits), START(boxes, real),
+              START(y, bits), {SCENE(AS_VALUE)}, {PASS(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
   });
 }
 
@@ -169,8 +168,8 @@ KERNEL roi_backward(INPUT(x), INPUT(boxes), OUTPUT(y) SCENE(AS_PARAMETER) STRIDE
                     LocalMemory memory) {
   ONLY_IF_CHOSEN(ROI_BACKWARD);
   with_planned_vector<Backward>([&](auto steps) INLINED {
-    steps.run(get_nd_item<1>(), &memory[0], START(x, bits), START(boxes, real), START(y, bits),
-              {SCENE(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
+    steps.run(get_nd_item<1>(), pack_aligned(&memory[0]), START(x, bits), START(boxes, real),
+              START(y, bits), {SCENE(AS_VALUE)}, STRIDES_OF(x), STRIDES_OF(y));
   });
 }
 

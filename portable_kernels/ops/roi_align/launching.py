@@ -22,7 +22,7 @@ _FILES = {
     "roi_backward_serial": "taps slices gather turn backward_cpu",
 }
 _CONVERTED = "converted boxes"
-_BOX_GROUP = 64
+_BOX_GROUP, _WIDEST_PACK = 64, 16
 _FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
@@ -68,6 +68,8 @@ class Launcher:
         """Appends a launch. An empty array has no address, so the result stands in for it."""
         layouts = self._problem.layouts
         names = [n if n in self.scratch or layouts[n].size else self._result for n in arrays]
+        if local_memory and self._profile.through_sycl:  # the kernel aligns its start
+            local_memory += _WIDEST_PACK * self._problem.real_bytes
         sizes = (groups * group_size,), (group_size,)
         self.launches.append(Launch(kernel, *sizes, local_memory, program, (*names,), (*scalars,)))
 
