@@ -82,10 +82,12 @@ def test_host_arrays_with_the_gpus_backend(place):
 def test_memory_is_flat_and_within_torchs(place):
     gpu, functional = getattr(torch, place), torch.nn.functional
     x, weight, bias = make_call("layer_norm", place, "bfloat16", (16384, 1024))[1]
-    peaks = []
+    peaks, held = [], []
     for function in (pk.layer_norm, lambda x, *rest: functional.layer_norm(x, (1024,), *rest)):
+        held.clear()
         gpu.reset_peak_memory_stats()
-        torch.autograd.grad(function(x, weight, bias), (x, weight, bias), x)
+        # Unless they are held, autograd's thread may free the last ones after `before` is read.
+        held += torch.autograd.grad(function(x, weight, bias), (x, weight, bias), x)
         peaks.append(gpu.max_memory_allocated())
     assert peaks[0] <= peaks[1]
     small, before = x[:8].detach(), gpu.memory_allocated()
