@@ -1,0 +1,137 @@
+"""The supports, loads and regions of a problem file, and the arrays that they make."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.errors import InputError
+from portable_kernels.topopt.boxes import AXES, Block, Box, Shape, nodes_of, overlap, spread
+from portable_kernels.topopt.toml_table import NUMBER, Table
+
+_Mask = NDArray[np.bool_]
+_Vector = tuple[float, float, float]
+_BOX = "a table such as { x = 0, y = [10, 30] }, in which an axis that is left out is whole"
+
+
+class _Region(NamedTuple):
+    table: Table
+    elements: Block
+
+
+class _Support(NamedTuple):
+    table: Table
+    nodes: Block
+    axes: list[int]
+
+
+class _Load(NamedTuple):
+    table: Table
+    nodes: Block
+    force: _Vector
+    moment: _Vector
+    case: str
+
+
+class Entries:
+    """A file's entries, laid over a grid. Nothing of the grid's size is made before `arrays`."""
+
+    def __init__(self, top: Table, shape: Shape, element_size: float) -> None:
+        self._shape, self._element_size = shape, element_size
+        self._supports = [
+            _Support(table, self._block(table, Box.nodes), _axes(table))
+            for table in top.entries("support", ["box", "axes"])
+        ]
+        self._loads = [
+            self._load(table) for table in top.entries("load", ["box", "force", "moment", "case"])
+        ]
+        self._solids, self._voids = (
+            [_Region(t, self._block(t, Box.elements)) for t in top.entries(key, ["box"])]
+            for key in ("solid", "void")
+        )
+        if not self._supports or not self._loads:
+            lacking = "load" if self._supports else "support"
+            raise InputError(f"there is no [[{lacking}]]; a problem needs at least one")
+        for solid, void in itertools.product(self._solids, self._voids):
+            if overlap(solid.elements, void.elements):
+                raise solid.table.error(f"it overlaps {void.table.label}; make one box smaller")
+        self.cases = list(dict.fromkeys(load.case for load in self._loads))
+        if len(self.cases) > 1 and "" in self.cases:
+            nameless = next(load for load in self._loads if not load.case)
+            raise nameless.table.error("case is missing; if one load names its case, all must")
+
+    def arrays(self) -> tuple[_Mask, NDArray[np.float64], _Mask, _Mask]:
+        """`Problem`'s fixed, loads, solid and void."""
+        solid, void = self._mask(self._solids), self._mask(self._voids)
+        in_material = nodes_of(~void)
+        fixed = np.zeros((*in_material.shape, 3), bool)
+        for support in self._supports:
+            _check_in_material(support.table, in_material[support.nodes])
+            fixed[support.nodes][..., support.axes] = True
+        loads = np.zeros((len(self.cases), *fixed.shape))
+        for load in self._loads:
+            carrying = in_material[load.nodes]
+            forces = self._forces(load, carrying)
+            if np.abs(forces[~fixed[load.nodes][carrying]]).sum() <= 1e-9 * np.abs(forces).sum():
+                raise load.table.error("it acts only on what a [[support]] holds, so bends nothing")
+            loads[self.cases.index(load.case)][load.nodes][carrying] += forces
+        return fixed, loads if len(loads) > 1 else loads[0], solid, void
+
+    def _forces(self, load: _Load, carrying: _Mask) -> NDArray[np.float64]:
+        _check_in_material(load.table, carrying)
+        try:
+            return spread(np.argwhere(carrying) * self._element_size, load.force, load.moment)
+        except InputError as error:
+            raise load.table.error(str(error)) from None
+
+    def _mask(self, regions: list[_Region]) -> _Mask:
+        mask = np.zeros(self._shape, bool)
+        for region in regions:
+            mask[region.elements] = True
+        return mask
+
+    def _load(self, table: Table) -> _Load:
+        force, moment = (
+            table.vector(key, NUMBER) if key in table else (0.0, 0.0, 0.0)
+            for key in ("force", "moment")
+        )
+        if not any(force + moment):
+            raise table.error("it needs a force or a moment, [x, y, z], that is not zero")
+        return _Load(table, self._block(table, Box.nodes), force, moment, table.name("case"))
+
+    def _block(self, entry: Table, select: Callable[[Box], Block]) -> Block:
+        if not isinstance(entry.values.get("box"), dict):
+            raise entry.wrong("box", _BOX)
+        table = Table(entry.values["box"], f"{entry.label}, box")
+        table.allow(AXES)
+        ranges = [
+            _range(table, axis) if axis in table else (0.0, count * self._element_size)
+            for axis, count in zip(AXES, self._shape, strict=True)
+        ]
+        try:
+            return select(Box(ranges, self._shape, self._element_size))
+        except InputError as error:
+            raise entry.error(str(error)) from None
+
+
+def _range(box: Table, axis: str) -> tuple[float, float]:
+    value = box.values[axis]
+    ends = value if isinstance(value, list) else [value, value]
+    if len(ends) != 2 or not all(map(NUMBER.accepts, ends)):
+        raise box.wrong(axis, "a finite number, or two as in [10, 30]")
+    return float(min(ends)), float(max(ends))
+
+
+def _axes(support: Table) -> list[int]:
+    value = support.values.get("axes", "xyz")
+    letters = [str(item).lower() for item in value] if isinstance(value, str | list) else []
+    if not letters or not set(letters) <= set(AXES):
+        raise support.wrong("axes", 'the directions that are held, such as "xyz" or "y"')
+    return [AXES.index(letter) for letter in letters]
+
+
+def _check_in_material(table: Table, nodes: _Mask) -> None:
+    if not nodes.any():
+        raise table.error("it lies wholly inside a [[void]], where there is no material")

@@ -1,0 +1,54 @@
+"""The optimiser's settings in a problem file: `[optimize]` and each `[[stage]]`."""
+
+from typing import Any
+
+from portable_kernels.topopt.stages import Stage
+from portable_kernels.topopt.toml_table import COUNT, FRACTION, POSITIVE, Rule, Table
+
+PENALTY = Rule("a number of 1 or more", lambda value: value >= 1)
+_BETA = Rule("a number of 0 or more", lambda value: value >= 0)
+_RADIUS, _RADIUS_IN_ELEMENTS = "filter_radius", "filter_radius_in_elements"
+_STAGE_KEYS = ("penalty", "move", _RADIUS, _RADIUS_IN_ELEMENTS)
+
+
+def read_settings(top: Table, element_size: float) -> tuple[float, dict[str, Any]]:
+    """The volume fraction, and the keywords for `optimize`."""
+    table = top.section("optimize", ["volume_fraction", "iterations", "projection", *_STAGE_KEYS])
+    volume_fraction = table.number("volume_fraction", FRACTION)
+    options: dict[str, Any] = {"max_iterations": int(table.number("iterations", COUNT, 200))}
+    first = _stage(table, Stage(1), element_size)
+    projection = table.flag("projection")
+    entries = top.entries("stage", ["start", "beta", *_STAGE_KEYS])
+    if not entries:
+        options |= {name: getattr(first, name) for name in ("filter_radius", "penalty", "move")}
+        return volume_fraction, options | {"projection": projection}
+    if projection:
+        raise table.error("leave projection out: with stages, each [[stage]] has its own beta")
+    schedule, last_start = [first], 0
+    for entry in entries:
+        start = int(entry.number("start", COUNT))
+        if start <= last_start:
+            raise entry.wrong("start", f"after the start of the stage before, {last_start}")
+        stage = _stage(entry, schedule[-1]._replace(start=start), element_size)
+        schedule, last_start = [stage] if start == 1 else [*schedule, stage], start
+    return volume_fraction, options | {"schedule": schedule}
+
+
+def radius_in_elements(length: float, element_size: float) -> float:
+    """A radius below one element reaches no neighbour, just as a radius of one does."""
+    return max(length / element_size, 1.0)
+
+
+def _stage(table: Table, before: Stage, element_size: float) -> Stage:
+    table.one_of(_RADIUS, _RADIUS_IN_ELEMENTS)
+    if _RADIUS in table:
+        radius = radius_in_elements(table.number(_RADIUS, POSITIVE), element_size)
+    else:
+        given = table.number(_RADIUS_IN_ELEMENTS, POSITIVE, before.filter_radius)
+        radius = radius_in_elements(given, 1.0)
+    return before._replace(
+        penalty=table.number("penalty", PENALTY, before.penalty),
+        beta=table.number("beta", _BETA, before.beta),
+        move=table.number("move", FRACTION, before.move),
+        filter_radius=radius,
+    )

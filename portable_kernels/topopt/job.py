@@ -1,0 +1,23 @@
+"""What a preset or a problem file describes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from portable_kernels.topopt.boxes import Shape
+from portable_kernels.topopt.problem import Problem
+
+
+class Job(NamedTuple):
+    """The arguments of `optimize(job.problem, job.volume_fraction, **job.options)`."""
+
+    problem: Problem
+    volume_fraction: float
+    options: dict[str, Any]
+
+
+class Outline(NamedTuple):
+    """A job's size, which is known before any array of that size is made."""
+
+    shape: Shape
+    cases: int
+    build: Callable[[], Job]
