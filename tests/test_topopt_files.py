@@ -1,0 +1,344 @@
+"""Problem files, presets and result files. Nothing here runs on a device."""
+
+import csv
+import io
+import itertools
+import re
+
+import harness
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+harness.need("skimage")
+harness.need("matplotlib")
+
+import portable_kernels as pk  # noqa: E402
+from portable_kernels.topopt import exports, shading  # noqa: E402
+from portable_kernels.topopt.folder import replacing  # noqa: E402
+from portable_kernels.topopt.picture import write_picture  # noqa: E402
+from portable_kernels.topopt.presets import PRESETS  # noqa: E402
+from portable_kernels.topopt.problem_file import load, outline  # noqa: E402
+from portable_kernels.topopt.stages import Stage, Step  # noqa: E402
+from portable_kernels.topopt.surface import surface_level  # noqa: E402
+
+BEAM = """\
+version = 1  # E in N/mm²
+[domain]
+size = [0.8, 0.4, 0.3]
+element_size = 0.1
+[material]
+young = 210e9
+poisson = 0.25
+[optimize]
+volume_fraction = 0.4
+filter_radius = 0.2
+[[support]]
+name = "wall"
+box = { x = 0 }
+[[load]]
+name = "tip"
+box = { x = 0.8, y = 0.3 }
+force = [0, -100, 0]
+"""
+HISTORY = [Step(n, 100 / 3**n, 0.3, 0.2 / n, 7, 1e-6, 3.0, 0.0) for n in range(1, 6)]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def file(old="", new="", *, more=""):
+        assert old in BEAM
+        path = tmp_path / "beam.toml"
+        path.write_text(BEAM.replace(old, new) + more, encoding="utf-8")
+        return path
+
+    return file
+
+
+def cases(problem):
+    return problem.loads.reshape(-1, *problem.fixed.shape)
+
+
+def marked(mask):
+    return sorted(map(tuple, np.argwhere(mask).tolist()))
+
+
+def resultant(problem, loads, about):
+    arms = np.moveaxis(np.indices(loads.shape[:3]), 0, -1) * problem.element_size - about
+    return loads.sum(axis=(0, 1, 2)), np.cross(arms, loads).sum(axis=(0, 1, 2))
+
+
+def test_a_file_gives_its_problem(file):
+    problem, volume_fraction, options = load(file())
+    assert (problem.shape, problem.young, problem.poisson) == ((8, 4, 3), 210e9, 0.25)
+    assert (problem.element_size, volume_fraction) == (0.1, 0.4)
+    assert options == {
+        "filter_radius": 2.0,
+        "penalty": 3.0,
+        "move": 0.2,
+        "projection": False,
+        "max_iterations": 200,
+    }
+    assert problem.fixed[0].all()
+    assert not problem.fixed[1:].any()
+    wanted = np.zeros((1, 9, 5, 4, 3))
+    wanted[0, 8, 3, :, 1] = -25  # although 0.3 / 0.1 is not 3
+    np.testing.assert_array_equal(cases(problem), wanted)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_from_windows(file, encoding):
+    path = file()
+    plain = load(path)
+    path.write_bytes(BEAM.replace("\n", "\r\n").encode(encoding))
+    job = load(path)
+    assert job[1:] == plain[1:]
+    np.testing.assert_array_equal(job.problem.loads, plain.problem.loads)
+
+
+def test_another_shape_keeps_the_physical_problem(file):
+    problem, _, options = load(file(), shape=(16, 8, 6))
+    assert (problem.element_size, options["filter_radius"]) == (0.05, 4.0)
+    force, moment = resultant(problem, cases(problem)[0], (0.8, 0.3, 0.15))
+    np.testing.assert_allclose([force, moment], [[0, -100, 0], [0, 0, 0]], atol=1e-4)
+    path = file("filter_radius = 0.2", "filter_radius_in_elements = 2.5")
+    assert load(path, shape=(16, 8, 6)).options["filter_radius"] == 2.5
+    with pytest.raises(pk.InputError, match="must be cubes; the shape 16,8,6 would do"):
+        load(path, shape=(16, 8, 8))
+    assert load(file("element_size = 0.1", "shape = [24, 12, 9]")).problem.shape == (24, 12, 9)
+
+
+def test_a_huge_grid_is_outlined_without_its_arrays(file):
+    assert outline(file("size = 0.1", "size = 1e-6"), None)[:2] == ((800000, 400000, 300000), 1)
+
+
+def test_loads_add_within_a_case_and_carry_their_moment(file):
+    twist = '[[load]]\ncase = "b"\nbox = { x = 0.8 }\nforce = [1, 2, 3]\nmoment = [4, 5, 6]\n'
+    problem = load(file('name = "tip"', "case = 1", more=2 * twist)).problem
+    first, second = cases(problem)
+    assert first.sum() == -100
+    totals = resultant(problem, second, (0.8, 0.2, 0.15))
+    np.testing.assert_allclose(totals, [[2, 4, 6], [8, 10, 12]], rtol=1e-5)
+
+
+def test_a_support_holds_only_its_axes(file):
+    roller = '[[support]]\nbox = { x = 0.5, y = 0, z = [0.1, -9] }\naxes = ["y", "Z"]\n'
+    fixed = load(file(more=roller)).problem.fixed
+    assert marked(fixed[1:]) == list(itertools.product([4], [0], [0, 1], [1, 2]))
+
+
+def test_regions_that_touch_share_no_element(file):
+    more = "[[solid]]\nbox = { x = [0, 0.25], y = [0, 0.1] }\n[[void]]\nbox = { x = [0.25, 0.4] }\n"
+    problem = load(file(more=more)).problem
+    assert marked(problem.solid) == list(itertools.product([0, 1], [0], range(3)))
+    assert marked(problem.void) == list(itertools.product([2, 3], range(4), range(3)))
+
+
+def test_a_load_keeps_to_the_nodes_that_have_material(file):
+    problem = load(file(more="[[void]]\nbox = { z = [0.1, 0.3] }\n")).problem
+    assert cases(problem)[0, 8, 3, :, 1].tolist() == [-50, -50, 0, 0]
+
+
+def test_a_stage_inherits_from_the_one_before(file):
+    more = "[[stage]]\nstart = 10\nbeta = 2\npenalty = 4\n[[stage]]\nstart = 20\nmove = 0.1\n"
+    later = [Stage(10, 4.0, 2.0, 0.2, 2.0), Stage(20, 4.0, 2.0, 0.1, 2.0)]
+    assert load(file(more=more)).options["schedule"] == [Stage(1, filter_radius=2.0), *later]
+    schedule = load(file(more=more.replace("start = 10", "start = 1"))).options["schedule"]
+    assert [stage.start for stage in schedule] == [1, 20]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("version = 1", "version = 2\nnovelty = 1", "version 2, and this release reads up to"),
+        ("[optimize]", "[optimise]", "unknown key 'optimise'; did you mean 'optimize'?"),
+        ("force", "froce", "[[load]] 1 ('tip'): unknown key 'froce'; did you mean 'force'?"),
+        ("{ x = 0 }", "{ w = 0 }", "('wall'), box: unknown key 'w'; use one of x, y, z"),
+        ("{ x = 0 }", "[0, 0, 0, 0, 1, 1]", "must be a table such as"),
+        ("{ x = 0 }", "{ x = [0, 1, 2] }", "box: x = [0, 1, 2] must be"),
+        ("[[load]]", "[load]", "double brackets"),
+        ("[domain]", "[[domain]]", "under the heading [domain]"),
+        ("poisson = 0.25", "poisson = 0,25", "(at line 7, column 12) in 'poisson = 0,25'"),
+        ("poisson = 0.25", "poisson = 0.5", "[material]: poisson = 0.5 must be"),
+        ("210e9", '"210 GPa"', "young = '210 GPa' must be a number"),
+        ("210e9", "true", "young = true must be a number"),
+        ("210e9", "9" * 400, "must be a number"),
+        ("-100", "nan", "force = [0, nan, 0] must be"),
+        ("-100", "0", "needs a force or a moment"),
+        ("volume_fraction = 0.4", "", "volume_fraction is missing"),
+        ("volume_fraction = 0.4", "volume_fraction = 40", "at most 1"),
+        ("filter_radius = 0.2", "iterations = 2.5", "whole number"),
+        ("filter_radius = 0.2", 'projection = "no"', "true or false"),
+        ("[optimize]", "[optimize]\nfilter_radius_in_elements = 2", "not both"),
+        ("element_size = 0.1", "", "give element_size"),
+        ("element_size = 0.1", "element_size = 0.09", "the shape 8,4,3 would do"),
+        ("element_size = 0.1", "element_size = 1e-320", "must be larger"),
+        ("element_size = 0.1", "shape = [8, 8, 8]", "must be cubes"),
+        ("y = 0.3", "y = 0.33", "('tip'): its box touches no node at y = 0.33; the nearest is"),
+        ("x = 0.8,", "x = 1e308,", "the nearest is at x = 0.8"),
+        ("x = 0.8,", "x = 0,", "('tip'): it acts only on what a [[support]] holds"),
+        ("force = [0, -100, 0]", "moment = [0, 0, 1]", "('tip'): its box has its nodes on one"),
+        ('name = "wall"', 'axes = "xw"', "[[support]] 1: axes = 'xw' must be"),
+        ('[[support]]\nname = "wall"\nbox = { x = 0 }', "", "there is no [[support]]"),
+    ],
+)
+def test_a_mistake_is_named(file, old, new, message):
+    with pytest.raises(pk.InputError, match=r"beam\.toml: .*" + re.escape(message)):
+        load(file(old, new))
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("[[solid]]\nbox = { y = 0.4 }", "centre at y = 0.4; the nearest is at y = 0.35"),
+        ("[[void]]\nbox = { x = [0.7, 1] }", "('tip'): it lies wholly inside a [[void]]"),
+        ("[[void]]\nbox = { x = [0, 0.1] }", "('wall'): it lies wholly inside a [[void]]"),
+        ("[[solid]]\nbox = {}\n[[void]]\nbox = {}", "[[solid]] 1: it overlaps [[void]] 1"),
+        ("[[load]]\nbox = {}\nforce = [1, 0, 0]\ncase = 'b'", "('tip'): case is missing"),
+        ("[[stage]]\nstart = 5\n[[stage]]\nstart = 5", "[[stage]] 2: start = 5 must be after"),
+    ],
+)
+def test_a_wrong_entry_is_named(file, more, message):
+    with pytest.raises(pk.InputError, match=re.escape(message)):
+        load(file(more=more))
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (4, 0, 4), (4, 2.5, 4), 4, "444"])
+def test_a_wrong_shape(shape):
+    with pytest.raises(pk.InputError, match="three whole numbers"):
+        load("mbb", shape=shape)
+
+
+def test_the_example():
+    problem = load(harness.ROOT / "examples" / "bracket.toml").problem
+    totals = cases(problem).sum(axis=(1, 2, 3))
+    np.testing.assert_allclose(totals, [[0, -2000, 0], [0, 0, 600]], atol=0.01)
+    assert (problem.solid.any(), problem.void.any()) == (True, True)
+
+
+def test_the_file_in_the_manual(tmp_path):
+    manual = (harness.ROOT / "docs" / "topopt-files.md").read_text()
+    (tmp_path / "a.toml").write_text("".join(re.findall(r"```toml\n(.*?)```", manual, re.S)))
+    assert len(load(tmp_path / "a.toml").options["schedule"]) == 3
+
+
+def test_the_cantilever_is_top3d():
+    problem, volume_fraction, options = load("cantilever", shape=(60, 20, 4))
+    assert (volume_fraction, options["filter_radius"], options["projection"]) == (0.3, 1.5, False)
+    assert problem.fixed[0].all()
+    assert not problem.fixed[1:].any()
+    assert marked(cases(problem)[0]) == [(60, 0, k, 1) for k in range(5)]
+    assert problem.loads.sum() == -5
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_takes_any_shape(name):
+    for shape in [None, (60, 20, 1), *itertools.product([1, 2, 7], repeat=3)]:
+        problem, volume_fraction, _ = load(name, shape=shape)
+        assert problem.shape == (shape or PRESETS[name].shape)
+        assert cases(problem)[0][~problem.fixed].any()
+        assert (0 if problem.solid is None else problem.solid.mean()) < volume_fraction < 1
+
+
+def test_vtk_opens_in_vtk_and_meshio(tmp_path):
+    density = np.random.default_rng(0).random((4, 3, 2), np.float32)
+    with replacing(tmp_path / "a.vtk") as file:
+        exports.write_vtk(file, density, 0.25)
+    mesh = harness.need("meshio").read(tmp_path / "a.vtk")
+    cells = tuple((mesh.points[mesh.cells[0].data].mean(axis=1) / 0.25).astype(int).T)
+    np.testing.assert_array_equal(mesh.cell_data["density"][0].ravel(), density[cells])
+    reader = harness.need("vtkmodules.vtkIOLegacy").vtkDataSetReader()
+    reader.SetFileName(str(tmp_path / "a.vtk"))
+    reader.Update()
+    image = reader.GetOutput()
+    assert image.GetBounds() == (0, 1, 0, 0.75, 0, 0.5)
+    values = image.GetCellData().GetArray("density")
+    for cell in np.ndindex(density.shape):
+        assert values.GetValue(image.ComputeCellId(cell)) == density[cell]
+
+
+def solid_of(density, element_size=1.0):
+    """The STL, once it is known to be closed and to face outwards."""
+    density, file = np.asarray(density, np.float32), io.BytesIO()
+    exports.write_stl(file, density, element_size, surface_level(density))
+    facets = np.frombuffer(file.getvalue(), "(4,3)<f4, <u2", offset=84)["f0"]
+    points, triangles = np.unique(facets[:, 1:].reshape(-1, 3), axis=0, return_inverse=True)
+    trimesh = harness.need("trimesh")
+    mesh = trimesh.Trimesh(points / element_size, triangles.reshape(-1, 3), process=False)
+    assert mesh.is_volume
+    assert np.einsum("tx,tx->t", mesh.face_normals, facets[:, 0]).min() > 0.9
+    file.seek(0)
+    assert trimesh.load(file, "stl").is_watertight
+    return mesh
+
+
+@settings(max_examples=60)
+@given(
+    arrays(
+        np.float32,
+        array_shapes(min_dims=3, max_dims=3, max_side=6),
+        elements=st.sampled_from([0, 0.5, 1]) | st.floats(0, 1, width=32),
+        fill=st.nothing(),
+    ).filter(np.any),
+    st.sampled_from([1e-3, 1, 250]),
+)
+def test_stl_is_watertight_and_inside_the_domain(density, element_size):
+    low, high = solid_of(density, element_size).bounds
+    assert (low >= 0).all()
+    assert (high <= np.add(density.shape, 1e-5)).all()
+
+
+def test_stl_of_a_checkerboard_and_of_noise():
+    assert solid_of(np.indices((6, 5, 4)).sum(axis=0) % 2).volume < 60
+    assert solid_of(np.random.default_rng(0).integers(0, 2, (14, 14, 14))).volume < 14**3 / 2 * 1.1
+
+
+@pytest.mark.parametrize("value", [0.3, 0.5, 0.7, 1])
+def test_stl_of_an_even_design_is_the_domain(value):
+    mesh = solid_of(np.full((5, 3, 1), value), 2.5)
+    np.testing.assert_allclose(mesh.bounds, [[0, 0, 0], [5, 3, 1]], atol=1e-5)
+    assert mesh.volume == pytest.approx(15, rel=1e-3)
+
+
+@pytest.mark.parametrize("highest", [1, 0.4])
+def test_stl_of_a_ramp_encloses_its_volume(highest):
+    density = np.broadcast_to(np.linspace(highest, 0, 100)[:, None, None], (100, 2, 3))
+    low, high = solid_of(density).bounds
+    np.testing.assert_allclose([*low, *high], [0, 0, 0, 50 * highest, 2, 3], atol=1)
+
+
+def test_history():
+    file = io.BytesIO()
+    exports.write_history(file, HISTORY)
+    rows = csv.DictReader(io.StringIO(file.getvalue().decode()))
+    assert [Step(**{key: float(value) for key, value in row.items()}) for row in rows] == HISTORY
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("most_samples", [10**6, 300])
+def test_the_picture_has_y_up(monkeypatch, most_samples):
+    monkeypatch.setattr(shading, "_MOST_SAMPLES", most_samples)
+
+    def middle_row(layers):
+        density, file = np.zeros((13, 12, 11), np.float32), io.BytesIO()
+        density[:, layers] = 1
+        write_picture(file, density, 0.5, HISTORY, r"$\oops$ 橋", "caption")
+        file.seek(0)
+        pixels = harness.need("matplotlib.image").imread(file)[:, :900]
+        return np.nonzero(pixels[..., 2] - pixels[..., 0] > 0.2)[0].mean()
+
+    assert middle_row(slice(8, 12)) < middle_row(slice(0, 4)) - 100
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    def write():
+        with replacing(tmp_path / "a") as file:
+            file.write(b"half")
+            raise OSError(28, "No space left on device")
+
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(OSError, match="a cannot be written: No space"):
+        write()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
