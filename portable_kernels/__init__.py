@@ -6,6 +6,7 @@ Importing this package touches no driver: devices are found on first use.
 from portable_kernels.device import dpctl_hook as _dpctl_hook
 from portable_kernels.device.discovery import Device, devices
 from portable_kernels.errors import ConvergenceError, DeviceError, Error, InputError
+from portable_kernels.ops.fem.api import ElementOperator, GridElasticity
 from portable_kernels.ops.norm.api import add_rms_norm, layer_norm, mvn, rms_norm
 from portable_kernels.ops.registry import plan
 from portable_kernels.ops.roi_align.api import roi_align
@@ -21,7 +22,9 @@ __all__ = [
     "ConvergenceError",
     "Device",
     "DeviceError",
+    "ElementOperator",
     "Error",
+    "GridElasticity",
     "InputError",
     "Plan",
     "Spec",

@@ -68,7 +68,11 @@ def run(call: Call, device: DeviceLike, backend: str | None, config: object) -> 
         prepare(call.layouts, False)
         results = [_empty_result(target, output) for output in outputs.values()]
     else:
-        results = target.run(call.inputs, outputs, call.in_place, prepare)
+        inputs = {
+            key: o.array.at(target, key) if o.kind == "table" else o
+            for key, o in call.inputs.items()
+        }
+        results = target.run(inputs, outputs, call.in_place, prepare)
     # A tensor in host memory has gone through the backend as a NumPy array.
     return [
         output.origin if output.kind == "host" and output.origin is not None else result

@@ -49,6 +49,10 @@ class Detour:
             for output, result in zip(outputs.values(), results, strict=True)
         ]
 
+    def keep(self, table: Operand) -> Operand:
+        """A table stays in host memory."""
+        return describe(table.name, table.array, integers=True)
+
     def _upload(self, output: Operand, result: Any) -> Any:
         stream = self._stream
         array = stream.new_array(output) if output.array is None else output.array

@@ -20,7 +20,7 @@ from portable_kernels.device import discovery, forks
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import DeviceError, InputError
 
-_LARGE_BUFFER = 2**32
+LARGE_BUFFER = 2**32
 
 
 class Target(NamedTuple):
@@ -45,12 +45,12 @@ class Target(NamedTuple):
         runtime, queue = self
         waits = any(output.kind == "host" for output in outputs.values())
         staging = Staging(runtime, queue, waits)
-        with _using_driver(runtime):
+        with using_driver(runtime):
             try:
                 staging.stage(inputs, outputs, in_place)
                 layouts = tuple((key, staging.bound[key].layout) for key in (*inputs, *outputs))
                 large = bool(runtime.profile.large_buffer_option) and any(
-                    bound.buffer is not None and bound.buffer.size >= _LARGE_BUFFER
+                    bound.buffer is not None and bound.buffer.size >= LARGE_BUFFER
                     for bound in staging.bound.values()
                 )
                 compiled = prepare(layouts, large)
@@ -75,6 +75,19 @@ class Target(NamedTuple):
     def new_array(self, output: Operand) -> cl.array.Array:
         """An array for a result that the caller has given none for."""
         return new_array(*self, output.layout)
+
+    def keep(self, table: Operand) -> Operand:
+        """A table in host memory, copied to where every later call on this device can read it."""
+        host, data = table.array, None
+        forks.note_device_array()
+        self.runtime.check_size(table.name, host.nbytes)
+        with using_driver(self.runtime):
+            if host.size:
+                flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+                data = cl.Buffer(self.runtime.context, flags, hostbuf=host)
+            return table._replace(
+                array=cl.array.Array(self.queue, host.shape, host.dtype, data=data)
+            )
 
 
 def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:
@@ -108,7 +121,7 @@ def upload(array: NDArray[Any], device: DeviceLike) -> cl.array.Array:
     packed = np.asarray(
         array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, "C"
     )
-    with _using_driver(runtime):
+    with using_driver(runtime):
         data = None
         if packed.nbytes:
             data = runtime.allocate("array", packed.nbytes, runtime.queue)
@@ -122,7 +135,7 @@ def download(array: Any) -> NDArray[Any]:
         return np.empty(array.shape, array.dtype)
     queue = _queue_of("array", array)
     host, memory, low = host_memory.mirror(array.shape, array.strides, array.dtype)
-    with _using_driver(runtime_of(queue)):
+    with using_driver(runtime_of(queue)):
         cl.enqueue_copy(
             queue, memory, array.base_data, src_offset=array.offset + low, wait_for=array.events
         )
@@ -138,7 +151,8 @@ def _queue_of(name: str, array: Any) -> cl.CommandQueue:
 
 
 @contextmanager
-def _using_driver(runtime: Runtime) -> Iterator[None]:
+def using_driver(runtime: Runtime) -> Iterator[None]:
+    """Takes the driver's turn, and makes its failures the library's errors."""
     try:
         with runtime.turn:
             yield

@@ -17,7 +17,7 @@ from portable_kernels.errors import DeviceError
 from portable_kernels.planning.plan import Launch
 from portable_kernels.planning.program import Program
 
-_SCALAR_TYPES = {"int": np.int32, "long": np.int64, "float": np.float32, "double": np.float64}
+SCALAR_TYPES = {"int": np.int32, "long": np.int64, "float": np.float32, "double": np.float64}
 _PROGRAMS_IN_MEMORY = 512
 
 # One build at a time: PoCL's compiler and `warnings.catch_warnings` are not safe in threads.
@@ -86,15 +86,24 @@ class Compiler:
 
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
-        options = f"{_options(launch._program)} {self.profile.build_options}"
-        if large_buffers:
-            options += f" {self.profile.large_buffer_option}"
+        options = self._options(launch, large_buffers)
         types: tuple[Any, ...] = (None, np.int64) * len(launch._arrays)
-        types += tuple(_SCALAR_TYPES[scalar.type] for scalar in launch._scalars)
+        types += tuple(SCALAR_TYPES[scalar.type] for scalar in launch._scalars)
         with _build_lock:
             handle, lock = self._handle(launch._program, options, launch.kernel, types)
         self._check_limits(handle, launch)
         return Kernel(handle, lock, launch)
+
+    def own_handle(self, launch: Launch, large_buffers: bool) -> cl.Kernel:
+        """A kernel object that no one shares, so that its arguments can be set once."""
+        self.kernel(launch, large_buffers)
+        with _build_lock:
+            built = self._program(launch._program, self._options(launch, large_buffers))
+        return cl.Kernel(built, launch.kernel)
+
+    def _options(self, launch: Launch, large_buffers: bool) -> str:
+        options = f"{_options(launch._program)} {self.profile.build_options}"
+        return f"{options} {self.profile.large_buffer_option}" if large_buffers else options
 
     def _make_handle(
         self, program: Program, options: str, name: str, types: tuple[Any, ...]

@@ -9,7 +9,7 @@ import numpy as np
 from portable_kernels.errors import InputError
 from portable_kernels.planning.layout import ALIGNMENT, DTYPES, REAL_DTYPES, Layout, Spec
 
-Kind = Literal["host", "opencl", "usm", "cuda", "xpu", "spec"]
+Kind = Literal["host", "opencl", "usm", "cuda", "xpu", "spec", "table"]
 KIND_NAMES = {
     "host": "an array in host memory",
     "opencl": "a pyopencl array",
@@ -17,6 +17,7 @@ KIND_NAMES = {
     "cuda": "a CUDA tensor",
     "xpu": "an XPU tensor",
     "spec": "a pk.Spec",
+    "table": "an operator's table",
 }
 _REMEMBERED_LAYOUTS = 4096
 _DTYPE_NAMES = {dtype.type: name for name, dtype in DTYPES.items()}

@@ -85,6 +85,13 @@ class Stream(ABC):
         finally:
             self.finish([inputs, staged, scratch])
 
+    def keep(self, table: Operand) -> Operand:
+        """A table in host memory, copied to where every later call on this device can read it."""
+        block = self.allocate(table.array.nbytes)
+        if table.array.size:
+            self.write(block, host_memory.as_bytes(table.array), fresh=True)
+        return table._replace(array=block.owner, address=block.address)
+
     def _stage_input(
         self, operand: Operand, written: Iterable[Operand], in_place: bool
     ) -> "_Staged":

@@ -59,6 +59,9 @@ class Target(Protocol):
     def new_array(self, output: Operand) -> Any:
         """An array on the device for a result that the caller has given none for."""
 
+    def keep(self, table: Operand) -> Operand:
+        """A table in host memory, copied to where every later call on this device can read it."""
+
 
 def compile_first(compiler: Compiler, plans: Iterable[Plan], large_buffers: bool) -> Compiled:
     """Builds the first of the plans whose kernels can launch."""

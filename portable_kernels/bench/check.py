@@ -37,7 +37,7 @@ def supported_dtypes(device: Device) -> list[str]:
 def check_case(case: Case, dtype: str, device: Device, backend: str | None = None) -> Outcome:
     """One case in one dtype."""
     operator, tolerance = find(case.op), TOLERANCE[dtype]
-    arrays = case.arranged(random_arguments(case.argument_shapes(dtype, _SIZE), dtype))
+    arrays = case.arguments(dtype, _SIZE, random_arguments)
     about = (case.op, case.name, arrays[0].shape, dtype)
     try:
         result = operator.run(*arrays, **case.keywords, device=device, backend=backend)

@@ -19,7 +19,7 @@ from portable_kernels.ops.case import Case
 from portable_kernels.ops.registry import find
 from portable_kernels.transfer import to_device
 
-PEERS = ("torch", "torch.compile", "openvino", "torchvision", "onnxruntime")
+PEERS = ("torch", "torch.compile", "openvino", "torchvision", "onnxruntime", "scipy")
 _OURS, _OURS_ALLOCATING = "out", "allocating"
 
 

@@ -144,3 +144,8 @@ def device_seconds(call: Callable[[], Any], device: torch.device) -> float:
         end.synchronize()
         samples.append(start.elapsed_time(end) * 1e-3 / DEVICE_REPEATS)
     return float(statistics.median(samples))
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that a GPU's driver says are free."""
+    return int(getattr(torch, device.type).mem_get_info(device)[0])

@@ -40,9 +40,9 @@ class Result:
     peak_memory: dict[str, int] = field(default_factory=dict)
     """On a GPU's tensors, the most bytes beyond the arguments: ours and eager torch's."""
     speedups: dict[str, float] = field(default_factory=dict)
-    """roi_align's, over each peer, by the clock that the case is about."""
+    """Where the target is one: over each peer, by the clock that the case is about."""
     speedup_target: float | None = None
-    """What that should be over torchvision."""
+    """What that should be over the operator's main peer."""
     variant_seconds: dict[str, float] = field(default_factory=dict)
     """roi_align's time with less cached, and that of its SYCL kernel and the OpenCL twin."""
 

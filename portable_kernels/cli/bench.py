@@ -10,8 +10,10 @@ import typer
 
 from portable_kernels.backends.choice import device_for
 from portable_kernels.bench.check import supported_dtypes
-from portable_kernels.cli import output, roi_tables
+from portable_kernels.cli import output, speedup_tables
 from portable_kernels.errors import InputError
+from portable_kernels.ops.case import Case
+from portable_kernels.ops.fem.cases import FemCase
 from portable_kernels.ops.registry import cases_of, has_sycl_kernels
 from portable_kernels.ops.roi_align.cases import RoiCase
 
@@ -38,7 +40,7 @@ def bench(
     ] = None,
     peers: Annotated[
         str, typer.Option(help="Which of the installed peers to time, or 'none'.")
-    ] = "torch,torch.compile,openvino,torchvision,onnxruntime",
+    ] = "torch,torch.compile,openvino,torchvision,onnxruntime,scipy",
     mib: Annotated[
         int | None, typer.Option(min=1, help="MiB in x. Default: 256 on a GPU, 64 on a CPU.")
     ] = None,
@@ -49,13 +51,25 @@ def bench(
     plot: Annotated[Path | None, typer.Option(help="Draw the results into this file.")] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Time each operator beside the installed peers and the device's copy bandwidth."""
+    """Time each operator beside the installed peers and the device's copy bandwidth.
+
+    `bench topopt` measures the optimiser.
+    """
     from portable_kernels.backends.opencl_runtime import runtime_for
-    from portable_kernels.bench.measure import PEERS, Bench
-    from portable_kernels.bench.roi_measure import RoiBench
+    from portable_kernels.bench.measure import PEERS
 
     draw = _plotter(plot) if plot else None
     wanted = [] if peers == "none" else _among("--peers", peers.split(","), PEERS)
+    if "topopt" in (ops or ()):
+        if len(ops or ()) > 1 or any((dtype, mib, backend, backward, plot)):
+            raise InputError("bench topopt goes alone, with --device, --case, --peers and --json")
+        from portable_kernels.bench.topopt_measure import CASES
+        from portable_kernels.cli import bench_topopt
+
+        bench_topopt.run(
+            device_for(device, None), _among("--case", case or CASES, CASES), wanted, as_json
+        )
+        return
     chosen = device_for(device, backend, has_sycl_kernels(cases_of(ops, typical=False)))
     is_gpu = chosen.profile.is_gpu
     cases = cases_of(ops, typical=not is_gpu and not case, backward=backward)
@@ -67,20 +81,13 @@ def bench(
     size = (mib or (_GPU_MIB if is_gpu else _CPU_MIB)) * 2**20
     runtime_for(chosen).check_size(f"x of --mib {mib}", size)
 
+    work = _timed(cases, dtypes)
+    kinds = dict.fromkeys(type(c) for c, _ in work)
     on_tensors = backend in ("cuda", "sycl") or any(c.is_backward for c in cases)
-    runners: dict[bool, Any] = {}  # by whether the case is roi_align's
-    if not all(isinstance(c, RoiCase) for c in cases):
-        where = (chosen, size, wanted)
-        runners[False] = _tensor_bench(*where, backend) if on_tensors else Bench(*where)
-    if any(isinstance(c, RoiCase) for c in cases):
-        runners[True] = RoiBench(chosen, size, wanted, backend)
+    runners = {kind: _runner(kind, (chosen, size, wanted), backend, on_tensors) for kind in kinds}
     runner = next(iter(runners.values()))
     versions = {name: v for each in runners.values() for name, v in each.versions.items()}
-    work = [(c, t) for c in cases for t in dtypes]
-    results = [
-        runners[isinstance(c, RoiCase)].measure(c, t)
-        for c, t in output.with_progress(work, "Timing")
-    ]
+    results = [runners[type(c)].measure(c, t) for c, t in output.with_progress(work, "Timing")]
     speedups = _mean_speedups(results, is_gpu)
     if as_json:
         output.show_json(
@@ -95,14 +102,11 @@ def bench(
             }
         )
     else:
-        for is_roi in runners:
-            own = [
-                r
-                for r, (c, _) in zip(results, work, strict=True)
-                if isinstance(c, RoiCase) == is_roi
-            ]
-            if is_roi:
-                roi_tables.show(own)
+        rivals = {RoiCase: "torchvision", FemCase: "torch" if is_gpu else "scipy"}
+        for kind in kinds:
+            own = [r for r, (c, _) in zip(results, work, strict=True) if type(c) is kind]
+            if kind in rivals:
+                speedup_tables.show(own, rivals[kind])
             else:
                 _show(own, is_gpu)
         copy = statistics.median(result.copy_bandwidth for result in results)
@@ -119,14 +123,33 @@ def bench(
         raise typer.Exit(1)
 
 
-def _tensor_bench(*arguments: Any) -> Any:
+def _timed(cases: Sequence[Case], dtypes: Sequence[str]) -> list[tuple[Case, str]]:
+    timed = [c for c in cases if not (isinstance(c, FemCase) and c.is_backward)]
+    work = [(c, dtype) for c in timed for dtype in dtypes if dtype in c.dtypes]
+    if not work:
+        raise InputError(
+            "element_operator and grid_elasticity are timed forward, in float32 or float64"
+        )
+    return work
+
+
+def _runner(kind: type, where: tuple[Any, int, Any], backend: str | None, on_tensors: bool) -> Any:
+    """What measures the cases of a class."""
+    from portable_kernels.bench.fem_measure import FemBench
+    from portable_kernels.bench.measure import Bench
+    from portable_kernels.bench.roi_measure import RoiBench
+
+    if kind in (RoiCase, FemCase):
+        return (RoiBench if kind is RoiCase else FemBench)(*where, backend)
+    if not on_tensors:
+        return Bench(*where)
     try:
         from portable_kernels.bench.on_tensors import TensorBench
     except ImportError:
         raise InputError(
             "--backward and --backend time torch tensors: pip install 'portable-kernels[torch]'"
         ) from None
-    return TensorBench(*arguments)
+    return TensorBench(*where, backend)
 
 
 def _among(option: str, values: Sequence[str], known: Sequence[str]) -> list[str]:

@@ -20,7 +20,7 @@ def check(
     """Run each operator against its NumPy reference, in every dtype that the device has."""
     cases = cases_of(ops, typical=True, backward=backward)
     chosen = device_for(device, backend, has_sycl_kernels(cases))
-    work = [(case, dtype) for case in cases for dtype in supported_dtypes(chosen)]
+    work = [(c, dtype) for c in cases for dtype in supported_dtypes(chosen) if dtype in c.dtypes]
     outcomes = [
         check_case(case, dtype, chosen, backend)
         for case, dtype in output.with_progress(work, "Building and checking")

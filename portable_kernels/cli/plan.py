@@ -8,6 +8,8 @@ import typer
 from portable_kernels.cli import output
 from portable_kernels.errors import InputError
 from portable_kernels.ops import registry
+from portable_kernels.ops.fem.arguments import check_grid
+from portable_kernels.ops.fem.cases import FemCase
 from portable_kernels.ops.roi_align.calls import check_output_size, check_rank
 from portable_kernels.ops.roi_align.cases import RoiCase, specs_of
 from portable_kernels.planning.layout import Spec
@@ -17,7 +19,9 @@ def plan(
     op: Annotated[
         str, typer.Argument(help=f"One of {', '.join(registry.OPERATORS)}.", metavar="OP")
     ],
-    shape: Annotated[str, typer.Option(help="The shape of x, as in 4096,4096.")],
+    shape: Annotated[
+        str, typer.Option(help="The shape of x, as in 4096,4096; or the cubes of a grid.")
+    ],
     dtype: Annotated[str, typer.Option(help="float32, float16, bfloat16 or float64.")] = "float32",
     device: output.PlanDevice = None,
     axis: Annotated[
@@ -39,6 +43,9 @@ def plan(
     channels_last: Annotated[
         bool, typer.Option("--channels-last", help="roi_align: the map's layout.")
     ] = False,
+    atomics: Annotated[
+        bool, typer.Option("--atomics", help="element_operator: deterministic=False.")
+    ] = False,
     config: Annotated[
         str | None, typer.Option(help="Entries to override, as JSON: '{\"lanes\": 64}'.")
     ] = None,
@@ -55,6 +62,8 @@ def plan(
     keywords: dict[str, Any] = {} if axis is None else {"axis": axis}
     if family == "mvn":
         keywords["axes"] = _numbers("--axes", "-1" if axes is None else axes)
+    if atomics and (family != "element_operator" or backward):
+        raise InputError("--atomics is for the product of element_operator")
     x = _numbers("--shape", shape)
     if isinstance(case, RoiCase):
         keywords = _roi_keywords(output_size, sampling_ratio, mode, case.is_backward)
@@ -65,6 +74,9 @@ def plan(
         raise InputError(
             "--boxes, --output-size, --sampling-ratio, --mode and --channels-last are for roi_align"
         )
+    elif isinstance(case, FemCase):
+        keywords = {"deterministic": False} if atomics else {}
+        specs = case.specs_on(check_grid(x), dtype)
     else:
         specs = [Spec(sizes, dtype) for sizes in case.shapes(x, keywords)]
     made = registry.plan(case.op, *specs, **keywords, device=device, config=_mapping(config))

@@ -36,6 +36,8 @@ class Profile:
     """Element sizes, in bytes, that Intel's sub-group block reads and writes can move."""
     subgroup_standard: str = "CL1.2"
     """The OpenCL C version that sub-group operations need."""
+    float_atomics: bool = False
+    """OpenCL C 2.0 has an atomic addition of floats (`cl_ext_float_atomics`)."""
     compute_capability: int = 0
     """NVIDIA's, as 90 for 9.0."""
     vector_bytes: int = 16

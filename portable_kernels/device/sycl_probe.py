@@ -22,12 +22,13 @@ def probe(device: Any) -> Profile:
     )
     if "Intel" not in device.sycl_platform.vendor:
         return generic
-    # Every driver of Intel's that runs SYCL has its sub-group extensions.
+    # Every driver of Intel's that runs SYCL has its sub-group extensions, and OpenCL C 2.0.
     return replace(
         generic,
         vendor="intel",
         subgroups="intel",
         subgroup_sizes=tuple(device.sub_group_sizes),
         block_io=(2, 4, 8),
+        float_atomics=True,
         large_buffer_option=INTEL_LARGE_BUFFERS if device.is_gpu else "",
     )

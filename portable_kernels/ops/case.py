@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -16,6 +16,8 @@ Shape = tuple[int, ...]
 class Case:
     """An operator, a shape with one size left open, and the remaining arguments."""
 
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
+    """Those that the operator takes."""
     op: str
     name: str
     pattern: tuple[int | None, ...]
@@ -52,6 +54,10 @@ class Case:
     def specs(self, dtype: str, size: int) -> list[Spec]:
         """What stands in for the array arguments in a plan."""
         return [Spec(shape, dtype) for shape in self.argument_shapes(dtype, size)]
+
+    def arguments(self, dtype: str, size: int, random: Any) -> list[NDArray[Any]]:
+        """The arguments. `random` makes arrays from their shapes and a dtype."""
+        return self.arranged(random(self.argument_shapes(dtype, size), dtype))
 
     def arranged(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         """The arguments, from random arrays of their shapes."""

@@ -9,6 +9,9 @@ from portable_kernels.backends.operands import describe_output
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Case
+from portable_kernels.ops.fem import cases as fem_cases
+from portable_kernels.ops.fem import functional as fem
+from portable_kernels.ops.fem import reference as fem_reference
 from portable_kernels.ops.norm import api, backward, calls, cases, reference
 from portable_kernels.ops.roi_align import api as roi_api
 from portable_kernels.ops.roi_align import calls as roi_calls
@@ -37,6 +40,15 @@ OPERATORS = {
     "mvn": Operator(api.mvn, calls.mvn_call, reference.mvn, cases.MVN),
     "roi_align": Operator(
         roi_api.roi_align, roi_calls.roi_align_call, roi_reference.roi_align, roi_cases.ROI_ALIGN
+    ),
+    "element_operator": Operator(
+        fem.element_operator,
+        fem.element_call,
+        fem_reference.element_operator,
+        fem_cases.ELEMENT_OPERATOR,
+    ),
+    "grid_elasticity": Operator(
+        fem.grid_elasticity, fem.grid_call, fem_reference.grid_elasticity, fem_cases.GRID_ELASTICITY
     ),
 }
 
@@ -75,6 +87,12 @@ BACKWARD = {
         backward.layer_norm_call, reference.layer_norm_backward, cases.LAYER_NORM_BACKWARD
     ),
     "mvn_backward": _private(backward.mvn_call, reference.mvn_backward, cases.MVN_BACKWARD),
+    "element_operator_backward": _private(
+        fem.element_work_call, fem_reference.element_work, fem_cases.ELEMENT_OPERATOR_BACKWARD
+    ),
+    "grid_elasticity_backward": _private(
+        fem.grid_work_call, fem_reference.grid_work, fem_cases.GRID_ELASTICITY_BACKWARD
+    ),
     "roi_align_backward": _private(
         roi_calls.backward_call, roi_reference.roi_align_backward, roi_cases.ROI_ALIGN_BACKWARD
     ),

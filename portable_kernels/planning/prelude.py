@@ -101,6 +101,7 @@ def assemble(
     block_io: bool = False,
     streaming: bool = False,
     registers: int = 0,
+    atomics: bool = False,
 ) -> Program:
     """The kernel `files` behind the prelude that suits the device."""
     ptx = profile.subgroups == "ptx"
@@ -116,6 +117,11 @@ def assemble(
     headers += ["half_ptx" if paired else "half", "storage"]
     if block_io:
         headers.append("block_intel")
+    standard = profile.subgroup_standard if team.uses_subgroups else "CL1.2"
+    if atomics:
+        headers.append("atomic_ptx" if ptx else "atomic")
+        constants = {**constants, "REAL_BYTES": 8 if real == "double" else 4}
+        standard = "CL2.0" if profile.float_atomics else standard
 
     parts = [Part(f"prelude/{header}.cl") for header in headers]
     parts += [Part("prelude/array.cl", _array_constants(array)) for array in arrays]
@@ -142,7 +148,7 @@ def assemble(
     return Program(
         (*common.items(), *constants.items()),
         tuple(parts),
-        standard=profile.subgroup_standard if team.uses_subgroups else "CL1.2",
+        standard=standard,
         assumed_subgroup=team.subgroup if khronos else 0,
         registers=_register_limit(registers, team) if ptx and registers else 0,
     )

@@ -1,4 +1,4 @@
-"""The tables in which `bench` shows roi_align."""
+"""The tables in which `bench` shows the operators whose targets are speed-ups."""
 
 from collections.abc import Sequence
 
@@ -6,23 +6,26 @@ from portable_kernels.bench.result import Result
 from portable_kernels.cli import output
 
 
-def show(results: Sequence[Result]) -> None:
-    """The cases beside their peers, and then beside the library's own variants."""
+def show(results: Sequence[Result], rival: str) -> None:
+    """The cases beside their peers, and then beside the library's own variants.
+
+    `rival` is the peer that the targets are about.
+    """
     peers = list(dict.fromkeys(peer for result in results for peer in result.speedups))
-    has_vision = "torchvision" in peers
+    has_rival = rival in peers
     columns = ["operator", "case", "dtype", ">device time", *(f">vs {peer}" for peer in peers)]
-    columns += [">target", ">wall", *[">torchvision wall"] * has_vision, "result"]
+    columns += [">target", ">wall", *[f">{rival} wall"] * has_rival, "result"]
     rows = []
     for r in results:
         target = r.speedup_target
-        missed = target is not None and r.speedups.get("torchvision", target) < target
+        missed = target is not None and r.speedups.get(rival, target) < target
         rows.append(
             [
                 *(r.op, r.case, r.dtype, output.format_seconds(r.seconds)),
                 *(f"{r.speedups[peer]:.2f}x" if peer in r.speedups else "-" for peer in peers),
                 "-" if target is None else f"{target:g}x",
                 output.format_seconds(r.wall_seconds),
-                *[output.format_seconds(r.peer_wall_seconds.get("torchvision"))] * has_vision,
+                *[output.format_seconds(r.peer_wall_seconds.get(rival))] * has_rival,
                 "WRONG" if not r.passed else "slow" if missed else "ok",
             ]
         )

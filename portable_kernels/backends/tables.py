@@ -1,0 +1,35 @@
+"""Arrays that an operator owns and never changes, copied to each device on their first use there."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from portable_kernels.backends import host_memory
+from portable_kernels.backends.operands import Operand
+from portable_kernels.backends.target import Target
+from portable_kernels.planning.layout import Layout
+
+
+class Table:
+    """An array in host memory, and its copies. They last as long as the table does."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._layout = Layout.packed(array.shape, array.dtype.name)
+        self.array = host_memory.packed_copy(array, self._layout)
+        self._copies: dict[object, Operand] = {}
+        self.tensors: dict[object, Any] = {}
+        """The copies that torch's operators have made, by their device."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Table, (self.array,)
+
+    def operand(self, name: str) -> Operand:
+        """What stands for the table in a call, until its target is known."""
+        return Operand(name, "table", self, self._layout)
+
+    def at(self, target: Target, name: str) -> Operand:
+        """The operand that the target takes."""
+        key = type(target), target.compiler
+        if key not in self._copies:
+            self._copies[key] = target.keep(self.operand(name)._replace(array=self.array))
+        return self._copies[key]

@@ -1,0 +1,183 @@
+"""The optimiser's figures: its solves beside Jacobi CG, their steps, a whole run, and a large one."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from portable_kernels import topopt
+from portable_kernels.bench import timing
+from portable_kernels.bench.measure import installed
+from portable_kernels.device.discovery import Device
+from portable_kernels.errors import UnsupportedError
+from portable_kernels.ops.case import Shape
+from portable_kernels.ops.fem.api import GridElasticity
+from portable_kernels.ops.fem.cases import mesh_of
+from portable_kernels.topopt import memory
+
+CASES = ("schedule", "solves", "steps", "scale")
+
+# The continuation of the fastest published run of the 160 x 80 x 80 cantilever that we know.
+_SCHEDULE = [
+    topopt.Stage(1, 1.5, 1, 0.2, 1.5),
+    topopt.Stage(16, 3.5, 4, 0.15, 1.35),
+    topopt.Stage(41, 4.5, 16, 0.08, 1.25),
+    topopt.Stage(66, 4.5, 32, 0.05, 1.2),
+]
+_ITERATIONS, _VOLUME, _SOLVE_TOL = 76, 0.3, 1e-5
+_CPU_SHRINK = 4  # each axis, on a CPU, where no target holds
+
+
+class Figure(NamedTuple):
+    """One measurement."""
+
+    case: str
+    shape: Shape
+    name: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def is_met(self) -> bool:
+        """Whether it reaches its target, if it has one."""
+        return (self.at_least or -math.inf) <= self.value <= (self.at_most or math.inf)
+
+
+def cantilever(shape: Shape) -> topopt.Problem:
+    """Clamped at x = 0, with a load of 1 down on the edge at the far end."""
+    fixed = np.zeros((*(n + 1 for n in shape), 3), bool)
+    loads = np.zeros(fixed.shape, np.float32)
+    fixed[0], loads[-1, 0, :, 1] = True, -1 / (shape[2] + 1)
+    return topopt.Problem(shape, fixed, loads)
+
+
+class TopoptBench:
+    """Measures the cases on one device."""
+
+    def __init__(self, device: Device, peers: Collection[str]) -> None:
+        self._device, self._is_gpu = device, device.profile.is_gpu
+        self._torch = installed("peer_torch", "torch" in peers and device.profile.fp64)
+        self._place = self._torch.same_device(device) if self._torch else None
+        self._finished = cache(self._optimize)
+
+    def measure(self, case: str) -> list[Figure]:
+        """The figures of one of `CASES`."""
+        figures: Iterator[Figure] = getattr(self, f"_{case}")()
+        return [f if self._is_gpu else Figure(*f[:4]) for f in figures]
+
+    def _shape(self, *shape: int) -> Shape:
+        return shape if self._is_gpu else tuple(n // _CPU_SHRINK for n in shape)
+
+    def _optimize(self, shape: Shape, iterations: int = _ITERATIONS, **more: Any) -> topopt.Result:
+        return topopt.optimize(
+            *(cantilever(shape), _VOLUME),
+            schedule=_SCHEDULE,
+            max_iterations=iterations,
+            stop_change=0,
+            device=self._device,
+            **more,
+        )
+
+    def _designs(self, shape: Shape) -> dict[str, tuple[Any, float]]:
+        """Each with its penalty."""
+        finished = self._finished(shape).density, _SCHEDULE[-1].penalty
+        return {"uniform": (np.full(shape, _VOLUME), 3.0), "finished": finished}
+
+    def _schedule(self) -> Iterator[Figure]:
+        shape = self._shape(160, 80, 80)
+        self._optimize(shape, 1)  # builds the programs
+        start = time.perf_counter()
+        result = self._finished(shape)
+        yield Figure("schedule", shape, "seconds", time.perf_counter() - start, at_most=5)
+        yield Figure("schedule", shape, "CG steps", sum(step.cg_steps for step in result.history))
+        yield Figure("schedule", shape, "compliance", result.compliance)
+
+    def _solves(self) -> Iterator[Figure]:
+        shape = self._shape(200, 100, 50)
+        problem = cantilever(shape)
+        for name, (density, penalty) in self._designs(shape).items():
+
+            def solve(density: Any = density, penalty: float = penalty) -> topopt.Solution:
+                return topopt.solve(
+                    problem, density, penalty=penalty, tol=_SOLVE_TOL, device=self._device
+                )
+
+            solution = solve()
+            seconds = timing.wall_seconds({"": solve}, on_cpu=not self._is_gpu)[""]
+            yield Figure("solves", shape, f"{name}: seconds", seconds)
+            yield Figure("solves", shape, f"{name}: CG steps", solution.iterations)
+            if self._place is not None:
+                steps, slower, residual = self._jacobi(problem, density, penalty, solution)
+                yield Figure(
+                    "solves",
+                    shape,
+                    f"{name}: torch's residual of ours",
+                    residual,
+                    at_most=_SOLVE_TOL,
+                )
+                yield Figure("solves", shape, f"{name}: Jacobi steps", steps)
+                yield Figure("solves", shape, f"{name}: Jacobi seconds", slower)
+                yield Figure("solves", shape, f"{name}: speed-up", slower / seconds, at_least=20)
+
+    def _jacobi(
+        self, problem: topopt.Problem, density: Any, penalty: float, ours: topopt.Solution
+    ) -> tuple[int, float, float]:
+        """The peer's steps and seconds, with its arrays in place; and its residual of our result."""
+        from portable_kernels.bench import peer_stages
+
+        moduli = 1e-9 + density.astype(np.float64) ** penalty * (1 - 1e-9)
+        diagonal = GridElasticity(problem.shape, dtype="float64", device=self._device).diagonal(
+            moduli
+        )
+        scale, weights, loads, u = (
+            self._torch.to_tensor(np.array(array).reshape(-1), self._place)
+            for array in (moduli, ~problem.fixed / diagonal, problem.loads, ours.displacement)
+        )
+        product = min(
+            peer_stages.products(*mesh_of(problem.shape), loads),
+            key=lambda way: self._seconds(lambda: way(u, scale)),
+        )
+        residual = float(((loads - product(u, scale)) * (weights != 0)).norm() / loads.norm())
+        start = time.perf_counter()
+        steps = peer_stages.jacobi_cg(product, scale, weights, loads, _SOLVE_TOL)[1]
+        return steps, time.perf_counter() - start, residual
+
+    def _seconds(self, call: Callable[[], Any]) -> float:
+        waiting = self._torch.finished(call, self._place) if self._is_gpu else call
+        return timing.wall_seconds({"": waiting}, on_cpu=not self._is_gpu)[""]
+
+    def _steps(self) -> Iterator[Figure]:
+        for shape in (
+            self._shape(120, 60, 30),
+            self._shape(200, 100, 50),
+            self._shape(340, 170, 85),
+        ):
+            problem = cantilever(shape)
+            for name, (density, penalty) in self._designs(shape).items():
+                steps = topopt.solve(
+                    problem, density, penalty=penalty, device=self._device
+                ).iterations
+                most = 25 if name == "uniform" else 60
+                yield Figure("steps", shape, f"{name}: CG steps to 1e-6", steps, at_most=most)
+
+    def _scale(self) -> Iterator[Figure]:
+        shape = self._shape(640, 320, 320)
+        try:
+            memory.require(shape, 1, self._device)
+        except UnsupportedError:
+            return
+        can_look = self._is_gpu and self._place is not None
+        free = lambda: self._torch.free_memory(self._place) if can_look else 0  # noqa: E731
+        before, marks = free(), []
+        result = self._optimize(
+            shape, 3, callback=lambda _: marks.append((time.perf_counter(), free()))
+        )
+        yield Figure("scale", shape, "seconds for an iteration", (marks[-1][0] - marks[0][0]) / 2)
+        yield Figure("scale", shape, "CG steps of the first", result.history[0].cg_steps)
+        if can_look:
+            used = (before - marks[-1][1]) / math.prod(shape)
+            yield Figure("scale", shape, "bytes for an element", used, at_most=400)

@@ -1,0 +1,73 @@
+// The tables of a mesh, as the element kernels read them.
+//
+// Unknowns come in nodes of BLOCK consecutive ones, and an element has NODES nodes. `nodes` has a
+// row for each element and `ke` one for each of its unknowns. Their rows are padded to whole
+// chunks of 16 bytes. `entries`, from starts[n] to starts[n + 1], lists element * NODES + corner
+// for each place that node n has in an element.
+//
+// Constants: NODES, BLOCK, ELEMENTS (for each work-item), HAS_SCALE, and U_STEP, which is 1 or the
+// argument u_step.
+
+#define UP_TO(k, count) \
+  UNROLL                \
+  for (int k = 0; k < (count); k++)
+#define WIDTH (NODES * BLOCK)
+#define PER_CHUNK (16 / (int)sizeof(real))
+#define ROW_CHUNKS ((WIDTH + PER_CHUNK - 1) / PER_CHUNK)
+#define NODE_CHUNKS ((NODES + 3) / 4)
+
+// A node of many elements adds them in runs of this many, which keeps a long sum accurate.
+#define RUN 256
+
+#if HAS_SCALE
+#define SCALE_INPUT UNALIASED_INPUT(scale),
+#define SCALE_OF(element) scale_load_one(START(scale, const scale_bits) + (element) * scale_step)
+#else
+#define SCALE_INPUT
+#define SCALE_OF(element) 1
+#endif
+
+// The table holds ke, and then its transpose.
+#define MATRIX(transposed) (START(ke, const uint4) + (transposed) * (WIDTH * ROW_CHUNKS))
+
+typedef union {
+  uint4 whole;
+  int node[4];
+  real part[PER_CHUNK];
+} Chunk;
+
+INLINE void read_corners(const __global uint4* nodes, index element, int* corners) {
+  UP_TO(k, NODE_CHUNKS) {
+    const Chunk chunk = {nodes[element * NODE_CHUNKS + k]};
+    UP_TO(j, 4) if (4 * k + j < NODES) corners[4 * k + j] = chunk.node[j];
+  }
+}
+
+INLINE void gather(const __global real* u, index step, const int* corners, real* values) {
+  UP_TO(a, NODES) {
+    const __global real* const node = u + corners[a] * (BLOCK * step);
+    UP_TO(c, BLOCK) values[a * BLOCK + c] = node[c * step];
+  }
+}
+
+// One row of ke times the values of each of `count` elements, which is at most ELEMENTS.
+INLINE void multiply_row(const __global uint4* ke, int row, real values[][WIDTH], const int count,
+                         real* sums) {
+  UP_TO(e, ELEMENTS) if (e < count) sums[e] = 0;
+  UP_TO(k, ROW_CHUNKS) {
+    const Chunk chunk = {ke[row * ROW_CHUNKS + k]};
+    UP_TO(j, PER_CHUNK) UP_TO(e, ELEMENTS) {
+      const int column = k * PER_CHUNK + j;
+      if (column < WIDTH && e < count) sums[e] = fma(chunk.part[j], values[e][column], sums[e]);
+    }
+  }
+}
+
+// The sum of the entries of ke that one unknown of a corner puts on the diagonal. There are
+// several if the element names its node more than once.
+INLINE real diagonal_part(const __global uint4* ke, const int* corners, int node, int row) {
+  const __global real* const entries = (const __global real*)(ke + row * ROW_CHUNKS) + row % BLOCK;
+  real sum = 0;
+  UP_TO(b, NODES) if (corners[b] == node) sum += entries[b * BLOCK];
+  return sum;
+}

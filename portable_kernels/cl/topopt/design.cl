@@ -1,0 +1,144 @@
+// The design's fields, a float for each cube: the filter, the projection, the sensitivities and
+// the update by optimality criteria.
+//
+// `regions` has a byte for each cube. Fields have room around them, so a pack that hangs over an
+// end can be read. The filter's `taps` are the offsets within its radius, with their weights.
+
+#define DESIGNED 0
+#define SOLID 1
+
+typedef struct {
+  int x, y, z;
+  float weight;
+} Tap;
+
+INLINE pack lane_numbers(void) {
+  PackParts lanes;
+  UP_TO(k, VECTOR) lanes.part[k] = k;
+  return lanes.whole;
+}
+
+INLINE pack regions_at(const __global uchar* regions) {
+  return CONVERT_PACK(float, LOAD_PACK(regions));
+}
+
+INLINE void store_live(__global float* p, pack value, int live) {
+  const PackParts parts = {value};
+  if (live >= VECTOR) {
+    STORE_PACK(value, p);
+  } else {
+    for (int k = 0; k < live; k++) p[k] = parts.part[k];
+  }
+}
+
+// The weighted sum of the neighbours that exist, and the sum of their weights.
+INLINE pack convolve(const __global float* field, const __global Tap* taps, int count, int3 at,
+                     int3 cubes, pack* weights) {
+  pack sum = 0, total = 0;
+  for (int k = 0; k < count; k++) {
+    const Tap tap = taps[k];
+    const int3 other = at + (int3)(tap.x, tap.y, tap.z);
+    if (!is_within((int3)(other.xy, 0), cubes)) continue;
+    const pack lanes = lane_numbers();
+    const pack weight = lanes >= -other.z && lanes < cubes.z - other.z ? (pack)tap.weight : 0;
+    sum = fma(weight, LOAD_PACK(field + number_of(other, cubes)), sum);
+    total += weight;
+  }
+  *weights = total;
+  return sum;
+}
+
+#define EACH_PACK_OF_CUBES(item)                                   \
+  const int3 cubes = SIZE_OF(cubes);                               \
+  const int3 packs = (int3)(cubes.xy, (cubes.z - 1) / VECTOR + 1); \
+  EACH(item, count_of(packs))
+
+// The projection is a tanh about a half, scaled to keep 0 and 1. Leaves the parts of the volume.
+KERNEL filter_design(UNALIASED_INPUT(design), UNALIASED_INPUT(taps), UNALIASED_INPUT(regions),
+                     OUTPUT(density), OUTPUT(slopes), OUTPUT(parts), SIZE(cubes), int count,
+                     float beta) {
+  SUM_SCRATCH;
+  const float height = beta > 0 ? 0.5f / tanh(beta / 2) : 0;
+  pack volume = 0;
+  EACH_PACK_OF_CUBES(item) {
+    const int3 at = place_of(item, packs) * (int3)(1, 1, VECTOR);
+    const index e = number_of(at, cubes);
+    pack weights, slope = 1;
+    pack rho = convolve(IN(design, float), IN(taps, Tap), count, at, cubes, &weights) / weights;
+    if (beta > 0) {
+      // With d = exp(-2 |t|), tanh |t| is (1 - d) / (1 + d), and its slope 4 d / (1 + d)^2. The
+      // floor on d keeps the ratio of two sensitivities defined.
+      const pack t = beta * (rho - 0.5f), d = exp(fmax(-2 * fabs(t), -40.0f));
+      rho = fma(copysign((1 - d) / (1 + d), t), (pack)height, (pack)0.5f);
+      slope = height * beta * 4 * d / ((1 + d) * (1 + d));
+    }
+    const pack region = regions_at(IN(regions, uchar) + e);
+    rho = region == DESIGNED ? clamp(rho, 0.0f, 1.0f) : region == SOLID ? (pack)1 : 0;
+    store_live(START(density, float) + e, rho, cubes.z - at.z);
+    store_live(START(slopes, float) + e, region == DESIGNED ? slope / weights : 0, cubes.z - at.z);
+    volume += lane_numbers() < cubes.z - at.z ? rho : 0;
+  }
+  float sum = pack_sum(volume);
+  leave_parts(&sum, 1, START(parts, float), scratch);
+}
+
+// The filter's transpose, for a field that holds its division by the weights already.
+KERNEL spread(UNALIASED_INPUT(field), UNALIASED_INPUT(taps), OUTPUT(result), SIZE(cubes),
+              int count) {
+  EACH_PACK_OF_CUBES(item) {
+    const int3 at = place_of(item, packs) * (int3)(1, 1, VECTOR);
+    pack weights;
+    const pack sum = convolve(IN(field, float), IN(taps, Tap), count, at, cubes, &weights);
+    store_live(START(result, float) + number_of(at, cubes), sum, cubes.z - at.z);
+  }
+}
+
+// Adds one load case's share of minus the compliance's derivative, times `slopes`, to `gains`.
+// A work-item takes VECTOR consecutive cubes. The displacements are made relative while wide.
+KERNEL add_gains(UNALIASED_INPUT(u), UNALIASED_INPUT(density), UNALIASED_INPUT(slopes),
+                 OUTPUT(gains), SIZE(cubes), float lambda, float mu, float penalty, float factor) {
+  EACH_PACK_OF_CUBES(item) {
+    const int3 at = place_of(item, packs) * (int3)(1, 1, VECTOR);
+    const index e = number_of(at, cubes);
+    const __global wide* const origin = IN(u, wide) + 3 * number_of(at, cubes + 1);
+    pack corners[3][8];
+    EACH_AXIS(c) UP_TO(k, 8) {
+      const __global wide* const corner = origin + 3 * number_of(corner_at(k), cubes + 1);
+      PackParts apart;
+      UP_TO(j, VECTOR) apart.part[j] = narrowed(wide_add(corner[3 * j + c], -origin[3 * j + c]));
+      corners[c][k] = apart.whole;
+    }
+    const pack energy = fmax(cube_work((Material){lambda, mu}, corners, corners), 0.0f);
+    const pack rho = PACK_AT(density, e);
+    const pack rate = penalty == 3 ? 3 * rho * rho : penalty * pow(rho, (pack)(penalty - 1));
+    // Only the live lanes are read, since other work-items are writing the rest.
+    const PackParts gain = {factor * rate * energy * PACK_AT(slopes, e)};
+    for (int k = 0; k < min(cubes.z - at.z, VECTOR); k++)
+      START(gains, float)[e + k] += gain.part[k];
+  }
+}
+
+// next = design * sqrt(gain / cost) * factor, within the move limit. `parts` gets the largest
+// change of each work-group.
+KERNEL move_design(UNALIASED_INPUT(design), UNALIASED_INPUT(gains), UNALIASED_INPUT(costs),
+                   UNALIASED_INPUT(regions), OUTPUT(next), OUTPUT(parts), index count, float move,
+                   float factor) {
+  __local float changes[LANES];
+  PackParts change = {0};
+  EACH(item, (count - 1) / VECTOR + 1) {
+    const index e = item * VECTOR;
+    const pack x = PACK_AT(design, e), cost = PACK_AT(costs, e);
+    const pack wanted = x * sqrt(PACK_AT(gains, e)) * (factor * rsqrt(cost));
+    const pack moved = clamp(wanted, fmax(x - move, 0.0f), fmin(x + move, 1.0f));
+    const pack next = regions_at(IN(regions, uchar) + e) == DESIGNED && cost > 0 ? moved : x;
+    PUT_PACK(next, e, next);
+    change.whole = fmax(change.whole, fabs(next - x));
+  }
+  float largest = 0;
+  UP_TO(k, VECTOR) largest = fmax(largest, change.part[k]);
+  changes[local_id()] = largest;
+  meet();
+  if (local_id() > 0) return;
+  for (int lane = 1; lane < LANES; lane++) largest = fmax(largest, changes[lane]);
+  START(parts, float)[group_id()] = largest;
+}

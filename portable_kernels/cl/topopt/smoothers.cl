@@ -1,0 +1,111 @@
+// The smoothers of each level. All are scaled so that no eigenvalue of smoother * K exceeds 1,
+// whatever the design is, and so no eigenvalue has to be estimated.
+
+// Jacobi's, over `bound`: ke's largest eigenvalue, which is at least that of any sum of cubes.
+KERNEL finest_weights(UNALIASED_INPUT(scale), UNALIASED_INPUT(fixed), OUTPUT(weights), SIZE(nodes),
+                      index pitch, float bound) {
+  const int3 nodes = SIZE_OF(nodes), cubes = nodes - 1;
+  EACH(n, count_of(nodes)) {
+    const int3 at = place_of(n, nodes);
+    float sum = 0;
+    UP_TO(k, 8) {
+      const int3 cube = at - corner_at(k);
+      if (is_within(cube, cubes)) sum += IN(scale, float)[number_of(cube, cubes)];
+    }
+    const int fixed = IN(fixed, uchar)[n];
+    EACH_AXIS(c) START(weights, float)[c * pitch + n] = fixed & (1 << c) ? 0 : 1 / (bound * sum);
+  }
+}
+
+// l1-Jacobi on the matrix scaled to a unit diagonal.
+KERNEL stencil_weights(UNALIASED_INPUT(stencil), OUTPUT(weights), SIZE(nodes), index pitch) {
+  const int3 nodes = SIZE_OF(nodes);
+  EACH(item, (count_of(nodes) - 1) / VECTOR + 1) {
+    const index n = item * VECTOR;
+    pack sum[3] = {0, 0, 0};
+    NO_UNROLL
+    for (int number = -AFTER; number <= AFTER; number++) {
+      const index other = n + number_of(offset_of(13 + number), nodes);
+      const int slot = number ? abs(number) - 1 : OWN;
+      EACH_AXIS(j) {
+        const pack diagonal = PACK_AT(stencil, ENTRY(OWN, j, j) + other);
+        const pack factor = diagonal > 0 ? rsqrt(diagonal) : 0;
+        EACH_AXIS(i) {
+          const index entry = number < 0 ? ENTRY(slot, j, i) + other : ENTRY(slot, i, j) + n;
+          sum[i] = fma(fabs(PACK_AT(stencil, entry)), factor, sum[i]);
+        }
+      }
+    }
+    EACH_AXIS(i) {
+      const pack diagonal = PACK_AT(stencil, ENTRY(OWN, i, i) + n);
+      PUT_PACK(weights, i * pitch + n, diagonal > 0 ? rsqrt(diagonal) / sum[i] : 0);
+    }
+  }
+}
+
+// Once an axis is one cube thick, coarser cubes grow flat, and the nodes across it are coupled too
+// tightly for those. The two nodes across a plate, or the four across a beam, are then solved
+// together as a bundle. `across` is 2 for each such axis, and 1 for the others.
+#define WEAK_BUNDLE_PIVOT 1e-5f  // of its diagonal entry; such an unknown is left alone
+
+INLINE index bundle_member(index bundle, int member, int3 nodes, int3 across) {
+  return number_of(place_of(bundle, nodes / across) + place_of(member, across), nodes);
+}
+
+// A cube touches 8 / members bundles, which bounds the eigenvalues.
+KERNEL invert_bundles(UNALIASED_INPUT(stencil), OUTPUT(inverses), SIZE(nodes), index pitch,
+                      SIZE(across)) {
+  const int3 nodes = SIZE_OF(nodes), across = SIZE_OF(across);
+  const int members = count_of(across), size = 3 * members;
+  const index bundles = count_of(nodes) / members;
+  EACH(bundle, bundles) {
+    __global float* const a = START(inverses, float) + bundle;
+#define A(i, j) a[((i) * size + (j)) * bundles]
+    for (int m = 0; m < members; m++) {
+      for (int other = 0; other < members; other++) {
+        float block[3][3];
+        const int3 offset = place_of(other, across) - place_of(m, across);
+        const index node = bundle_member(bundle, m, nodes, across);
+        read_block(IN(stencil, float), pitch, nodes, node, offset, block);
+        EACH_ENTRY(i, j) A(3 * m + i, 3 * other + j) = block[i][j] * (8 / members);
+      }
+    }
+    for (int k = 0; k < size; k++) {
+      const index node = bundle_member(bundle, k / 3, nodes, across);
+      const float least = WEAK_BUNDLE_PIVOT * IN(stencil, float)[ENTRY(OWN, k % 3, k % 3) + node];
+      const float inverse = A(k, k) > least && least > 0 ? 1 / A(k, k) : 0;
+      A(k, k) = 1;
+      for (int j = 0; j < size; j++) A(k, j) *= inverse;
+      for (int i = 0; i < size; i++) {
+        if (i == k) continue;
+        const float factor = A(i, k);
+        A(i, k) = 0;
+        for (int j = 0; j < size; j++) A(i, j) = fma(-factor, A(k, j), A(i, j));
+      }
+    }
+#undef A
+  }
+}
+
+// x = omega * inverse * rest, which is added to x unless this is the first guess.
+KERNEL relax_bundles(UNALIASED_INPUT(inverses), UNALIASED_INPUT(rest), OUTPUT(x), SIZE(nodes),
+                     index pitch, SIZE(across), float omega, int is_first) {
+  const int3 nodes = SIZE_OF(nodes), across = SIZE_OF(across);
+  const int members = count_of(across), size = 3 * members;
+  const index bundles = count_of(nodes) / members;
+  EACH(item, bundles * members) {
+    const index bundle = item % bundles;
+    const int m = item / bundles;
+    float sum[3] = {0, 0, 0};
+    for (int other = 0; other < members; other++) {
+      const index node = bundle_member(bundle, other, nodes, across);
+      EACH_ENTRY(i, j) {
+        const float entry =
+            IN(inverses, float)[((3 * m + i) * size + 3 * other + j) * bundles + bundle];
+        sum[i] = fma(entry, IN(rest, float)[j * pitch + node], sum[i]);
+      }
+    }
+    __global float* const own = START(x, float) + bundle_member(bundle, m, nodes, across);
+    EACH_AXIS(i) own[i * pitch] = fma(omega, sum[i], is_first ? 0 : own[i * pitch]);
+  }
+}

@@ -1,0 +1,63 @@
+// A coarse level's matrix, as 3 x 3 blocks between each node and its 26 neighbours.
+//
+// The matrix is symmetric, so a node stores the blocks of the 13 neighbours after it, then its own,
+// then its ground: the sum of its whole row, which is zero away from supports. A product is
+// ground * x + the sum of block * (neighbour's x - x). In that form a translation takes no force
+// however the blocks were rounded, which float32 needs on a large grid.
+//
+// Entry (i, j) of each slot is an array over the nodes, laid out as a component of a vector is.
+// Constant: ROWS, the components of a node that one work-item computes, 1 or 3.
+
+#define AFTER 13
+#define OWN 13
+#define GROUND 14
+#define SLOTS 15
+#define ENTRY(slot, i, j) (((slot) * 9 + (i) * 3 + (j)) * pitch)
+#define EACH_ENTRY(i, j) EACH_AXIS(i) EACH_AXIS(j)
+
+// The 27 offsets in C order. Number 13 is no offset, and number 14 + slot is that slot's.
+INLINE int3 offset_of(int number) { return (int3)(number / 9, number / 3 % 3, number % 3) - 1; }
+
+// The block between a node and the one at an offset from it, which may be outside the grid.
+INLINE void read_block(const __global float* stencil, index pitch, int3 nodes, index node,
+                       int3 offset, float block[3][3]) {
+  const int number = offset.x * 9 + offset.y * 3 + offset.z;
+  const int slot = number ? abs(number) - 1 : OWN;
+  if (number < 0) node += number_of(offset, nodes);
+  EACH_ENTRY(i, j)
+  block[i][j] = stencil[node + (number < 0 ? ENTRY(slot, j, i) : ENTRY(slot, i, j))];
+}
+
+KERNEL stencil_product(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind,
+                       float omega) {
+  const Outcome outcome = OUTCOME;
+  const int3 nodes = SIZE_OF(nodes);
+  // A work-group's runs of RUN packs go through the rows in turn, which read the same x.
+  const index packs = (count_of(nodes) - 1) / VECTOR + 1, runs = (packs - 1) / RUN + 1;
+  EACH(item, runs * (3 / ROWS * RUN)) {
+    const index n = (item / (3 / ROWS * RUN) * RUN + item % RUN) * VECTOR;
+    const int first = item / RUN % (3 / ROWS);
+    if (n >= packs * VECTOR) continue;
+    const __global float* const rows = IN(stencil, float) + n + 3 * first * pitch;
+    const __global float* const columns = IN(stencil, float) + n + first * pitch;
+    pack own[3], force[ROWS];
+    EACH_AXIS(j) own[j] = PACK_AT(x, j * pitch + n);
+    UP_TO(i, ROWS) {
+      force[i] = 0;
+      EACH_AXIS(j) force[i] = fma(LOAD_PACK(rows + ENTRY(GROUND, i, j)), own[j], force[i]);
+    }
+    UP_TO(slot, AFTER) EACH_AXIS(j) {
+      const index step = number_of(offset_of(14 + slot), nodes);
+      const pack after = PACK_AT(x, j * pitch + n + step) - own[j];
+      const pack before = PACK_AT(x, j * pitch + n - step) - own[j];
+      UP_TO(i, ROWS) {
+        force[i] = fma(LOAD_PACK(rows + ENTRY(slot, i, j)), after, force[i]);
+        force[i] = fma(LOAD_PACK(columns + ENTRY(slot, j, i) - step), before, force[i]);
+      }
+    }
+    UP_TO(i, ROWS) {
+      const index unknown = (first + i) * pitch + n;
+      PUT_PACK(y, unknown, outcome_at(&outcome, unknown, force[i]));
+    }
+  }
+}

@@ -1,0 +1,207 @@
+"""The public finite element operators. Torch tensors go through autograd, and others straight on."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from portable_kernels import dispatch
+from portable_kernels.backends.operands import describe, is_tensor
+from portable_kernels.backends.tables import Table
+from portable_kernels.device.discovery import DeviceLike, select, stored_profile
+from portable_kernels.errors import InputError, UnsupportedError
+from portable_kernels.ops.case import Shape
+from portable_kernels.ops.fem import arguments, calls, cube
+from portable_kernels.ops.fem.launching import check_precision
+from portable_kernels.ops.fem.mesh import Mesh
+from portable_kernels.planning.layout import DTYPES
+from portable_kernels.planning.plan import Plan
+from portable_kernels.transfer import to_device
+
+Array = TypeVar("Array")
+Config = Mapping[str, Any] | None
+_Parts = tuple[Sequence[Table | None], Sequence[Any]]
+
+_MOST_NODES = 2**30  # in a plane or along x, which the kernels count in 32 bits
+
+
+class _Stiffness(ABC):
+    """A matrix that is never assembled: a sum of one element matrix, scaled for each element."""
+
+    _op: str
+    _call: Callable[..., dispatch.Call]
+
+    def __init__(self, unknowns: Shape, elements: Shape, dtype: str, device: DeviceLike) -> None:
+        self._unknowns, self._elements = unknowns, elements
+        self._dtype, self._device = dtype, device
+        if device is not None:
+            check_precision(dtype, stored_profile(device) or select(device).profile)
+
+    @abstractmethod
+    def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
+        """The tables and the settings of a call."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of `u` and of every result."""
+        return DTYPES[self._dtype]
+
+    @property
+    def size(self) -> int:
+        """The number of unknowns."""
+        return math.prod(self._unknowns)
+
+    def __call__(
+        self,
+        u: Array,
+        scale: Any = None,
+        *,
+        device: DeviceLike = None,
+        backend: str | None = None,
+        out: Array | None = None,
+        config: Config = None,
+    ) -> Array:
+        """The product with `u`. `scale` has a factor for each element, and by default they are 1."""
+        if u is None:
+            describe("u", u)
+        y: Array = self._run(u, scale, self._parts(), out, device, backend, config)
+        return y
+
+    def diagonal(
+        self,
+        scale: Any = None,
+        *,
+        device: DeviceLike = None,
+        backend: str | None = None,
+        out: Any = None,
+        config: Config = None,
+    ) -> Any:
+        """The diagonal, in the shape of `u`. It is of the kind of `scale`, or else NumPy's."""
+        return self._run(None, scale, self._parts(diagonal=True), out, device, backend, config)
+
+    def plan(
+        self,
+        u: Any,
+        scale: Any = None,
+        *,
+        device: DeviceLike = None,
+        backend: str | None = None,
+        config: Config = None,
+    ) -> Plan:
+        """The plan of a product, as `pk.plan` gives it. Nothing is built or run."""
+        return dispatch.plan(self._product(u, scale), self._place(device), backend, config)
+
+    def as_linear_operator(self, scale: Any = None) -> Any:
+        """The matrix as a `scipy.sparse.linalg.LinearOperator` on flat vectors, with its transpose.
+
+        It keeps a copy of `scale` on the device, and converts each vector to the operator's dtype.
+        """
+        try:
+            from scipy.sparse.linalg import LinearOperator
+        except ImportError:
+            raise UnsupportedError("as_linear_operator needs SciPy: pip install scipy") from None
+        if scale is not None:
+            arguments.describe_array("scale", scale, self._elements)
+            host = arguments.host_array("scale", scale, "f", "floats")
+            scale = to_device(host.astype(self.dtype), self._device)
+
+        def multiply(vector: Any, transposed: bool = False) -> Any:
+            if np.iscomplexobj(vector):
+                return multiply(vector.real, transposed) + 1j * multiply(vector.imag, transposed)
+            u = np.asarray(vector, self.dtype).reshape(self._unknowns)
+            return self._run(u, scale, self._parts(transposed=transposed)).reshape(-1)
+
+        shape = (self.size, self.size)
+        return LinearOperator(shape, multiply, lambda v: multiply(v, True), dtype=self.dtype)
+
+    def _place(self, device: DeviceLike) -> DeviceLike:
+        return self._device if device is None else device
+
+    def _product(self, u: Any, scale: Any, out: Any = None) -> dispatch.Call:
+        tables, settings = self._parts()
+        return type(self)._call(u, scale, *tables, *settings, out)
+
+    def _run(
+        self,
+        u: Any,
+        scale: Any,
+        parts: _Parts,
+        out: Any = None,
+        device: DeviceLike = None,
+        backend: str | None = None,
+        config: Config = None,
+    ) -> Any:
+        (tables, settings), place = parts, (self._place(device), backend, config)
+        if is_tensor(scale if u is None else u):
+            import portable_kernels.torch.fem_ops as ops
+
+            return ops.multiply(self._op, u, scale, tables, settings, out, place)
+        return dispatch.run(type(self)._call(u, scale, *tables, *settings, out), *place)[0]
+
+
+class ElementOperator(_Stiffness):
+    """The sum over elements e of scatter(scale[e] * ke @ u[dofs[e]]), on any mesh.
+
+    `ke` is `[d, d]` with d up to 64, and `dofs` is `[elements, d]` with indices below `size`. Both
+    are checked and copied here. `deterministic=False` adds with atomics, in any order.
+    """
+
+    _op, _call = calls.ELEMENTS, calls.element_product
+
+    def __init__(
+        self,
+        ke: Any,
+        dofs: Any,
+        size: int,
+        *,
+        dtype: Any = "float32",
+        deterministic: bool = True,
+        device: DeviceLike = None,
+    ) -> None:
+        name = arguments.check_dtype(dtype)
+        if not isinstance(deterministic, bool | np.bool_):
+            raise InputError(f"deterministic={deterministic!r} must be True or False")
+        self._mesh = mesh = Mesh(ke, dofs, size, name)
+        self._incidence = mesh.incidence if deterministic else (None, None)
+        super().__init__((mesh.size,), (mesh.elements,), name, device)
+
+    def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
+        mesh = self._mesh
+        incidence = mesh.incidence if diagonal else self._incidence
+        return (mesh.ke, mesh.nodes, *incidence), (mesh.size, mesh.block, transposed)
+
+
+class GridElasticity(_Stiffness):
+    """The stiffness matrix of `shape` = (nx, ny, nz) trilinear unit cubes of isotropic material.
+
+    `u` is `[nx + 1, ny + 1, nz + 1, 3]`, and `scale`, Young's modulus, is `[nx, ny, nz]`. `fixed`
+    is boolean in the shape of `u`; those rows and columns are the identity's.
+    """
+
+    _op, _call = calls.GRID, calls.grid_product
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        *,
+        poisson: float = 0.3,
+        fixed: Any = None,
+        dtype: Any = "float32",
+        device: DeviceLike = None,
+    ) -> None:
+        nx, ny, nz = grid = arguments.check_grid(shape)
+        if max(nx, (ny + 1) * (nz + 1)) > _MOST_NODES:
+            raise InputError(
+                f"shape={shape!r} is too large: nx and (ny + 1) * (nz + 1) may each be up to "
+                f"{_MOST_NODES:,}"
+            )
+        unknowns = arguments.unknowns_shape(grid)
+        self._poisson, self._fixed = cube.check_poisson(poisson), None
+        if fixed is not None:
+            self._fixed = Table(arguments.fixed_bits(arguments.flags("fixed", fixed, unknowns)))
+        super().__init__(unknowns, grid, arguments.check_dtype(dtype), device)
+
+    def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
+        return (self._fixed,), (list(self._elements), self._poisson, self._dtype)

@@ -1,0 +1,108 @@
+"""Argument checks that both finite element operators and `topopt` make."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.backends.operands import (
+    Operand,
+    describe,
+    is_opencl_array,
+    is_tensor,
+    is_usm_array,
+)
+from portable_kernels.errors import InputError
+from portable_kernels.ops.case import Shape
+from portable_kernels.transfer import to_numpy
+
+_NO_HALVES = (
+    "a half type has too few digits for a stiffness product, and solvers do not converge on it; "
+    "use float32 or float64"
+)
+_HALVES = ("float16", "bfloat16")
+
+
+def check_dtype(dtype: object) -> str:
+    """The name of float32 or float64, from NumPy's or torch's way to say it."""
+    name = str(dtype).removeprefix("torch.")
+    try:
+        wanted: Any = dtype
+        name = name if name in (*_HALVES, "float32", "float64") else np.dtype(wanted).name
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    if name in _HALVES:
+        raise InputError(f"dtype is {name}: {_NO_HALVES}")
+    if name not in ("float32", "float64") or dtype is None:
+        raise InputError(f"dtype={dtype!r} must be 'float32' or 'float64'")
+    return name
+
+
+def check_grid(shape: object) -> tuple[int, int, int]:
+    """The elements along x, y and z."""
+    try:
+        nx, ny, nz = map(operator.index, shape if isinstance(shape, Iterable) else ())
+    except (TypeError, ValueError):
+        nx = ny = nz = 0
+    if min(nx, ny, nz) < 1:
+        raise InputError(
+            f"shape={shape!r} must be the numbers of elements along x, y and z, each at least 1"
+        )
+    return nx, ny, nz
+
+
+def unknowns_shape(shape: Shape) -> Shape:
+    """That of a displacement on a grid of this shape."""
+    return (*(n + 1 for n in shape), 3)
+
+
+def check_array(name: str, shape: Shape, dtype: str, wanted: Shape, exactly: str | None) -> None:
+    """Raises `InputError` unless the array has this shape, and that dtype if one is given."""
+    if dtype in _HALVES:
+        raise InputError(f"{name} is {dtype}: {_NO_HALVES}")
+    if exactly not in (None, dtype):
+        raise InputError(
+            f"{name} is {dtype}, and the operator was made with dtype={exactly!r}; convert {name}, "
+            "or make the operator with its dtype"
+        )
+    if shape != wanted:
+        raise InputError(f"{name} has shape {shape}; it must be {wanted}")
+
+
+def describe_array(name: str, array: Any, shape: Shape, dtype: str | None = None) -> Operand:
+    """The operand for an array that `check_array` passes."""
+    operand = describe(name, array)
+    check_array(name, operand.shape, operand.dtype, shape, dtype)
+    return operand
+
+
+def host_array(name: str, array: Any, kinds: str, what: str) -> NDArray[Any]:
+    """Any library's array, or nested lists, in host memory. `kinds` are NumPy's dtype kinds."""
+    if is_tensor(array) and array.requires_grad:
+        raise InputError(f"{name} requires a gradient, which it cannot get; pass {name}.detach()")
+    if isinstance(array, np.ma.MaskedArray):
+        raise InputError(f"{name} is a masked array, whose mask would be ignored; fill it first")
+    is_foreign = is_tensor(array) or is_opencl_array(array) or is_usm_array(array)
+    try:
+        host = np.asarray(to_numpy(array) if is_foreign else array)
+    except ValueError as error:
+        raise InputError(f"{name} must be an array of {what} ({error})") from None
+    if host.dtype.kind not in kinds:
+        raise InputError(f"{name} has dtype {host.dtype}; it must be an array of {what}")
+    return host
+
+
+def flags(name: str, array: Any, shape: Shape) -> NDArray[np.bool_]:
+    """A boolean array of this shape, in host memory."""
+    host = host_array(name, array, "b", f"booleans of shape {shape}")
+    if host.shape != shape:
+        raise InputError(f"{name} has shape {host.shape}; it must be {shape}")
+    return host
+
+
+def fixed_bits(fixed: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """A byte for each node, whose bit c says that component c is fixed."""
+    x, y, z = (fixed[..., c].astype(np.uint8, order="C") for c in range(3))
+    return x | (y << 1) | (z << 2)

@@ -1,0 +1,124 @@
+"""Checks a mesh once, and turns it into the tables that `cl/fem/mesh.cl` describes."""
+
+import operator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.backends.tables import Table
+from portable_kernels.errors import InputError
+from portable_kernels.ops.case import Shape
+from portable_kernels.ops.fem.arguments import host_array
+from portable_kernels.planning.arithmetic import round_up
+from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Spec
+
+_WIDEST = 64
+_MOST = 2**31 - 1  # the tables hold 32-bit numbers
+_BLOCKS = (6, 4, 3, 2)  # unknowns of a node: shells, mixed problems, solids, planes
+
+
+class Mesh:
+    """An element matrix, and the unknowns of each element."""
+
+    def __init__(self, ke: Any, dofs: Any, size: Any, dtype: str) -> None:
+        matrix, self.size = _check_matrix(ke, dtype), _check_size(size)
+        indices = _check_dofs(dofs, len(matrix), self.size)
+        self.elements, width = indices.shape
+        self.block = next((b for b in _BLOCKS if _has_blocks(indices, self.size, b)), 1)
+        self._corners = width // self.block
+        if self.elements * self._corners > _MOST:
+            raise InputError(
+                f"dofs has {self.elements:,} elements of {self._corners} nodes, and the limit is "
+                f"{_MOST:,} in all; make an operator for each part of the mesh"
+            )
+        self.ke = Table(_padded(np.stack([matrix, matrix.T])))
+        self.nodes = Table(_padded((indices[:, :: self.block] // self.block).astype(np.int32)))
+
+    @cached_property
+    def incidence(self) -> tuple[Table, Table]:
+        """`starts` and `entries`. The scatter does without them."""
+        nodes = self.nodes.array[:, : self._corners].reshape(-1)
+        starts = np.zeros(self.size // self.block + 1, np.int32)
+        np.cumsum(np.bincount(nodes, minlength=len(starts) - 1), out=starts[1:])
+        return Table(starts), Table(np.argsort(nodes, kind="stable").astype(np.int32))
+
+
+def stand_ins(ke: Shape, dofs: Shape, size: int, dtype: str) -> tuple[Spec, Spec, Spec, Spec, int]:
+    """The four tables and the block of a solid's mesh of these sizes, for a plan."""
+    _check_square(ke)
+    _check_rows(dofs, width := ke[0])
+    block = 1 if width % 3 or size % 3 else 3
+    corners, room = width // block, round_up(width, ALIGNMENT // DTYPES[dtype].itemsize)
+    return (
+        Spec((2, width, room), dtype),
+        Spec((dofs[0], round_up(corners, 4)), "int32"),
+        Spec(size // block + 1, "int32"),
+        Spec(dofs[0] * corners, "int32"),
+        block,
+    )
+
+
+def _check_square(shape: Shape) -> None:
+    if len(shape) != 2 or shape[0] != shape[1] or not 0 < shape[0] <= _WIDEST:
+        raise InputError(
+            f"ke has shape {shape}; it must be [d, d] with d from 1 to {_WIDEST}, one matrix for "
+            "all elements"
+        )
+
+
+def _check_rows(shape: Shape, width: int) -> None:
+    if len(shape) != 2 or shape[1] != width:
+        raise InputError(
+            f"dofs has shape {shape}; it must be [elements, {width}], as ke is [{width}, {width}]"
+        )
+
+
+def _check_matrix(ke: Any, dtype: str) -> NDArray[Any]:
+    matrix = host_array("ke", ke, "fiu", "real numbers")
+    _check_square(matrix.shape)
+    with np.errstate(over="ignore"):
+        matrix = matrix.astype(DTYPES[dtype])
+    if not np.isfinite(matrix).all():
+        raise InputError(f"ke has an entry that is not finite in {dtype}")
+    return matrix
+
+
+def _check_size(size: Any) -> int:
+    try:
+        count = -1 if isinstance(size, bool) else operator.index(size)
+    except TypeError:
+        count = -1
+    if not 0 <= count <= _MOST:
+        raise InputError(f"size={size!r} must be the number of unknowns, at most {_MOST:,}")
+    return count
+
+
+def _check_dofs(dofs: Any, width: int, size: int) -> NDArray[np.int32]:
+    indices = host_array("dofs", dofs, "iu", "whole numbers")
+    _check_rows(indices.shape, width)
+    if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < size:
+        element, column = np.argwhere((indices < 0) | (indices >= np.int64(size)))[0]
+        raise InputError(
+            f"dofs[{element}, {column}] is {indices[element, column]}, which is out of range; "
+            f"with size={size} an index must be at least 0 and below {size}"
+        )
+    return indices.astype(np.int32, copy=False)
+
+
+def _has_blocks(dofs: NDArray[np.int32], size: int, block: int) -> bool:
+    """Whether each run of `block` columns names the unknowns of one node, in order."""
+    if dofs.shape[1] % block or size % block:
+        return False
+    return all(
+        not (part[:, ::block] % block).any()
+        and all((part[:, c::block] - part[:, ::block] == c).all() for c in range(1, block))
+        for part in (dofs[:1], dofs)  # the first element rules most sizes out
+    )
+
+
+def _padded(array: NDArray[Any]) -> NDArray[Any]:
+    length = array.shape[-1]
+    room = round_up(length, ALIGNMENT // array.itemsize)
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, room - length)])

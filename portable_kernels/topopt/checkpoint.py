@@ -1,0 +1,115 @@
+"""The file from which an optimisation goes on, bit for bit.
+
+Version 1 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
+`problem` (a digest), `settings`, `converged` and `pairs`. `history` is float64 with a row for each
+`Step`, `variables` is the float32 design, and `displacement0` and so on are each load case's
+displacement in the solver's units, as doubles or, with `pairs`, as two floats in each 8 bytes.
+"""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.errors import InputError
+from portable_kernels.topopt.folder import replacing
+from portable_kernels.topopt.problem import Problem
+from portable_kernels.topopt.stages import Step
+
+_FORMAT, _VERSION = "portable-kernels topopt checkpoint", 1
+
+
+class State(NamedTuple):
+    """An optimisation between two iterations."""
+
+    history: list[Step]
+    converged: bool
+    variables: NDArray[np.float32]
+    displacements: list[NDArray[np.float64]]
+    pairs: bool
+
+
+class Checkpoint:
+    """The file of one problem with one set of settings."""
+
+    def __init__(self, path: object, problem: Problem, settings: Mapping[str, Any]) -> None:
+        if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+            raise InputError(f"checkpoint={path!r} must be the path of a file")
+        self._path = Path(os.fsdecode(path))
+        if self._path.is_dir() or not self._path.parent.is_dir():
+            raise InputError(
+                f"checkpoint={str(self._path)!r} must be a file in a folder that exists"
+            )
+        self._problem, self._digest = problem, _digest(problem)
+        self._settings = json.loads(json.dumps(settings))
+
+    def save(self, state: State) -> None:
+        """Replaces the file, which is whole at every moment."""
+        header = {"format": _FORMAT, "version": _VERSION, "problem": self._digest}
+        header |= {"settings": self._settings, "converged": state.converged, "pairs": state.pairs}
+        arrays: dict[str, Any] = {f"displacement{k}": u for k, u in enumerate(state.displacements)}
+        arrays |= {"history": np.array(state.history, np.float64), "variables": state.variables}
+        with replacing(self._path) as file:
+            np.savez(file, header=np.array(json.dumps(header)), **arrays)
+
+    def load(self) -> State | None:
+        """What the file holds, or None if there is none. One that does not fit is left alone."""
+        if not self._path.exists():
+            return None
+        try:
+            with self._path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                return self._read(archive)
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, NotImplementedError):
+            raise self._refusal("is damaged, or is no checkpoint") from None
+
+    def _read(self, archive: Any) -> State:
+        header = json.loads(str(archive["header"]))
+        if header["format"] != _FORMAT:
+            raise ValueError
+        if header["version"] != _VERSION:
+            raise self._refusal(
+                f"has format version {header['version']}, and this release reads version {_VERSION}"
+            )
+        if header["problem"] != self._digest:
+            raise self._refusal("belongs to another problem")
+        for name, value in self._settings.items():
+            if header["settings"][name] != value:
+                raise self._refusal(f"was made with {name}={header['settings'][name]}, not {value}")
+        history = [
+            Step(*(kind(n) for kind, n in zip(Step.__annotations__.values(), row, strict=True)))
+            for row in archive["history"]
+        ]
+        problem, variables = self._problem, archive["variables"]
+        displacements = [archive[f"displacement{k}"] for k in range(len(problem._cases))]
+        if (variables.shape, variables.dtype) != (problem.shape, np.float32) or any(
+            (u.shape, u.dtype) != (problem.fixed.shape, np.float64) for u in displacements
+        ):
+            raise ValueError
+        return State(history, bool(header["converged"]), variables, displacements, header["pairs"])
+
+    def _refusal(self, fault: str) -> InputError:
+        return InputError(
+            f"the checkpoint {self._path} {fault}; it was left as it is. Use another path, or "
+            "remove it to start again"
+        )
+
+
+def _digest(problem: Problem) -> str:
+    numbers = (problem.shape, problem.young, problem.poisson, problem.element_size)
+    sizes = [(len(case.unknowns), case.unit) for case in problem._cases]
+    digest = hashlib.sha256(json.dumps([numbers, sizes]).encode())
+    digest.update(problem._fixed_bits.data)
+    for case in problem._cases:
+        digest.update(case.unknowns.data)
+        digest.update(case.forces.data)
+    for region in (problem.solid, problem.void):
+        digest.update(np.packbits(np.zeros(problem.shape, bool) if region is None else region).data)
+    return digest.hexdigest()

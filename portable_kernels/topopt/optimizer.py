@@ -1,0 +1,216 @@
+"""`optimize`: the stiffest design of a given volume, by SIMP with optimality criteria."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from os import PathLike
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.backends.opencl_resident import Resident
+from portable_kernels.device.discovery import DeviceLike
+from portable_kernels.errors import InputError
+from portable_kernels.topopt.analysis import open_device
+from portable_kernels.topopt.checkpoint import Checkpoint, State
+from portable_kernels.topopt.design import Design
+from portable_kernels.topopt.equilibrium import Balance, Equilibrium
+from portable_kernels.topopt.problem import Problem, check_number
+from portable_kernels.topopt.stages import Stage, Step, check_schedule, continuation
+from portable_kernels.topopt.workspace import joined
+
+_LEAST_INTERVAL = 2.0  # seconds between two checkpoints
+_WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """An optimised design."""
+
+    density: NDArray[np.float32]
+    """`[nx, ny, nz]`, after the filter and the projection."""
+    compliance: float
+    """Of that density, at the last iteration's penalty."""
+    history: list[Step]
+    converged: bool
+    """Whether it stopped because the design had settled, and not at `max_iterations`."""
+
+
+def optimize(
+    problem: Problem,
+    volume_fraction: float,
+    *,
+    filter_radius: float = 1.5,
+    penalty: float = 3.0,
+    projection: bool = False,
+    max_iterations: int = 200,
+    callback: Callable[[Step], object] | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    device: DeviceLike = None,
+    move: float = 0.2,
+    stop_change: float = 0.01,
+    tol: float = 1e-5,
+    schedule: Sequence[Stage] | None = None,
+) -> Result:
+    """Minimises the compliance at a mean density of `volume_fraction`, solid regions included.
+
+    It stops once no variable changes by more than `stop_change` in the last stage. `projection`
+    sharpens the design in stages; a `schedule` sets the stages itself, in place of `projection`,
+    `penalty`, `move` and `filter_radius`. `tol` is each solve's. `callback` gets each new `Step`.
+    The run is saved in the file `checkpoint`, and goes on from there if that exists.
+    """
+    volume = check_number("volume_fraction", volume_fraction, 0, 1)
+    tol = check_number("tol", tol, 0)
+    stop_change = 0.0 if stop_change == 0 else check_number("stop_change", stop_change, 0)
+    _check_switches(projection, max_iterations, callback)
+    stages = check_schedule(
+        [Stage(1, penalty, 0.0, move, filter_radius)] if schedule is None else schedule
+    )
+    if projection and schedule is None:
+        stages = continuation(stages[0])
+    resident = open_device(problem, device)
+    state, file = State([], False, _first_design(problem, volume), [], False), None
+    if checkpoint is not None:
+        settings = {"volume_fraction": volume, "schedule": stages}
+        file = Checkpoint(checkpoint, problem, settings | {"stop_change": stop_change, "tol": tol})
+        state = file.load() or state
+    with resident.using():
+        run = _Run(problem, volume, stages, tol, resident, state)
+    saver = _Saver(file, run, resident)
+    while not run.converged and len(run.history) < max_iterations:
+        with resident.using():
+            step = run.iterate(stop_change)
+        saver.save_if_due()
+        try:
+            if callback is not None:
+                callback(step)
+        except BaseException:
+            saver.save()
+            raise
+    saver.save()
+    with resident.using():
+        return run.finish()
+
+
+def _check_switches(projection: object, max_iterations: object, callback: object) -> None:
+    if not isinstance(projection, bool | np.bool_):
+        raise InputError(f"projection={projection!r} must be True or False")
+    is_whole = isinstance(max_iterations, Integral) and not isinstance(max_iterations, bool)
+    if not is_whole or max_iterations < 0:  # type: ignore[operator]
+        raise InputError(f"max_iterations={max_iterations!r} must be a whole number, at least 0")
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback={callback!r} must be a function that takes a topopt.Step")
+
+
+def _first_design(problem: Problem, volume: float) -> NDArray[np.float32]:
+    """The material that the solid regions leave, spread evenly."""
+    count = math.prod(problem.shape)
+    solid, void = (0 if r is None else np.count_nonzero(r) for r in (problem.solid, problem.void))
+    if solid + void == count:
+        raise InputError("solid and void cover every element, which leaves nothing to design")
+    share = (volume * count - solid) / (count - solid - void)
+    if not 0 < share <= 1 + 1e-9:
+        raise InputError(
+            f"volume_fraction={volume:g} cannot be met: with these solid and void regions it must "
+            f"be above {solid / count:.4g} and at most {1 - void / count:.4g}"
+        )
+    design = np.full(problem.shape, min(share, 1), np.float32)
+    for value, region in ((1, problem.solid), (0, problem.void)):
+        if region is not None:
+            design[region] = value
+    return design
+
+
+class _Run:
+    """An optimisation on its device."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        volume: float,
+        stages: Sequence[Stage],
+        tol: float,
+        resident: Resident,
+        state: State,
+    ) -> None:
+        self._problem, self._volume, self._stages, self._tol = problem, volume, stages, tol
+        self.history, self.converged = list(state.history), state.converged
+        self._pairs = not resident.profile.fp64
+        self.equilibrium = equilibrium = Equilibrium(problem, resident)
+        self.design = Design(problem, equilibrium, state.variables)
+        self._stiffen = equilibrium.stiffener(self.design.density, is_wide=False)
+        for case, u in zip(equilibrium.cases, state.displacements, strict=False):
+            if state.pairs != self._pairs:
+                u = equilibrium.space.to_wide(joined(u) if state.pairs else u)
+            resident.write(case.u, u)
+
+    def _stage(self, iteration: int) -> Stage:
+        return next(s for s in reversed(self._stages) if s.start <= max(iteration, 1))
+
+    def _analyse(self, stage: Stage) -> tuple[float, list[Balance]]:
+        volume = self.design.filter(stage)
+        self._stiffen(stage.penalty)
+        cases = range(len(self.equilibrium.cases))
+        return volume, [self.equilibrium.solve(number, self._tol) for number in cases]
+
+    def iterate(self, stop_change: float) -> Step:
+        """Analyses the design, and moves it."""
+        iteration = len(self.history) + 1
+        stage, problem = self._stage(iteration), self._problem
+        volume, balances = self._analyse(stage)
+        compliances, change = [balance.compliance for balance in balances], 0.0
+        if any(compliances):  # or else every design is as good as this one
+            self.design.differentiate(stage, self._weights(stage, compliances))
+            change = self.design.update(stage, self._volume)
+        steps, residual = sum(b.steps for b in balances), max(b.residual for b in balances)
+        found = (problem._compliance(compliances), volume, change, steps, residual)
+        self.history.append(Step(iteration, *found, stage.penalty, stage.beta))
+        self.converged = stage is self._stages[-1] and change <= stop_change
+        return self.history[-1]
+
+    def _weights(self, stage: Stage, compliances: Sequence[float]) -> list[float]:
+        """Each load case's, scaled so that an optimal design's gains are about its costs."""
+        units = [case.unit if case.forces.size else 0 for case in self._problem._cases]
+        squares = [(unit / max(units)) ** 2 for unit in units]
+        total = sum(square * c for square, c in zip(squares, compliances, strict=True))
+        material = self._volume * math.prod(self._problem.shape)
+        return [square * material / (stage.penalty * total) for square in squares]
+
+    def state(self) -> State:
+        """All that the next iteration depends on."""
+        displacements = [self.equilibrium.read(k) for k in range(len(self.equilibrium.cases))]
+        variables = self.design.read(self.design.variables)
+        return State(self.history, self.converged, variables, displacements, self._pairs)
+
+    def finish(self) -> Result:
+        """Analyses the last design."""
+        balances = self._analyse(self._stage(len(self.history)))[1]
+        compliance = self._problem._compliance([balance.compliance for balance in balances])
+        return Result(
+            self.design.read(self.design.density), compliance, self.history, self.converged
+        )
+
+
+class _Saver:
+    """Writes the checkpoint, if there is one, after the first iteration and then now and again."""
+
+    def __init__(self, file: Checkpoint | None, run: _Run, resident: Resident) -> None:
+        self._file, self._run, self._resident = file, run, resident
+        self._saved, self._due = len(run.history), 0.0
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.save()
+
+    def save(self) -> None:
+        if self._file is None or self._saved == len(self._run.history):
+            return
+        start = time.monotonic()
+        with self._resident.using():
+            state = self._run.state()
+        self._file.save(state)
+        end = time.monotonic()
+        self._saved = len(state.history)
+        self._due = end + max(_LEAST_INTERVAL, _WORK_PER_SAVE * (end - start))

@@ -1,0 +1,161 @@
+"""A box of cubes with its supports, its loads and the regions that are not designed."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.errors import InputError
+from portable_kernels.ops.fem import arguments, cube
+from portable_kernels.topopt import memory, supports
+
+
+class LoadCase(NamedTuple):
+    """The forces on free unknowns, divided by `unit` so that float32 has room for any."""
+
+    unknowns: NDArray[np.int64]
+    forces: NDArray[np.float64]
+    unit: float
+
+
+def check_number(name: str, value: object, low: float, high: float = math.inf) -> float:
+    """A finite number above `low`, and up to `high`."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    number = float(value) if is_number and abs(value) < math.inf else math.nan  # type: ignore
+    if not low < number <= high:
+        top = f" and at most {high:g}" if high < math.inf else ""
+        raise InputError(f"{name}={value!r} must be a number above {low:g}{top}")
+    return number
+
+
+class Problem:
+    """Linear elasticity on `shape` = (nx, ny, nz) cubes whose side is `element_size`.
+
+    `fixed` (boolean) and `loads` are `[nx + 1, ny + 1, nz + 1, 3]`. `loads` may have a leading axis
+    of load cases, whose compliances add. A load on a fixed unknown goes into its support. `solid`
+    and `void` are boolean `[nx, ny, nz]`, and keep a density of 1 and 0 in an optimisation.
+    The arrays are copied, and a problem does not change.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        fixed: Any,
+        loads: Any,
+        *,
+        young: float = 1.0,
+        poisson: float = 0.3,
+        element_size: float = 1.0,
+        solid: Any = None,
+        void: Any = None,
+    ) -> None:
+        self._shape = grid = arguments.check_grid(shape)
+        memory.check_limit(grid)
+        self._young = check_number("young", young, 0)
+        self._poisson = cube.check_poisson(poisson)
+        self._element_size = check_number("element_size", element_size, 0)
+        nodal = arguments.unknowns_shape(grid)
+        self._fixed = _frozen(arguments.flags("fixed", fixed, nodal))
+        self._fixed_bits = arguments.fixed_bits(self._fixed)
+        forces = arguments.host_array("loads", loads, "fiu", "real numbers")
+        if forces.shape[-4:] != nodal or forces.ndim > 5 or not forces.size:
+            raise InputError(
+                f"loads has shape {forces.shape}; it must be {nodal}, or have an axis of at least "
+                "one load case in front of that"
+            )
+        self._loads_shape = forces.shape
+        self._forces = [_sparse(case) for case in (forces if forces.ndim == 5 else [forces])]
+        self._cases = [_load_case(*sparse, self._fixed) for sparse in self._forces]
+        self._solid, self._void = (
+            None if region is None else _frozen(arguments.flags(name, region, grid))
+            for name, region in (("solid", solid), ("void", void))
+        )
+        if self._solid is not None and self._void is not None:
+            both = self._solid & self._void
+            if both.any():
+                where = [int(n) for n in np.unravel_index(both.argmax(), grid)]
+                raise InputError(f"solid and void overlap, as at element {where}; keep them apart")
+        supports.check_held(self._fixed)
+
+    def __repr__(self) -> str:
+        return f"<Problem of shape {self.shape} with {len(self._cases)} load case(s)>"
+
+    def _compliance(self, compliances: Sequence[float]) -> float:
+        """The whole, from those of the load cases in the solver's units."""
+        stiffness, pairs = (
+            self.young * self.element_size,
+            zip(self._cases, compliances, strict=True),
+        )
+        return sum(case.unit / stiffness * case.unit * compliance for case, compliance in pairs)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The elements along x, y and z."""
+        return self._shape
+
+    @property
+    def fixed(self) -> NDArray[np.bool_]:
+        """The unknowns that supports hold at zero."""
+        return self._fixed
+
+    @property
+    def loads(self) -> NDArray[np.float64]:
+        """The forces on the nodes. Only those that are not zero are kept, so this makes an array."""
+        dense = np.zeros((len(self._forces), self._fixed.size))
+        for case, (unknowns, forces) in zip(dense, self._forces, strict=True):
+            case[unknowns] = forces
+        dense.flags.writeable = False
+        return dense.reshape(self._loads_shape)
+
+    @property
+    def young(self) -> float:
+        """Young's modulus of solid material."""
+        return self._young
+
+    @property
+    def poisson(self) -> float:
+        """Poisson's ratio."""
+        return self._poisson
+
+    @property
+    def element_size(self) -> float:
+        """The side of a cube."""
+        return self._element_size
+
+    @property
+    def solid(self) -> NDArray[np.bool_] | None:
+        """The elements that stay solid, if any were given."""
+        return self._solid
+
+    @property
+    def void(self) -> NDArray[np.bool_] | None:
+        """The elements that stay empty, if any were given."""
+        return self._void
+
+
+def _frozen(array: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def _sparse(case: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    unknowns = np.flatnonzero(case != 0).astype(np.int64)
+    forces = case[np.unravel_index(unknowns, case.shape)].astype(np.float64)
+    if not np.isfinite(forces).all():
+        first = np.isfinite(forces).argmin()
+        where = [int(n) for n in np.unravel_index(unknowns[first], case.shape)]
+        raise InputError(f"loads is {forces[first]} at {where}; every force must be finite")
+    return unknowns, forces
+
+
+def _load_case(
+    unknowns: NDArray[np.int64], forces: NDArray[np.float64], fixed: NDArray[np.bool_]
+) -> LoadCase:
+    free = ~fixed.reshape(-1)[unknowns]
+    largest = float(np.abs(forces[free]).max(initial=0))
+    unit = math.ldexp(0.5, math.frexp(largest)[1])  # a power of two, so dividing is exact
+    return LoadCase(unknowns[free], forces[free] / unit, unit)
