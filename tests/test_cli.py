@@ -64,6 +64,29 @@ def test_bench_of_roi_align(cli, tmp_path):
     assert (status, "vs torchvision" in text) == (0, True)
 
 
+def test_the_finite_element_operators(cli):
+    harness.need("scipy")
+    plan = json.loads(
+        cli("plan element_operator --shape 20,10,5 --atomics --device h100 --json")[1]
+    )
+    assert [launch["kernel"] for launch in plan["launches"]] == ["element_clear", "element_scatter"]
+    assert cli("check grid_elasticity element_operator")[0] == 0
+    report = cli("bench grid_elasticity --mib 1 --dtype float32 --peers torch,scipy --json")[1]
+    (result,) = json.loads(report)["results"]
+    assert result["passed"]
+    assert max(result["peer_errors"].values()) < 1e-5
+
+
+def test_bench_of_the_optimiser(cli, monkeypatch):
+    harness.need("torch")
+    monkeypatch.setattr("portable_kernels.bench.topopt_measure._CPU_SHRINK", 25)
+    status, text, _ = cli("bench topopt --device cpu --case solves --json")
+    figures = {figure["name"]: figure["value"] for figure in json.loads(text)["results"]}
+    assert status == 0
+    assert 0 < figures["finished: torch's residual of ours"] <= 1e-5
+    assert figures["finished: Jacobi steps"] > figures["finished: CG steps"]
+
+
 def test_check(cli):
     status, text, _ = cli("check layer_norm --json")
     report = json.loads(text)
@@ -115,6 +138,10 @@ def test_bench_of_a_float16_gradient_over_many_rows(cli):
         ("plan roi_align --shape 4,4", "four axes"),
         ("plan roi_align --shape 1,4,4,4 --output-size 1,2,3", "output_size"),
         ("plan roi_align --shape 1,4,4,4 --mode max --backward", "no backward"),
+        ("plan grid_elasticity --shape 4,4", "along x, y and z"),
+        ("plan grid_elasticity --shape 4,4,4 --atomics", "--atomics is for"),
+        ("bench grid_elasticity --dtype float16", "float32 or float64"),
+        ("bench topopt rms_norm", "goes alone"),
         ("info --device [/red]", "[/red]"),
         ("check --backend metal", "metal"),
         ("bench --case nothing", "--case 'nothing'"),

@@ -46,6 +46,16 @@ CALLS = {
         spread((2, 10, 9, 7), "float32", (3, 2), tile=3, lanes=2, splits=3, batch=4, patch_height=2)
         spread((2, 8, 5, 6), "float16", 2, tile=5, lanes=1, last=True)
     """,
+    "finite elements": """
+        grid((3, 4, 5), group_size=16, lead=2)
+        grid((3, 2, 9), kernel="vector", tile_y=2, tile_x=2)
+        mesh(37, 4, 3, True, group_size=8)
+        mesh(21, 5, 1, True, vector=True)
+        mesh(530, 2, 3, False, group_size=8, elements=3)
+    """,
+    "topopt": """
+        optimize((5, 3, 2))
+    """,
 }
 
 # Each array has a buffer of its exact size here, so the simulator sees every overrun.
@@ -77,6 +87,31 @@ def spread(shape, dtype, bins, last=False, **config):
     arrays = x, roi_harness.gradient(x, boxes, bins), boxes, bins
     result = operator.run(*arrays, config=config)
     harness.assert_close(result, operator.reference(*arrays), gradient=True)
+import fem_harness as fem
+def grid(shape, **config):
+    u, scale, fixed = fem.grid_arguments(shape)
+    op = pk.GridElasticity(shape, fixed=fixed)
+    fem.assert_close(op(u, scale, config=config), fem.reference.grid_elasticity(u, scale, fixed=fixed))
+    assert op.diagonal(scale).min() > 0
+    work = harness.BACKWARD["grid_elasticity_backward"]
+    fem.assert_close(work.run(u, u, fixed=fixed), work.reference(u, u, fixed=fixed))
+def mesh(elements, corners, block, deterministic, **config):
+    ke, dofs, size = fem.random_mesh(elements, corners, block, elements)
+    u, scale = harness.random(size), harness.random(elements)
+    op = pk.ElementOperator(ke, dofs, size, deterministic=deterministic)
+    fem.assert_close(op(u, scale, config=config), fem.reference.element_operator(u, scale, ke, dofs))
+    assert np.isfinite(op.diagonal(scale)).all()
+    work = harness.BACKWARD["element_operator_backward"]
+    fem.assert_close(work.run(u, u, ke, dofs), work.reference(u, u, ke, dofs))
+def optimize(shape):
+    from portable_kernels import topopt
+    from portable_kernels.backends.opencl_runtime import runtime_for
+    from portable_kernels.topopt import kernels, multigrid
+    runtime_for(None)._pool_limit = 0
+    kernels.direct_limit, kernels._GPU_GROUP = lambda profile: 40, 32
+    multigrid._SMOOTHERS = ((2, 0.1),)
+    problem = topopt.load("cantilever", shape=shape).problem
+    assert topopt.optimize(problem, 0.4, projection=True, max_iterations=1, tol=0.5).compliance > 0
 """
 
 

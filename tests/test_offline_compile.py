@@ -11,9 +11,11 @@ import portable_kernels as pk
 from portable_kernels.backends import spirv
 from portable_kernels.device.profile import stored_profiles
 from portable_kernels.ops.registry import cases_of
+from portable_kernels.topopt.kernels import Kernels
 
 PROFILES = stored_profiles()
 STAND_IN = "pvc"  # for targets that the installed compiler predates: it has their sub-group sizes
+FEM = ["element_operator", "grid_elasticity"]
 TRIVIAL = "kernel void f(global int* p) { *p = 1; }"
 
 
@@ -88,7 +90,15 @@ def _roi_selection():
             yield pytest.param(case, dtype, backend, id=f"{case.op} {case.name} {dtype} {backend}")
 
 
-@pytest.mark.parametrize(("case", "dtype", "backend"), [*_selection(), *_roi_selection()])
+def _fem_selection():
+    for is_backward in (False, True):
+        for case in cases_of(FEM, typical=True, backward=is_backward):
+            yield pytest.param(case, "float32", None, id=f"{case.op} {case.name}")
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype", "backend"), [*_selection(), *_roi_selection(), *_fem_selection()]
+)
 def test_intel_plans_compile_without_spills(case, dtype, backend, target_of, tmp_path):
     jobs = {
         (program, target_of(profile.compile_target))
@@ -99,6 +109,18 @@ def test_intel_plans_compile_without_spills(case, dtype, backend, target_of, tmp
     assert jobs
     for program, target in jobs:
         assert not _spills(_kernel_info(program, target, tmp_path)), target
+
+
+def _topopt_programs(name):
+    kernels = Kernels((160, 80, 80), 0.3, PROFILES[name])
+    launches = [kernels.finest_product(0, 0.0), *[kernels.double_product()] * PROFILES[name].fp64]
+    return [kernels.program, *(launch._program for launch in launches)]
+
+
+@pytest.mark.parametrize("name", ["arc-a770", "max-1550"])
+def test_the_optimisers_kernels_compile_without_spills(name, tmp_path):
+    for program in _topopt_programs(name):
+        assert not _spills(_kernel_info(program, PROFILES[name].compile_target, tmp_path))
 
 
 @pytest.mark.parametrize("width", [8191, 16376, 16383])
@@ -135,7 +157,9 @@ def test_other_gpus_programs_pass_clang(name, dtype):
     cases = cases_of(["layer_norm", "mvn"], typical=True)
     cases += cases_of(["layer_norm"], typical=True, backward=True)
     cases += [cases_of(["roi_align"], typical=True, backward=b)[0] for b in (False, True)]
-    for program in {program for case in cases for program in _programs(case, dtype, name)}:
+    cases += [case for case in cases_of(FEM, typical=True) if dtype in case.dtypes]
+    programs = {program for case in cases for program in _programs(case, dtype, name)}
+    for program in (*programs, *(_topopt_programs(name) if dtype == "float64" else ())):
         command = [clang, "-x", "cl", program.options, *CLANG_TARGETS[PROFILES[name].vendor]]
         done = subprocess.run(
             [*command, "-S", "-emit-llvm", "-O1", "-o", "-", "-"],
@@ -145,4 +169,4 @@ def test_other_gpus_programs_pass_clang(name, dtype):
             timeout=120,
         )
         assert done.returncode == 0, done.stderr
-        assert re.search(r"define .*@(norm|roi)_", done.stdout)
+        assert re.search(r"define .*@(norm_|roi_|grid_|element_|prolong)", done.stdout)

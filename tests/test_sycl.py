@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
+import fem_harness
 import harness
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from harness import assert_close
 
 import portable_kernels as pk
 from portable_kernels.backends import ocloc
+from portable_kernels.ops.fem.cases import mesh_of
 from portable_kernels.ops.norm import reference
 
 dpctl = harness.need("dpctl", x86_only=True)
@@ -269,3 +271,19 @@ def test_check_with_this_backend(intel):
     command = ["check", "add_rms_norm", "--backend", "sycl", "--device", "cpu", "--json"]
     done = harness.run([sys.executable, "-m", "portable_kernels", *command])
     assert json.loads(done.stdout)["passed"]
+
+
+@pytest.mark.parametrize("kind", ["grid", "gather", "atomics"])
+def test_finite_elements(kind, put):
+    u, scale, fixed = fem_harness.grid_arguments(shape := (5, 4, 19))
+    if kind == "grid":
+        op = pk.GridElasticity(shape, fixed=fixed)
+        wanted = fem_harness.reference.grid_elasticity(u, scale, fixed=fixed)
+    else:
+        op = pk.ElementOperator(*mesh_of(shape), u.size, deterministic=kind == "gather")
+        wanted = fem_harness.reference.grid_elasticity(u, scale).ravel()
+        u, scale = u.ravel(), scale.ravel()
+    y = op(put(u / 2) * 2, put(scale))
+    assert type(y) is type(op.diagonal(put(scale))) is dpnp.ndarray
+    fem_harness.assert_close(y + 0, wanted)
+    fem_harness.assert_close(op(u, scale, backend="sycl"), wanted)

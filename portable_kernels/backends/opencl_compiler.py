@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+import weakref
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -56,6 +57,22 @@ def _binary(built: Any, device: cl.Device) -> bytes:
     return binary
 
 
+def _make_kernel(built: Any, name: str, types: tuple[Any, ...] | None) -> cl.Kernel:
+    def make() -> cl.Kernel:
+        handle = cl.Kernel(built, name)
+        if types is not None:
+            handle.set_scalar_arg_dtypes(types)
+        return handle
+
+    try:
+        return make()
+    except cl.Error:
+        raise
+    except Exception:  # pyopencl keeps a database of its own, and fails if that is damaged
+        disable_pyopencl_cache()
+        return make()
+
+
 class Kernel:
     """A kernel with the sizes and scalars of one launch."""
 
@@ -83,6 +100,7 @@ class Compiler:
         self._identity = (platform.name, platform.version, device.name, device.driver_version)
         self._program = lru_cache(_PROGRAMS_IN_MEMORY)(self._build)
         self._handle = lru_cache(_PROGRAMS_IN_MEMORY)(self._make_handle)
+        self._spares = lru_cache(_PROGRAMS_IN_MEMORY)(lambda *key: list[cl.Kernel]())
 
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
@@ -94,12 +112,21 @@ class Compiler:
         self._check_limits(handle, launch)
         return Kernel(handle, lock, launch)
 
-    def own_handle(self, launch: Launch, large_buffers: bool) -> cl.Kernel:
-        """A kernel object that no one shares, so that its arguments can be set once."""
-        self.kernel(launch, large_buffers)
-        with _build_lock:
-            built = self._program(launch._program, self._options(launch, large_buffers))
-        return cl.Kernel(built, launch.kernel)
+    def lend_handle(self, launch: Launch, large_buffers: bool, borrower: object) -> cl.Kernel:
+        """A kernel object that `borrower` has to itself while it lives, to set its arguments once.
+
+        It then goes to the next borrower, since pyopencl takes 0.4 ms to make one.
+        """
+        options = self._options(launch, large_buffers)
+        spares = self._spares(launch._program, options, launch.kernel)
+        try:
+            handle = spares.pop()
+        except IndexError:
+            with _build_lock:
+                handle = _make_kernel(self._program(launch._program, options), launch.kernel, None)
+            self._check_limits(handle, launch)
+        weakref.finalize(borrower, spares.append, handle).atexit = False
+        return handle
 
     def _options(self, launch: Launch, large_buffers: bool) -> str:
         options = f"{_options(launch._program)} {self.profile.build_options}"
@@ -108,20 +135,7 @@ class Compiler:
     def _make_handle(
         self, program: Program, options: str, name: str, types: tuple[Any, ...]
     ) -> tuple[cl.Kernel, threading.Lock]:
-        built = self._program(program, options)
-
-        def make() -> cl.Kernel:
-            handle = cl.Kernel(built, name)
-            handle.set_scalar_arg_dtypes(types)
-            return handle
-
-        try:
-            return make(), threading.Lock()
-        except cl.Error:
-            raise
-        except Exception:  # pyopencl keeps a database of its own, and fails if that is damaged
-            disable_pyopencl_cache()
-            return make(), threading.Lock()
+        return _make_kernel(self._program(program, options), name, types), threading.Lock()
 
     def _build(self, program: Program, options: str) -> Any:
         # pyopencl's plain program class is used because `cl.Program` adds a second disk cache.

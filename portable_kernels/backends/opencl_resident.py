@@ -13,12 +13,14 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from portable_kernels.backends import host_memory
 from portable_kernels.backends.opencl import LARGE_BUFFER, using_driver
 from portable_kernels.backends.opencl_compiler import SCALAR_TYPES
-from portable_kernels.backends.opencl_runtime import runtime_for
+from portable_kernels.backends.opencl_runtime import Runtime, runtime_for
 from portable_kernels.device import forks
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.planning.arithmetic import round_up
+from portable_kernels.planning.layout import Layout
 from portable_kernels.planning.plan import Launch
 
 Command: TypeAlias = Callable[[], object]
@@ -86,9 +88,9 @@ class Resident:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             cl.enqueue_copy(self._queue, region.buffer, data, dst_offset=region.offset)
 
-    def read(self, region: Region, shape: int | Sequence[int], dtype: Any) -> NDArray[Any]:
+    def read(self, region: Region, shape: Sequence[int], dtype: str) -> NDArray[Any]:
         """An array from the region's start, once all earlier commands are done."""
-        array = np.empty(shape, dtype)
+        array = host_memory.empty(Layout.packed(tuple(shape), dtype))
         data = array.reshape(-1).view(np.uint8)
         cl.enqueue_copy(self._queue, data, region.buffer, src_offset=region.offset)
         return array
@@ -98,15 +100,16 @@ class Resident:
         large = bool(self.profile.large_buffer_option) and any(
             region.offset + region.size >= LARGE_BUFFER // 2 for region in regions
         )
-        return Bound(self._queue, self._runtime.compiler.own_handle(launch, large), launch, regions)
+        return Bound(self._runtime, launch, regions, large)
 
 
 class Bound:
     """A kernel object with all its arguments set."""
 
     def __init__(
-        self, queue: cl.CommandQueue, handle: cl.Kernel, launch: Launch, regions: Sequence[Region]
+        self, runtime: Runtime, launch: Launch, regions: Sequence[Region], large_buffers: bool
     ) -> None:
+        queue, handle = runtime.queue, runtime.compiler.lend_handle(launch, large_buffers, self)
         self._handle, self._regions = handle, regions  # which a kernel object does not keep alive
         self._types = [SCALAR_TYPES[scalar.type] for scalar in launch._scalars]
         for number, region in enumerate(regions):

@@ -11,10 +11,10 @@ _SIZE, _DTYPE = 2**26, "float32"  # of the arrays that the sample plans are made
 _SHOWN = (  # a table for each family of operators
     ("lanes", "items", "vector", "cache", "reduction", "splits"),
     ("kernel", "group_size", "lanes", "packs", "vector", "cache", "transpose"),
-    ("group_size", "vector", "elements", "staged"),
+    ("group_size", "vector", "elements", "local_matrix"),
     ("kernel", "group_size", "tile_x", "tile_y", "tile_z", "vector"),
 )
-_TEXTS = ("kernel", "cache", "reduction", "transpose", "staged")
+_TEXTS = ("kernel", "cache", "reduction", "transpose", "local_matrix")
 
 
 def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> None:

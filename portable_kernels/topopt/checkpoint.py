@@ -2,7 +2,8 @@
 
 Version 1 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
 `problem` (a digest), `settings`, `converged` and `pairs`. `history` is float64 with a row for each
-`Step`, `variables` is the float32 design, and `displacement0` and so on are each load case's
+`Step`, `variables` and `reaches` are the float32 fields of `cl/topopt/design.cl`, and
+`displacement0` and so on are each load case's
 displacement in the solver's units, as doubles or, with `pairs`, as two floats in each 8 bytes.
 """
 
@@ -10,7 +11,7 @@ import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,8 +32,9 @@ class State(NamedTuple):
     history: list[Step]
     converged: bool
     variables: NDArray[np.float32]
-    displacements: list[NDArray[np.float64]]
-    pairs: bool
+    reaches: NDArray[np.float32] | None = None
+    displacements: Sequence[NDArray[np.float64]] = ()
+    pairs: bool = False
 
 
 class Checkpoint:
@@ -55,6 +57,7 @@ class Checkpoint:
         header |= {"settings": self._settings, "converged": state.converged, "pairs": state.pairs}
         arrays: dict[str, Any] = {f"displacement{k}": u for k, u in enumerate(state.displacements)}
         arrays |= {"history": np.array(state.history, np.float64), "variables": state.variables}
+        arrays["reaches"] = state.reaches
         with replacing(self._path) as file:
             np.savez(file, header=np.array(json.dumps(header)), **arrays)
 
@@ -87,13 +90,15 @@ class Checkpoint:
             Step(*(kind(n) for kind, n in zip(Step.__annotations__.values(), row, strict=True)))
             for row in archive["history"]
         ]
-        problem, variables = self._problem, archive["variables"]
+        problem, variables, reaches = self._problem, archive["variables"], archive["reaches"]
         displacements = [archive[f"displacement{k}"] for k in range(len(problem._cases))]
-        if (variables.shape, variables.dtype) != (problem.shape, np.float32) or any(
-            (u.shape, u.dtype) != (problem.fixed.shape, np.float64) for u in displacements
-        ):
+        if any(
+            (x.shape, x.dtype) != (problem.shape, np.float32) for x in (variables, reaches)
+        ) or any((u.shape, u.dtype) != (problem.fixed.shape, np.float64) for u in displacements):
             raise ValueError
-        return State(history, bool(header["converged"]), variables, displacements, header["pairs"])
+        return State(
+            history, bool(header["converged"]), variables, reaches, displacements, header["pairs"]
+        )
 
     def _refusal(self, fault: str) -> InputError:
         return InputError(

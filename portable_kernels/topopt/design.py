@@ -46,6 +46,7 @@ class Design:
         self.density, self._next, self._slopes, self._raw_gains, self.gains, self.costs = (
             device.zeros(count * FLOAT, _MARGIN * FLOAT) for _ in range(6)
         )
+        self.reaches = device.zeros(count * FLOAT, _MARGIN * FLOAT)
         regions = np.zeros(shape, np.uint8)
         for code, region in ((_SOLID, problem.solid), (_VOID, problem.void)):
             if region is not None:
@@ -60,8 +61,14 @@ class Design:
             space.bind("add_gains", self._packs, [case.u, *fields], *shape, *numbers, 0.0, 0.0)
             for case in equilibrium.cases
         ]
-        arrays = [self.variables, self.gains, self.costs, self._regions, self._next, self._changes]
-        self._move = space.bind_groups("move_design", self._groups, arrays, Index(count), 0.0, 0.0)
+        arrays = [self.variables, self.gains, self.costs, self._regions, self.reaches, self._next]
+        self._move = space.bind("move_design", self._packs, arrays, Index(count), 0.0, 0.0)
+        arrays = [self.variables, self._next, self.reaches]
+        self._adapt = space.bind("adapt_reaches", self._packs, arrays, Index(count))
+        self._change_of_variables, self._change_of_density = (
+            space.bind_groups("largest_change", self._groups, [*pair, self._changes], Index(count))
+            for pair in ((self.variables, self._next), (self._raw_gains, self.density))
+        )
 
     def _bind_filters(self, radius: float) -> tuple[Bound, ...]:
         """The filter on the variables and on their next values, and its transpose twice."""
@@ -82,7 +89,7 @@ class Design:
 
     def read(self, field: Region) -> NDArray[np.float32]:
         """A field in host memory."""
-        return self._device.read(field, self._shape, np.float32)
+        return self._device.read(field, self._shape, "float32")
 
     def filter(self, stage: Stage, *, of_next: bool = False) -> float:
         """Makes the density, and returns its mean."""
@@ -100,6 +107,7 @@ class Design:
     def update(self, stage: Stage, volume: float) -> float:
         """Moves the variables by optimality criteria, and returns their largest change.
 
+        With a projection that is the density's, since variables drift freely where it is flat.
         The gains should have a mean near that of the costs.
         """
 
@@ -107,7 +115,13 @@ class Design:
             self._move(stage.move, math.exp(logarithm))
             return self.filter(stage, of_next=True) / volume - 1
 
+        if not stage.damped:
+            self._device.clear(self.reaches)
+        self._device.copy(self._raw_gains, self.density)
         _find_root(excess)
+        (self._change_of_density if stage.beta else self._change_of_variables)()
+        if stage.damped:
+            self._adapt()
         self._device.copy(self.variables, self._next)
         return float(self._space.read_parts(self._changes, self._groups).max())
 

@@ -6,6 +6,7 @@ residual is small enough, or has lost most of its digits, the true one takes its
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Equilibrium:
         self._forces = device.zeros(3 * level.pitch * WIDE)
         self._squares, self._work = space.parts(), device.zeros(MOST_PARTS * WIDE)
         direction = [level.z, level.along, level.next, level.p]
-        self._first = [*self._multigrid.cycle, lambda: device.copy(level.p, level.z)]
+        self._first = [*self._multigrid.cycle, partial(device.copy, level.p, level.z)]
         self._later = [
             *self._multigrid.cycle,
             level.dot_products(level.next, level.z, level.q),
@@ -94,9 +95,7 @@ class Equilibrium:
 
     def read(self, number: int) -> NDArray[np.float64]:
         """The bytes of a load case's wide displacement."""
-        return self.space.device.read(
-            self.cases[number].u, (*self._level.grid.nodes, 3), np.float64
-        )
+        return self.space.device.read(self.cases[number].u, (*self._level.grid.nodes, 3), "float64")
 
     def solve(self, number: int, tol: float) -> Balance:
         """Brings a load case's true residual within `tol`, or raises `ConvergenceError`."""
@@ -125,7 +124,7 @@ class Equilibrium:
         _run(case.check)
         space = self.space
         square, correction = space.read_parts(self._squares, self._level.groups, 2).sum(axis=1)
-        work = space.from_wide(space.device.read(self._work, case.load_groups, np.float64)).sum()
+        work = space.from_wide(space.device.read(self._work, [case.load_groups], "float64")).sum()
         return math.sqrt(square) / case.size, float(work + correction)
 
 

@@ -18,7 +18,7 @@ def read_settings(top: Table, element_size: float) -> tuple[float, dict[str, Any
     options: dict[str, Any] = {"max_iterations": int(table.number("iterations", COUNT, 200))}
     first = _stage(table, Stage(1), element_size)
     projection = table.flag("projection")
-    entries = top.entries("stage", ["start", "beta", *_STAGE_KEYS])
+    entries = top.entries("stage", ["start", "beta", "damped", *_STAGE_KEYS])
     if not entries:
         options |= {name: getattr(first, name) for name in ("filter_radius", "penalty", "move")}
         return volume_fraction, options | {"projection": projection}
@@ -51,4 +51,5 @@ def _stage(table: Table, before: Stage, element_size: float) -> Stage:
         beta=table.number("beta", _BETA, before.beta),
         move=table.number("move", FRACTION, before.move),
         filter_radius=radius,
+        damped=table.flag("damped") if "damped" in table else before.damped,
     )

@@ -28,7 +28,7 @@ Number = int | float
 
 def direct_limit(profile: Profile) -> int:
     """The most unknowns that the coarsest level has. Inverting them takes a few steps' time."""
-    return 1536 if profile.is_gpu else 640
+    return 2048 if profile.is_gpu else 640
 
 
 class Kernels:

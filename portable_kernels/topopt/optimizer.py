@@ -71,7 +71,7 @@ def optimize(
     if projection and schedule is None:
         stages = continuation(stages[0])
     resident = open_device(problem, device)
-    state, file = State([], False, _first_design(problem, volume), [], False), None
+    state, file = State([], False, _first_design(problem, volume)), None
     if checkpoint is not None:
         settings = {"volume_fraction": volume, "schedule": stages}
         file = Checkpoint(checkpoint, problem, settings | {"stop_change": stop_change, "tol": tol})
@@ -141,6 +141,8 @@ class _Run:
         self.equilibrium = equilibrium = Equilibrium(problem, resident)
         self.design = Design(problem, equilibrium, state.variables)
         self._stiffen = equilibrium.stiffener(self.design.density, is_wide=False)
+        if state.reaches is not None:
+            resident.write(self.design.reaches, state.reaches)
         for case, u in zip(equilibrium.cases, state.displacements, strict=False):
             if state.pairs != self._pairs:
                 u = equilibrium.space.to_wide(joined(u) if state.pairs else u)
@@ -181,8 +183,8 @@ class _Run:
     def state(self) -> State:
         """All that the next iteration depends on."""
         displacements = [self.equilibrium.read(k) for k in range(len(self.equilibrium.cases))]
-        variables = self.design.read(self.design.variables)
-        return State(self.history, self.converged, variables, displacements, self._pairs)
+        variables, reaches = map(self.design.read, (self.design.variables, self.design.reaches))
+        return State(self.history, self.converged, variables, reaches, displacements, self._pairs)
 
     def finish(self) -> Result:
         """Analyses the last design."""

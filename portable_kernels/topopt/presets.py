@@ -70,7 +70,7 @@ class Preset(NamedTuple):
     filter_radius: float
     projection: bool
     penalty: float = 3.0
-    max_iterations: int = 200
+    max_iterations: int = 400
 
     def outline(self, shape: Shape | None) -> Outline:
         """On this shape, or else on its own."""
@@ -87,8 +87,8 @@ class Preset(NamedTuple):
 
 PRESETS = {
     # name: problem, shape, volume fraction, filter radius, projection
-    "cantilever": Preset(_cantilever, (64, 32, 16), 0.3, 1.5, False),
-    "mbb": Preset(_mbb, (96, 32, 16), 0.2, 2.0, False),
-    "bridge": Preset(_bridge, (96, 32, 16), 0.2, 2.0, False),
-    "torsion": Preset(_torsion, (64, 24, 24), 0.25, 1.5, False),
+    "cantilever": Preset(_cantilever, (64, 32, 16), 0.3, 1.5, False, max_iterations=2000),
+    "mbb": Preset(_mbb, (96, 32, 16), 0.2, 2.0, True),
+    "bridge": Preset(_bridge, (96, 32, 16), 0.2, 2.0, True),
+    "torsion": Preset(_torsion, (64, 24, 24), 0.25, 1.5, True),
 }

@@ -24,6 +24,8 @@ class Stage(NamedTuple):
     """The sharpness of the projection, or 0 for none."""
     move: float = 0.2
     filter_radius: float = 1.5
+    damped: bool = False
+    """Each variable that oscillates gets a move limit of its own, below `move`."""
 
 
 class Step(NamedTuple):
@@ -34,7 +36,7 @@ class Step(NamedTuple):
     volume: float
     """The mean density."""
     change: float
-    """The largest change of a design variable."""
+    """The largest change of a design variable; with a projection, of a density."""
     cg_steps: int
     """Of all load cases together."""
     residual: float
@@ -63,12 +65,14 @@ def _checked(stage: Stage) -> Stage:
     beta = 0.0 if is_off else check_number("beta", stage.beta, _LEAST_BETA, _LARGEST_BETA)
     move = check_number("move", stage.move, 0, 1)
     radius = check_number("filter_radius", stage.filter_radius, 0, LARGEST_RADIUS)
-    return Stage(int(stage.start), penalty, beta, move, radius)
+    if not isinstance(stage.damped, bool):
+        raise InputError(f"damped={stage.damped!r} must be True or False")
+    return Stage(int(stage.start), penalty, beta, move, radius, stage.damped)
 
 
 def continuation(first: Stage) -> list[Stage]:
     """The stages of `projection=True`. A sharper projection needs shorter moves."""
     return [
-        first._replace(start=start, beta=beta, move=min(first.move, move))
+        first._replace(start=start, beta=beta, move=min(first.move, move), damped=True)
         for start, beta, move in _CONTINUATION
     ]

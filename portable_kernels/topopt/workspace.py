@@ -33,7 +33,7 @@ class Workspace:
 
     def read_parts(self, parts: Region, groups: int, sums: int = 1) -> NDArray[np.float64]:
         """`[sums, groups]`."""
-        values = self.device.read(parts, (sums, MOST_PARTS), np.float32)
+        values = self.device.read(parts, (sums, MOST_PARTS), "float32")
         return values[:, :groups].astype(np.float64)
 
     def bind(

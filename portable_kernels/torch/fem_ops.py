@@ -28,7 +28,7 @@ def _fake_grid(u: Any, scale: Any, fixed: Any, shape: Any, poisson: float, dtype
 
 
 def _fake_elements(u: Any, scale: Any, ke: Any, nodes: Any, *rest: Any) -> Any:
-    size = rest[2]
+    size = rest[3]
     _check("u", u, (size,), str(ke.dtype).removeprefix("torch."))
     _check("scale", scale, nodes.shape[:1])
     return ke.new_empty(size)
@@ -75,7 +75,7 @@ def _element_gradient(context: Any, dy: Any) -> tuple[Any, ...]:
         du = _PRODUCTS[calls.ELEMENTS].apply((dy, scale, *tables), turned, context.place)
     if context.needs_input_grad[1]:
         work = _ELEMENT_WORK.apply((dy, u, *tables[:2]), context.settings, context.place)
-    return du, work, *[None] * 8
+    return du, work, *[None] * 9
 
 
 _PRODUCTS = {
@@ -91,7 +91,7 @@ _PRODUCTS = {
     calls.ELEMENTS: Operator(
         calls.ELEMENTS,
         "Tensor? u, Tensor? scale, Tensor ke, Tensor nodes, Tensor? starts, Tensor? entries, "
-        + _MESH,
+        f"Tensor? slots, {_MESH}",
         calls.element_product,
         _fake_elements,
         outputs=("y",),

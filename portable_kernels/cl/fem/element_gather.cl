@@ -14,6 +14,7 @@
 KERNEL element_gather(U_INPUT SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(nodes),
                       UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), OUTPUT(y), index u_step,
                       index scale_step, index y_step, index count, int transposed) {
+  DECLARE_MATRIX(matrix);
   const index node = (index)group_id() * LANES + local_id();
   if (node >= count) return;
   const int end = START(starts, const int)[node + 1];
@@ -33,12 +34,11 @@ KERNEL element_gather(U_INPUT SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(n
       gather(START(u, const real), U_STEP, corners, values[0]);
 #endif
       UP_TO(c, BLOCK) {
-        const int row = entry % NODES * BLOCK + c;
         real sum[ELEMENTS];
 #if HAS_U
-        multiply_row(MATRIX(transposed), row, values, 1, sum);
+        multiply_row(matrix + ROW_START(entry % NODES, c), values, 1, sum);
 #else
-        sum[0] = diagonal_part(MATRIX(0), corners, node, row);
+        sum[0] = diagonal_part(MATRIX(0), corners, node, entry % NODES * BLOCK + c);
 #endif
         run[c] = fma(scale, sum[0], run[c]);
       }

@@ -10,6 +10,7 @@
 KERNEL element_work(UNALIASED_INPUT(dy), U_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(nodes),
                     OUTPUT(work), index dy_step, index u_step, index work_step, index count,
                     int transposed) {
+  DECLARE_MATRIX(matrix);
   const index element = (index)group_id() * LANES + local_id();
   if (element >= count) return;
   int corners[NODES];
@@ -25,7 +26,7 @@ KERNEL element_work(UNALIASED_INPUT(dy), U_INPUT UNALIASED_INPUT(ke), UNALIASED_
     UP_TO(c, BLOCK) {
       real sum[ELEMENTS];
 #if HAS_U
-      multiply_row(MATRIX(transposed), a * BLOCK + c, values, 1, sum);
+      multiply_row(matrix + ROW_START(a, c), values, 1, sum);
 #else
       sum[0] = diagonal_part(MATRIX(0), corners, node, a * BLOCK + c);
 #endif

@@ -61,12 +61,58 @@ INLINE real read_unknown(const Grid* grid, int3 at, int c) {
   return is_fixed(grid->fixed, grid->size, at, c) ? 0 : value;
 }
 
+#if VECTOR == 1
+// Where an unknown is within a plane.
+typedef struct {
+  index u, y;
+  int node, bit;
+} Spot;
+
+typedef struct {
+  real value;
+  uint fixed;
+} Fetched;
+
+typedef uint Pending;
+
+INLINE Spot spot_of(const Grid* grid, int y, int z, int c) {
+  const index in_u = offset_at(grid->u_strides, (int3)(0, y, z), c);
+  const Spot spot = {in_u, PACKED ? in_u : offset_at(grid->y_strides, (int3)(0, y, z), c),
+                     y * (grid->size.z + 1) + z, 1 << c};
+  return spot;
+}
+
+INLINE Pending begin_write(const Grid* grid, int x, Spot spot) {
+  const index plane = (index)(grid->size.y + 1) * (grid->size.z + 1);
+  return HAS_FIXED ? grid->fixed[x * plane + spot.node] : 0;
+}
+
+INLINE Fetched fetch(const Grid* grid, int x, Spot spot) {
+  const Fetched fetched = {grid->u[x * grid->u_strides.x + spot.u], begin_write(grid, x, spot)};
+  return fetched;
+}
+
+INLINE real unknown_of(Fetched fetched, Spot spot) {
+  return fetched.fixed & spot.bit ? 0 : fetched.value;
+}
+
+INLINE void end_write(const Grid* grid, int x, Spot spot, Pending fixed, real force, bool wanted) {
+  if (fixed & spot.bit) force = grid->u[x * grid->u_strides.x + spot.u];
+  if (wanted) grid->y[x * grid->y_strides.x + spot.y] = force;
+}
+
+INLINE void prefetch_plane(const Grid* grid, int x, Spot spot, int3 cube) {
+  const index plane = (index)(grid->size.y + 1) * (grid->size.z + 1);
+  prefetch_line(grid->u + (x * grid->u_strides.x + spot.u));
+  if (HAS_SCALE) prefetch_line(grid->scale + offset_at(grid->scale_strides, cube, 0));
+  if (HAS_FIXED) prefetch_line(grid->fixed + (x * plane + spot.node));
+}
+#else
 INLINE void write_unknown(const Grid* grid, int3 at, int c, real force) {
   if (is_fixed(grid->fixed, grid->size, at, c)) force = grid->u[offset_at(grid->u_strides, at, c)];
   grid->y[offset_at(grid->y_strides, at, c)] = force;
 }
 
-#if VECTOR > 1
 typedef union {
   pack whole[3];
   real part[3 * VECTOR];

@@ -5,8 +5,8 @@
 // chunks of 16 bytes. `entries`, from starts[n] to starts[n + 1], lists element * NODES + corner
 // for each place that node n has in an element.
 //
-// Constants: NODES, BLOCK, ELEMENTS (for each work-item), HAS_SCALE, and U_STEP, which is 1 or the
-// argument u_step.
+// Constants: NODES, BLOCK, ELEMENTS (for each work-item), HAS_SCALE, LOCAL_MATRIX, and U_STEP,
+// which is 1 or the argument u_step.
 
 #define UP_TO(k, count) \
   UNROLL                \
@@ -30,6 +30,23 @@
 // The table holds ke, and then its transpose.
 #define MATRIX(transposed) (START(ke, const uint4) + (transposed) * (WIDTH * ROW_CHUNKS))
 
+// With LOCAL_MATRIX a work-group copies it to local memory first. A chunk between the rows of two
+// corners puts them in different banks.
+#define CORNER_CHUNKS (BLOCK * ROW_CHUNKS)
+#define ROW_START(a, c) ((a) * (CORNER_CHUNKS | LOCAL_MATRIX) + (c) * ROW_CHUNKS)
+#if LOCAL_MATRIX
+#define MATRIX_SPACE __local
+#define DECLARE_MATRIX(name)                                                           \
+  __local uint4 name[ROW_START(NODES, 0)];                                             \
+  for (uint i = local_id(); i < NODES * CORNER_CHUNKS; i += LANES) {                   \
+    name[ROW_START(i / CORNER_CHUNKS, 0) + i % CORNER_CHUNKS] = MATRIX(transposed)[i]; \
+  }                                                                                    \
+  barrier(CLK_LOCAL_MEM_FENCE)
+#else
+#define MATRIX_SPACE __global
+#define DECLARE_MATRIX(name) const __global uint4* const name = MATRIX(transposed)
+#endif
+
 typedef union {
   uint4 whole;
   int node[4];
@@ -51,11 +68,11 @@ INLINE void gather(const __global real* u, index step, const int* corners, real*
 }
 
 // One row of ke times the values of each of `count` elements, which is at most ELEMENTS.
-INLINE void multiply_row(const __global uint4* ke, int row, real values[][WIDTH], const int count,
+INLINE void multiply_row(const MATRIX_SPACE uint4* row, real values[][WIDTH], const int count,
                          real* sums) {
   UP_TO(e, ELEMENTS) if (e < count) sums[e] = 0;
   UP_TO(k, ROW_CHUNKS) {
-    const Chunk chunk = {ke[row * ROW_CHUNKS + k]};
+    const Chunk chunk = {row[k]};
     UP_TO(j, PER_CHUNK) UP_TO(e, ELEMENTS) {
       const int column = k * PER_CHUNK + j;
       if (column < WIDTH && e < count) sums[e] = fma(chunk.part[j], values[e][column], sums[e]);

@@ -118,21 +118,42 @@ KERNEL add_gains(UNALIASED_INPUT(u), UNALIASED_INPUT(density), UNALIASED_INPUT(s
   }
 }
 
-// next = design * sqrt(gain / cost) * factor, within the move limit. `parts` gets the largest
-// change of each work-group.
+// next = design * sqrt(gain / cost) * factor, within each variable's share of the move limit.
+// `reaches` has that share, with the sign of the variable's last move, or 0 before its first.
 KERNEL move_design(UNALIASED_INPUT(design), UNALIASED_INPUT(gains), UNALIASED_INPUT(costs),
-                   UNALIASED_INPUT(regions), OUTPUT(next), OUTPUT(parts), index count, float move,
-                   float factor) {
+                   UNALIASED_INPUT(regions), UNALIASED_INPUT(reaches), OUTPUT(next), index count,
+                   float move, float factor) {
+  EACH(item, (count - 1) / VECTOR + 1) {
+    const index e = item * VECTOR;
+    const pack x = PACK_AT(design, e), cost = PACK_AT(costs, e), reach = PACK_AT(reaches, e);
+    const pack limit = reach != 0 ? move * fabs(reach) : move;
+    const pack wanted = x * sqrt(PACK_AT(gains, e)) * (factor * rsqrt(cost));
+    const pack moved = clamp(wanted, fmax(x - limit, 0.0f), fmin(x + limit, 1.0f));
+    PUT_PACK(next, e, regions_at(IN(regions, uchar) + e) == DESIGNED && cost > 0 ? moved : x);
+  }
+}
+
+// A variable that turns back gets a shorter move, and one that keeps its direction a longer one.
+#define SHRINK 0.5f
+#define GROW 1.1f
+#define LEAST_REACH 1e-3f
+
+KERNEL adapt_reaches(UNALIASED_INPUT(design), UNALIASED_INPUT(next), OUTPUT(reaches), index count) {
+  EACH(item, (count - 1) / VECTOR + 1) {
+    const index e = item * VECTOR;
+    const pack step = PACK_AT(next, e) - PACK_AT(design, e), reach = PACK_AT(reaches, e);
+    const pack size = reach == 0 ? 1 : fabs(reach) * (step * reach < 0 ? (pack)SHRINK : GROW);
+    PUT_PACK(reaches, e, step != 0 ? copysign(clamp(size, LEAST_REACH, 1.0f), step) : reach);
+  }
+}
+
+// `parts` gets each work-group's.
+KERNEL largest_change(UNALIASED_INPUT(before), UNALIASED_INPUT(after), OUTPUT(parts), index count) {
   __local float changes[LANES];
   PackParts change = {0};
   EACH(item, (count - 1) / VECTOR + 1) {
-    const index e = item * VECTOR;
-    const pack x = PACK_AT(design, e), cost = PACK_AT(costs, e);
-    const pack wanted = x * sqrt(PACK_AT(gains, e)) * (factor * rsqrt(cost));
-    const pack moved = clamp(wanted, fmax(x - move, 0.0f), fmin(x + move, 1.0f));
-    const pack next = regions_at(IN(regions, uchar) + e) == DESIGNED && cost > 0 ? moved : x;
-    PUT_PACK(next, e, next);
-    change.whole = fmax(change.whole, fabs(next - x));
+    const pack moved = PACK_AT(after, item * VECTOR) - PACK_AT(before, item * VECTOR);
+    change.whole = fmax(change.whole, fabs(moved));
   }
   float largest = 0;
   UP_TO(k, VECTOR) largest = fmax(largest, change.part[k]);

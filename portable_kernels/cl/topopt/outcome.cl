@@ -12,7 +12,7 @@ typedef struct {
 } Outcome;
 
 #define OUTCOME_ARRAYS UNALIASED_INPUT(x), UNALIASED_INPUT(b), UNALIASED_INPUT(weights), OUTPUT(y)
-#define OUTCOME                 \
+#define OUTCOME(kind)           \
   {START(x, const float),       \
    START(b, const float),       \
    START(weights, const float), \
@@ -20,9 +20,24 @@ typedef struct {
    kind,                        \
    omega}
 
-INLINE pack outcome_at(const Outcome* outcome, index i, pack force) {
+// What the outcome at one place needs beside K x. It is read early, to be there in time.
+typedef struct {
+  pack x, b, weight;
+} Pending;
+
+INLINE Pending pending_at(const Outcome* outcome, index i) {
+  Pending pending = {0, 0, 0};
+  if (outcome->kind == SMOOTHED) pending.x = LOAD_PACK(outcome->x + i);
+  if (outcome->kind != PRODUCT) {
+    pending.b = LOAD_PACK(outcome->b + i);
+    pending.weight = LOAD_PACK(outcome->weights + i);
+  }
+  return pending;
+}
+
+INLINE pack outcome_of(const Outcome* outcome, Pending pending, pack force) {
+  const pack rest = pending.b - force;
   if (outcome->kind == PRODUCT) return force;
-  const pack rest = LOAD_PACK(outcome->b + i) - force, weight = LOAD_PACK(outcome->weights + i);
-  if (outcome->kind == RESIDUAL) return weight != 0 ? rest : 0;
-  return fma(outcome->omega * weight, rest, LOAD_PACK(outcome->x + i));
+  if (outcome->kind == RESIDUAL) return pending.weight != 0 ? rest : 0;
+  return fma(outcome->omega * pending.weight, rest, pending.x);
 }

@@ -30,7 +30,7 @@ INLINE void read_block(const __global float* stencil, index pitch, int3 nodes, i
 
 KERNEL stencil_product(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind,
                        float omega) {
-  const Outcome outcome = OUTCOME;
+  const Outcome outcome = OUTCOME(kind);
   const int3 nodes = SIZE_OF(nodes);
   // A work-group's runs of RUN packs go through the rows in turn, which read the same x.
   const index packs = (count_of(nodes) - 1) / VECTOR + 1, runs = (packs - 1) / RUN + 1;
@@ -57,7 +57,7 @@ KERNEL stencil_product(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), in
     }
     UP_TO(i, ROWS) {
       const index unknown = (first + i) * pitch + n;
-      PUT_PACK(y, unknown, outcome_at(&outcome, unknown, force[i]));
+      PUT_PACK(y, unknown, outcome_of(&outcome, pending_at(&outcome, unknown), force[i]));
     }
   }
 }

@@ -164,7 +164,7 @@ class ElementOperator(_Stiffness):
         if not isinstance(deterministic, bool | np.bool_):
             raise InputError(f"deterministic={deterministic!r} must be True or False")
         self._mesh = mesh = Mesh(ke, dofs, size, name)
-        self._incidence = mesh.incidence if deterministic else (None, None)
+        self._incidence = mesh.incidence if deterministic else mesh.batches
         super().__init__((mesh.size,), (mesh.elements,), name, device)
 
     def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:

@@ -67,19 +67,18 @@ def element_product(
     nodes: Any,
     starts: Any,
     entries: Any,
+    slots: Any,
     size: int,
     block: int,
     transposed: bool,
     out: Any,
 ) -> Call:
-    """K u, which is scattered if there are no `starts`; or with no u the diagonal of K."""
-    tables = _tables(ke=ke, nodes=nodes, starts=starts, entries=entries)
+    """K u, which is scattered if there are `slots`; or with no u the diagonal of K."""
+    tables = _tables(ke=ke, nodes=nodes, starts=starts, entries=entries, slots=slots)
     dtype, elements = tables["ke"].dtype, tables["nodes"].shape[:1]
     inputs = _given("u", u, (size,), dtype) | _given("scale", scale, elements)
     y = _result(inputs, (size,), dtype, out)
-    settings = element_planner.Settings(
-        "scatter" if starts is None else "gather", block, transposed
-    )
+    settings = element_planner.Settings("gather" if slots is None else "scatter", block, transposed)
     return Call(ELEMENTS, element_planner.PLANNER, settings, inputs | tables, {"y": y})
 
 

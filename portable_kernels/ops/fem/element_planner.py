@@ -19,6 +19,7 @@ Job = Literal["gather", "scatter", "work"]
 _CLEARED = 4  # values that a work-item zeroes
 _STRETCH = 256  # nodes of a work-item on a CPU
 _MOST_ELEMENTS = 4
+_LOCAL_ENTRIES = 2 * 36 * 36  # of the table; a larger ke would take too long to copy
 _HELD_BYTES = 192  # of gathered values in a work-item of NVIDIA's; the others have less room
 
 
@@ -31,8 +32,8 @@ class ElementConfig:
     """The gather takes a row of ke in packs, and each work-group is one work-item."""
     elements: int
     """For each work-item of the scatter."""
-    staged: bool
-    """The scatter's forces pass through local memory."""
+    local_matrix: bool
+    """ke is read from a copy in local memory."""
     registers: int
     """On NVIDIA's GPUs, the most for a work-item, or 0."""
 
@@ -63,22 +64,33 @@ class _Problem(NamedTuple):
     def gathers(self) -> bool:
         return self.settings.job == "gather" and "u" in self.layouts
 
-    def staged_bytes(self, elements: int) -> int:
-        return elements * (2 * self.settings.block * self.layouts["ke"].itemsize + 4 * self.corners)
+    @property
+    def batch(self) -> int:
+        """The elements of each work-group of the scatter, which its tables decide."""
+        return self.layouts["slots"].shape[1] // self.corners
+
+    def local_bytes(self, local_matrix: bool) -> int:
+        ke, block = self.layouts["ke"], self.settings.block
+        corner = block * ke.shape[2] * ke.itemsize // ALIGNMENT | 1
+        size = self.corners * corner * ALIGNMENT if local_matrix else 0
+        if self.settings.job == "scatter":
+            places = self.batch * self.corners
+            size += (places + places // 32) * block * ke.itemsize
+        return size
 
 
 def _default(problem: _Problem, profile: Profile, fixed: Mapping[str, Any]) -> ElementConfig:
-    ke = problem.layouts["ke"]
+    ke, scatters = problem.layouts["ke"], problem.settings.job == "scatter"
     launching.check_precision(ke.dtype, profile)
-    scatters = problem.settings.job == "scatter" and profile.is_gpu
     is_serial = not profile.is_gpu and fixed.get("group_size", 1) == 1
     vector = fixed.get("vector", is_serial and problem.gathers)
-    size = fixed.get("group_size", 1 if vector else launching.group_within(128, profile))
     has_room = profile.vendor == "nvidia" and 2 * problem.width * ke.itemsize <= _HELD_BYTES
-    elements = fixed.get("elements", 2 if scatters and has_room else 1)
-    fits = problem.staged_bytes(size * elements) <= profile.local_memory // 2
-    staged = scatters and problem.settings.block > 1 and fits
-    return ElementConfig(**{**vars(ElementConfig(size, vector, elements, staged, 0)), **fixed})
+    elements = 2 if scatters and has_room else 1
+    wanted = min(problem.batch // elements, 256) if scatters else 128
+    size = 1 if vector else launching.group_within(wanted, profile)
+    fits = problem.local_bytes(True) <= profile.local_memory and ke.size <= _LOCAL_ENTRIES
+    chosen = ElementConfig(size, vector, elements, profile.is_gpu and fits and not vector, 0)
+    return ElementConfig(**{**vars(chosen), **fixed})
 
 
 def _candidates(problem: _Problem, profile: Profile) -> Iterator[Mapping[str, Any]]:
@@ -93,10 +105,11 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
     if any(layouts[name].phase for name in ("ke", "nodes")):
         raise InputError("the operator's tables are not aligned to 16 bytes")
     ke, size, scatters = layouts["ke"], config.group_size, job == "scatter"
-    elements, staged = (config.elements, config.staged) if scatters else (1, False)
+    elements = config.elements if scatters else 1
+    local_matrix = config.local_matrix and "u" in layouts
     vector = config.vector and problem.gathers
-    if vector and size != 1:
-        raise InputError(f"vector=True needs group_size=1, not {size}")
+    if vector and (size != 1 or local_matrix):
+        raise InputError("vector=True needs group_size=1 and local_matrix=False")
     kernel = "element_vector" if vector else f"element_{job}"
     index = launching.index_for(layouts.values())
     steps = {name: layout.strides[0] for name, layout in layouts.items()}
@@ -107,7 +120,8 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
             "NODES": problem.corners,
             "BLOCK": block,
             "ELEMENTS": elements,
-            "STAGED": staged,
+            "LOCAL_MATRIX": local_matrix,
+            "BATCH": problem.batch if scatters else 0,
             "CLEARED": _CLEARED,
             "STRETCH": _STRETCH,
             "HAS_U": "u" in layouts,
@@ -125,10 +139,12 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
     count = layouts["y"].size // block if job == "gather" else layouts["nodes"].shape[0]
     strided = ("dy", "u", "work") if job == "work" else ("u", "scale", "y")
     scalars = [Scalar(index, value) for value in (*(steps.get(n, 0) for n in strided), count)]
+    items = ceil_div(count, problem.batch) * size if scatters else count
+    items = ceil_div(items, _STRETCH) if vector else items
     launch = launching.launch_over(
-        *(kernel, program, ceil_div(count, _STRETCH if vector else elements), size, layouts),
+        *(kernel, program, items, size, layouts),
         [*scalars, Scalar("int", transposed)],
-        problem.staged_bytes(size * elements) if staged else 0,
+        problem.local_bytes(local_matrix),
     )
     if not scatters:
         return Schedule((launch,), {})
@@ -146,8 +162,7 @@ def _explain(problem: _Problem, config: ElementConfig) -> str:
         return f"Each node of {block} unknowns has one owner, which gathers from its elements."
     if job == "work":
         return "A work-item takes one element."
-    way = ", in the order of the unknowns" if config.staged else ""
-    return f"A work-item takes {config.elements} of the elements, and atomics add the forces{way}."
+    return f"A work-group sums the forces of {problem.batch} elements, and atomics add the sums."
 
 
 PLANNER: Planner[_Problem, ElementConfig] = Planner(

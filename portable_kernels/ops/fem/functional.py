@@ -56,9 +56,9 @@ def element_call(
     size = operand.layout.size
     check_array("u", operand.shape, operand.dtype, (size,), None)
     shapes = describe("ke", ke).shape, dofs.shape
-    matrix, nodes, starts, entries, block = mesh.stand_ins(*shapes, size, operand.dtype)
-    incidence = (starts, entries) if deterministic else (None, None)
-    return calls.element_product(u, scale, matrix, nodes, *incidence, size, block, False, out)
+    tables, block = mesh.stand_ins(*shapes, size, operand.dtype, deterministic)
+    arguments = (u, scale, *tables, size, block, False, out)
+    return calls.element_product(*arguments)
 
 
 def grid_work_call(u: Any, dy: Any, *, poisson: float = 0.3, fixed: Any = None) -> Call:
@@ -69,7 +69,7 @@ def grid_work_call(u: Any, dy: Any, *, poisson: float = 0.3, fixed: Any = None) 
 
 def element_work_call(u: Any, dy: Any, ke: Any, dofs: Any) -> Call:
     """The same on a mesh."""
-    product = element_call(u, None, ke, dofs, deterministic=False)
+    product = element_call(u, None, ke, dofs)
     matrix, nodes = (product.inputs[name].array for name in ("ke", "nodes"))
     settings: Any = product.settings
     return calls.element_work(

@@ -59,7 +59,7 @@ def _lower(problem: _Problem, config: GridConfig, profile: Profile) -> Schedule:
     (job, shape, poisson), layouts = problem
     dtype, index = problem.result.dtype, launching.index_for(layouts.values())
     constants = {f"HAS_{name.upper()}": name in layouts for name in ("u", "scale", "fixed")}
-    constants["PACKED"] = config.vector > 1 and all(_is_packed(layouts.get(n)) for n in "uy")
+    constants["PACKED"] = job == "product" and all(_is_packed(layouts.get(n)) for n in "uy")
     strides = [
         Scalar(index, stride)
         for name in _STRIDED[job]

@@ -22,6 +22,7 @@ _CAPACITY = 2048 + 48  # of grid_vector.cl; the odd part spreads its arrays over
 _CACHED_NODES = 1024  # a plane of which keeps that kernel's arrays in the second-level cache
 _ROW_COST = 6  # nodes' worth of partly used cache lines at the ends of a tile's row
 _LONGEST_SWEEP = 32
+_LEAD = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class GridConfig:
     tile_z: int
     vector: int
     """Cubes in each of the `vector` kernel's packs."""
+    lead: int
+    """The planes by which the `tiled` kernel prefetches ahead, or 0."""
     registers: int
     """On NVIDIA's GPUs, the most for a work-item, or 0."""
 
@@ -73,13 +76,14 @@ def default(
     tile_y, tile_z = fixed.get("tile_y", tile_y), fixed.get("tile_z", tile_z)
     tiles = ceil_div(rows, max(tile_y, 1)) * ceil_div(row, max(tile_z, 1))
     sweep = clamp(ceil_div(planes, max(wanted // tiles, 1)), 2, _LONGEST_SWEEP)
-    chosen = GridConfig(kernel, group, _even_part(planes, sweep), tile_y, tile_z, vector, 0)
+    lead = _LEAD if kernel == "tiled" and profile.subgroups == "ptx" else 0
+    chosen = GridConfig(kernel, group, _even_part(planes, sweep), tile_y, tile_z, vector, lead, 0)
     return GridConfig(**{**vars(chosen), **fixed})
 
 
 def _resident_groups(profile: Profile, group: int, itemsize: int) -> int:
     """About as many as the device runs at once. Intel counts vector engines as compute units."""
-    items = 128 if profile.vendor == "intel" else 3072 // itemsize
+    items = 128 if profile.vendor == "intel" else 2048 // itemsize
     return max(profile.compute_units * items // max(group, 1), 1)
 
 
@@ -111,8 +115,10 @@ def _best_tile(rows: int, row: int, group: int) -> tuple[int, int]:
 
 def _check(config: GridConfig, row: int) -> None:
     tile = (config.tile_x, config.tile_y, config.tile_z)
-    if min(tile) < 1 or max(tile) > 2**20 or config.registers < 0:
-        raise InputError(f"a tile of {tile} nodes needs sizes from 1 to 2**20, and registers >= 0")
+    if min(tile) < 1 or max(tile) > 2**20:
+        raise InputError(f"a tile of {tile} nodes needs sizes from 1 to 2**20")
+    if config.registers < 0 or not 0 <= config.lead <= _LONGEST_SWEEP:
+        raise InputError(f"registers must be at least 0, and lead from 0 to {_LONGEST_SWEEP}")
     if config.kernel == "tiled":
         if config.vector != 1 or not _fits(config.tile_y, config.tile_z, config.group_size):
             raise InputError(
@@ -145,7 +151,7 @@ def product(
     program = prelude.assemble(
         profile,
         ["fem/cube.cl", *ends.files, f"fem/{kernel}.cl"],
-        {**ends.constants, "CAPACITY": _CAPACITY},
+        {**ends.constants, "CAPACITY": _CAPACITY, "LEAD": config.lead},
         team=team,
         arrays=ends.accesses,
         real=real,

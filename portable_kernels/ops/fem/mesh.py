@@ -11,11 +11,13 @@ from portable_kernels.backends.tables import Table
 from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Shape
 from portable_kernels.ops.fem.arguments import host_array
-from portable_kernels.planning.arithmetic import round_up
+from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two, round_up
 from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Spec
 
 _WIDEST = 64
 _MOST = 2**31 - 1  # the tables hold 32-bit numbers
+_BATCH_BYTES = 24 * 1024  # of forces; every device has 32 KiB of local memory
+_LONGEST_BATCH = 512
 _BLOCKS = (6, 4, 3, 2)  # unknowns of a node: shells, mixed problems, solids, planes
 
 
@@ -34,30 +36,60 @@ class Mesh:
                 f"{_MOST:,} in all; make an operator for each part of the mesh"
             )
         self.ke = Table(_padded(np.stack([matrix, matrix.T])))
+        self._batch = _batch_of(width, dtype)
         self.nodes = Table(_padded((indices[:, :: self.block] // self.block).astype(np.int32)))
 
     @cached_property
-    def incidence(self) -> tuple[Table, Table]:
-        """`starts` and `entries`. The scatter does without them."""
+    def incidence(self) -> tuple[Table, Table, None]:
+        """The `starts` and `entries` of a gather, which has no `slots`."""
         nodes = self.nodes.array[:, : self._corners].reshape(-1)
         starts = np.zeros(self.size // self.block + 1, np.int32)
         np.cumsum(np.bincount(nodes, minlength=len(starts) - 1), out=starts[1:])
-        return Table(starts), Table(np.argsort(nodes, kind="stable").astype(np.int32))
+        return Table(starts), Table(np.argsort(nodes, kind="stable").astype(np.int32)), None
+
+    @cached_property
+    def batches(self) -> tuple[Table, Table, Table]:
+        """The `starts`, `entries` and `slots` of `cl/fem/element_scatter.cl`."""
+        count, places = ceil_div(self.elements, self._batch), self._batch * self._corners
+        nodes = np.full((count, self._batch, self._corners), _MOST, np.int32)  # these sort last
+        nodes.reshape(-1, self._corners)[: self.elements] = self.nodes.array[:, : self._corners]
+        nodes = nodes.transpose(0, 2, 1).reshape(count, places)
+        order = np.argsort(nodes, axis=1, kind="stable")
+        nodes = np.take_along_axis(nodes, order, axis=1)
+        is_first, is_last = nodes < _MOST, nodes < _MOST
+        differs = nodes[:, 1:] != nodes[:, :-1]
+        is_first[:, 1:] &= differs
+        is_last[:, :-1] &= differs
+        ranks = np.arange(places, dtype=np.int16)
+        spread = ranks + np.maximum.accumulate(ranks * is_first, axis=1) // 32
+        slots = np.empty_like(spread)
+        np.put_along_axis(slots, order, spread, axis=1)
+        firsts, lasts = spread[is_first].astype(np.int32), spread[is_last]
+        spans = firsts | (lasts + 1 - firsts) << 16
+        starts = np.concatenate([[0], np.cumsum(is_first.sum(axis=1))]).astype(np.int32)
+        entries = np.stack([nodes[is_first], spans], axis=1, dtype=np.int32)
+        return Table(starts), Table(entries), Table(slots)
 
 
-def stand_ins(ke: Shape, dofs: Shape, size: int, dtype: str) -> tuple[Spec, Spec, Spec, Spec, int]:
-    """The four tables and the block of a solid's mesh of these sizes, for a plan."""
+def _batch_of(width: int, dtype: str) -> int:
+    return min(floor_power_of_two(_BATCH_BYTES // (width * DTYPES[dtype].itemsize)), _LONGEST_BATCH)
+
+
+def stand_ins(
+    ke: Shape, dofs: Shape, size: int, dtype: str, deterministic: bool
+) -> tuple[list[Spec | None], int]:
+    """The five tables and the block of a solid's mesh of these sizes, for a plan."""
     _check_square(ke)
     _check_rows(dofs, width := ke[0])
     block = 1 if width % 3 or size % 3 else 3
     corners, room = width // block, round_up(width, ALIGNMENT // DTYPES[dtype].itemsize)
-    return (
-        Spec((2, width, room), dtype),
-        Spec((dofs[0], round_up(corners, 4)), "int32"),
-        Spec(size // block + 1, "int32"),
-        Spec(dofs[0] * corners, "int32"),
-        block,
-    )
+    tables = [Spec((2, width, room), dtype), Spec((dofs[0], round_up(corners, 4)), "int32")]
+    places, batch = dofs[0] * corners, _batch_of(width, dtype)
+    if deterministic:
+        return [*tables, Spec(size // block + 1, "int32"), Spec(places, "int32"), None], block
+    count = ceil_div(dofs[0], batch)
+    tables += [Spec(count + 1, "int32"), Spec((places, 2), "int32")]
+    return [*tables, Spec((count, batch * corners), "int16")], block
 
 
 def _check_square(shape: Shape) -> None:
