@@ -95,9 +95,9 @@ def grid(shape, **config):
     assert op.diagonal(scale).min() > 0
     work = harness.BACKWARD["grid_elasticity_backward"]
     fem.assert_close(work.run(u, u, fixed=fixed), work.reference(u, u, fixed=fixed))
-def mesh(elements, corners, block, deterministic, **config):
-    ke, dofs, size = fem.random_mesh(elements, corners, block, elements)
-    u, scale = harness.random(size), harness.random(elements)
+def mesh(count, corners, block, deterministic, **config):
+    ke, dofs, size = fem.random_mesh(count, corners, block, count)
+    u, scale = harness.random(size), harness.random(count)
     op = pk.ElementOperator(ke, dofs, size, deterministic=deterministic)
     fem.assert_close(op(u, scale, config=config), fem.reference.element_operator(u, scale, ke, dofs))
     assert np.isfinite(op.diagonal(scale)).all()

@@ -18,7 +18,7 @@ from portable_kernels.errors import DeviceError
 from portable_kernels.planning.plan import Launch
 from portable_kernels.planning.program import Program
 
-SCALAR_TYPES = {"int": np.int32, "long": np.int64, "float": np.float32, "double": np.float64}
+_SCALAR_TYPES = {"int": np.int32, "long": np.int64, "float": np.float32, "double": np.float64}
 _PROGRAMS_IN_MEMORY = 512
 
 # One build at a time: PoCL's compiler and `warnings.catch_warnings` are not safe in threads.
@@ -57,11 +57,15 @@ def _binary(built: Any, device: cl.Device) -> bytes:
     return binary
 
 
-def _make_kernel(built: Any, name: str, types: tuple[Any, ...] | None) -> cl.Kernel:
+def _types(launch: Launch) -> tuple[Any, ...]:
+    arrays = (None, np.int64) * len(launch._arrays)
+    return arrays + tuple(_SCALAR_TYPES[scalar.type] for scalar in launch._scalars)
+
+
+def _make_kernel(built: Any, name: str, types: tuple[Any, ...]) -> cl.Kernel:
     def make() -> cl.Kernel:
         handle = cl.Kernel(built, name)
-        if types is not None:
-            handle.set_scalar_arg_dtypes(types)
+        handle.set_scalar_arg_dtypes(types)
         return handle
 
     try:
@@ -105,10 +109,8 @@ class Compiler:
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
         options = self._options(launch, large_buffers)
-        types: tuple[Any, ...] = (None, np.int64) * len(launch._arrays)
-        types += tuple(SCALAR_TYPES[scalar.type] for scalar in launch._scalars)
         with _build_lock:
-            handle, lock = self._handle(launch._program, options, launch.kernel, types)
+            handle, lock = self._handle(launch._program, options, launch.kernel, _types(launch))
         self._check_limits(handle, launch)
         return Kernel(handle, lock, launch)
 
@@ -123,7 +125,7 @@ class Compiler:
             handle = spares.pop()
         except IndexError:
             with _build_lock:
-                handle = _make_kernel(self._program(launch._program, options), launch.kernel, None)
+                handle = _make_kernel(self._program(launch._program, options), launch.kernel, _types(launch))
             self._check_limits(handle, launch)
         weakref.finalize(borrower, spares.append, handle).atexit = False
         return handle

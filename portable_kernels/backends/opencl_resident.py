@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from portable_kernels.backends import host_memory
 from portable_kernels.backends.opencl import LARGE_BUFFER, using_driver
-from portable_kernels.backends.opencl_compiler import SCALAR_TYPES
 from portable_kernels.backends.opencl_runtime import Runtime, runtime_for
 from portable_kernels.device import forks
 from portable_kernels.device.discovery import DeviceLike
@@ -110,13 +109,10 @@ class Bound:
         self, runtime: Runtime, launch: Launch, regions: Sequence[Region], large_buffers: bool
     ) -> None:
         queue, handle = runtime.queue, runtime.compiler.lend_handle(launch, large_buffers, self)
-        self._handle, self._regions = handle, regions  # which a kernel object does not keep alive
-        self._types = [SCALAR_TYPES[scalar.type] for scalar in launch._scalars]
-        for number, region in enumerate(regions):
-            handle.set_arg(2 * number, region.buffer)
-            handle.set_arg(2 * number + 1, np.int64(region.offset))
-        self._set([scalar.value for scalar in launch._scalars])
-        self.launch = launch
+        self._handle, self.launch = handle, launch
+        self._arguments = [part for region in regions for part in region[:2]]
+        self._arguments += [scalar.value for scalar in launch._scalars]
+        handle.set_args(*self._arguments)
         self._run = partial(
             cl.enqueue_nd_range_kernel, queue, handle, launch.global_size, launch.local_size
         )
@@ -124,9 +120,5 @@ class Bound:
     def __call__(self, *last: float) -> None:
         """Enqueues the kernel, after replacing its last scalars with any that are given."""
         if last:
-            self._set(last)
+            self._handle.set_args(*self._arguments[: -len(last)], *last)
         self._run()
-
-    def _set(self, last: Sequence[float]) -> None:
-        for number, value in enumerate(last, len(self._types) - len(last)):
-            self._handle.set_arg(2 * len(self._regions) + number, self._types[number](value))

@@ -15,6 +15,7 @@ MOST_PARTS = 512
 
 _SOLVER = ("krylov", "residual", "stencil", "smoothers", "transfer", "galerkin", "coarsest")
 _GPU_GROUP = 256
+_FILLING = 50_000  # work-items
 _CPU_GROUPS = 8  # for each core
 _CPU_STRETCH = 64
 
@@ -42,11 +43,11 @@ class Kernels:
         is_gpu = profile.is_gpu
         self.vector = 1 if is_gpu else clamp(profile.vector_bytes // 4, 2, 16)
         self.lanes = launching.group_within(_GPU_GROUP, profile) if is_gpu else 1
-        self.rows, self.run, self.stretch = (1, 32, 1) if is_gpu else (3, 1, _CPU_STRETCH)
+        self.run, self.stretch = (32, 1) if is_gpu else (1, _CPU_STRETCH)
         wide = "prelude/wide_double.cl" if profile.fp64 else "prelude/wide_pair.cl"
         files = ["fem/cube.cl", wide, "topopt/items.cl", "topopt/outcome.cl"]
         files += [f"topopt/{name}.cl" for name in (*_SOLVER, "design")]
-        constants = {"MOST_PARTS": MOST_PARTS, "PANEL": grids.PANEL, "ROWS": self.rows}
+        constants = {"MOST_PARTS": MOST_PARTS, "PANEL": grids.PANEL}
         constants |= {"RUN": self.run, "STRETCH": self.stretch}
         self.program = prelude.assemble(
             profile, files, constants, team=self._team(), index=self._index, vector=self.vector
@@ -58,6 +59,10 @@ class Kernels:
         if profile.is_gpu and size and self.lanes % size == 0:
             return team._replace(reduction="subgroup+local", subgroup=size)
         return team._replace(reduction="local" if self.lanes > 1 else "serial")
+
+    def is_small(self, grid: grids.Grid) -> bool:
+        """Whether a work-item for each node would leave the device idle."""
+        return self._profile.is_gpu and grid.count < _FILLING
 
     def groups(self, items: int, *, sums: bool = False) -> int:
         """The work-groups for that many items. A CPU's take long stretches of them."""

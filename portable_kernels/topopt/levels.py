@@ -105,10 +105,12 @@ class Coarse(Level):
 
     def product(self, x: Region, y: Region, kind: int = PRODUCT, omega: float = 0.0) -> Bound:
         kernels = self.space.kernels
-        items = round_up(ceil_div(self.grid.count, kernels.vector), kernels.run) * 3 // kernels.rows
+        items = round_up(ceil_div(self.grid.count, kernels.vector), kernels.run)
         arrays = [x, self.b, self.weights, y, self.stencil]
         numbers = (*self.grid.nodes, self.pitch, kind, omega)
-        return self.space.bind("stencil_product", items, arrays, *numbers)
+        if kernels.is_small(self.grid):
+            return self.space.bind("stencil_rows", 3 * items, arrays, *numbers)
+        return self.space.bind("stencil_nodes", items, arrays, *numbers)
 
     def coarsen(self, hats: Region, stencil: Region, coarse: Grid) -> Bound:
         numbers = (*self.grid.nodes, self.pitch, *coarse.nodes, Index(coarse.pitch))

@@ -15,6 +15,7 @@ KERNEL element_gather(U_INPUT SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(n
                       UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), OUTPUT(y), index u_step,
                       index scale_step, index y_step, index count, int transposed) {
   DECLARE_MATRIX(matrix);
+  AWAIT_MATRIX();
   const index node = (index)group_id() * LANES + local_id();
   if (node >= count) return;
   const int end = START(starts, const int)[node + 1];

@@ -1,13 +1,12 @@
 // The product on any mesh, added into a zeroed result with atomics.
 //
-// A work-group owns a batch of BATCH consecutive elements. Their forces go into local memory,
-// sorted by node, and the sum for each node takes one atomic. Neighbouring work-items add to
-// neighbouring unknowns, so the atomics move whole cache sectors. A work-item takes ELEMENTS
-// elements at a time, which share each entry of ke that it reads.
+// A work-group owns a batch of BATCH consecutive elements, and leaves their forces in local memory.
+// Up to four forces on one node then take one atomic together. The sums are in the order of the
+// nodes, so the atomics move whole cache sectors. A work-item takes ELEMENTS elements at a time,
+// which share each entry of ke that it reads.
 //
-// `slots` gives each corner of each element its place in that order. `entries`, from starts[b] to
-// starts[b + 1], has each node of batch b, the first of its places and their number. There are gaps
-// between nodes, one for each 32 places, which spread a regular mesh's places over the banks.
+// Batch b has the sums from starts[b] to starts[b + 1]. `entries` has the node of each, and `slots`
+// the four 16-bit places of its forces, which may be the place of a zero.
 
 KERNEL element_clear(OUTPUT(y), index y_step, index count) {
   UP_TO(k, CLEARED) {
@@ -16,59 +15,69 @@ KERNEL element_clear(OUTPUT(y), index y_step, index count) {
   }
 }
 
-#define AHEAD 4  // entries that a work-item reads before it needs the first
+#define IS_ONE_ROUND (BATCH <= ELEMENTS * LANES)
+#define PLACE(corner, element) (((corner) * BATCH + (element)) * BLOCK)
 
 KERNEL element_scatter(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(nodes),
                        UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), UNALIASED_INPUT(slots),
                        OUTPUT(y), index u_step, index scale_step, index y_step, index count,
                        int transposed) {
-  __local real forces[(BATCH * NODES + BATCH * NODES / 32) * BLOCK];
+  __local real forces[PLACE(NODES, 1)];
   DECLARE_MATRIX(matrix);
   const index first = (index)group_id() * BATCH;
-  const int live = min(count - first, (index)BATCH);
-  const __global ushort* const places = START(slots, const ushort) + first * NODES;
   const int begin = START(starts, const int)[group_id()];
-  const uint sums = (START(starts, const int)[group_id() + 1] - begin) * BLOCK;
+  const uint sums = START(starts, const int)[group_id() + 1] - begin;
+  const __global int* const targets = START(entries, const int) + begin;
+  const __global uint2* const places = START(slots, const uint2) + begin;
+  for (uint sum = 4 * local_id(); sum < sums; sum += 4 * LANES) {
+    prefetch_line(targets + sum);
+    prefetch_line(places + sum);
+  }
+  if (local_id() == 0) UP_TO(c, BLOCK) forces[PLACE(NODES, 0) + c] = 0;
 
-  for (int own = local_id(); own < live; own += ELEMENTS * LANES) {
+  if (!IS_ONE_ROUND) AWAIT_MATRIX();
+
+  // The last batch repeats its last element, whose forces nothing reads.
+  for (uint round = 0; round < BATCH; round += ELEMENTS * LANES) {
     real values[ELEMENTS][WIDTH], scales[ELEMENTS];
     UP_TO(e, ELEMENTS) {
-      const index element = first + min(own + e * LANES, live - 1);
+      const index element = min(first + (index)(round + e * LANES + local_id()), count - 1);
       int corners[NODES];
       read_corners(START(nodes, const uint4), element, corners);
       gather(START(u, const real), U_STEP, corners, values[e]);
       scales[e] = SCALE_OF(element);
     }
+    if (IS_ONE_ROUND) AWAIT_MATRIX();
     NO_UNROLL
     for (int a = 0; a < NODES; a++) {
-      uint place[ELEMENTS];
-      UP_TO(e, ELEMENTS) place[e] = places[a * BATCH + min(own + e * LANES, live - 1)];
       real force[BLOCK][ELEMENTS];
       UP_TO(c, BLOCK) multiply_row(matrix + ROW_START(a, c), values, ELEMENTS, force[c]);
       UP_TO(e, ELEMENTS) {
-        if (own + e * LANES >= live) continue;
-        UP_TO(c, BLOCK) forces[place[e] * BLOCK + c] = scales[e] * force[c][e];
+        const uint own = round + e * LANES + local_id();
+        if (BATCH % (ELEMENTS * LANES) && own >= BATCH) continue;
+        UP_TO(c, BLOCK) forces[PLACE(a, own) + c] = scales[e] * force[c][e];
       }
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
-  for (uint i = local_id(); i < sums; i += AHEAD * LANES) {
-    uint2 entry[AHEAD];
+  // A work-item reads the tables for AHEAD unknowns before it needs the first.
+  for (uint i = local_id(); i < sums * BLOCK; i += AHEAD * LANES) {
+    uint2 from[AHEAD];
+    int target[AHEAD];
     UP_TO(k, AHEAD) {
-      entry[k] = (START(entries, const uint2) + begin)[min(i + k * LANES, sums - 1) / BLOCK];
+      const uint sum = min((i + k * LANES) / BLOCK, sums - 1);
+      from[k] = places[sum];
+      target[k] = targets[sum];
     }
     UP_TO(k, AHEAD) {
-      if (i + k * LANES >= sums) continue;
-      const uint c = (i + k * LANES) % BLOCK;
-      const __local real* part = forces + (entry[k].y & 0xffff) * BLOCK + c;
-      real sum = 0;
-      int left = entry[k].y >> 16;
-      do {
-        UP_TO(j, 4) if (j == 0 || j < left) sum += part[j * BLOCK];
-        part += 4 * BLOCK;
-      } while ((left -= 4) > 0);
-      add_atomically(START(y, real) + ((index)entry[k].x * BLOCK + (index)c) * y_step, sum);
+      const int c = (i + k * LANES) % BLOCK;
+      const __local real* const own = forces + c;
+      const real sum = (own[from[k].x & 0xffff] + own[from[k].x >> 16]) +
+                       (own[from[k].y & 0xffff] + own[from[k].y >> 16]);
+      if (i + k * LANES < sums * BLOCK) {
+        add_atomically(START(y, real) + ((index)target[k] * BLOCK + c) * y_step, sum);
+      }
     }
   }
 }

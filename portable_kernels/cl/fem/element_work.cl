@@ -11,6 +11,7 @@ KERNEL element_work(UNALIASED_INPUT(dy), U_INPUT UNALIASED_INPUT(ke), UNALIASED_
                     OUTPUT(work), index dy_step, index u_step, index work_step, index count,
                     int transposed) {
   DECLARE_MATRIX(matrix);
+  AWAIT_MATRIX();
   const index element = (index)group_id() * LANES + local_id();
   if (element >= count) return;
   int corners[NODES];

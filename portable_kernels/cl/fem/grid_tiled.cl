@@ -4,58 +4,73 @@
 // that touch the box, and keeps the face that two of them share in registers. Each plane of u comes
 // in through local memory, and the four forces on each node meet there, so there are no atomics.
 //
-// A read is issued a step before its value is used. Constant: LEAD, the planes by which a prefetch
-// runs ahead, or 0. A file before this one defines Grid, its reads and writes, and PLANAR.
+// Constant: LEAD, the planes by which a prefetch runs ahead. With 0 there is none, and reads are
+// issued after a step's arithmetic instead of before it, which takes fewer registers.
+// A file before this one defines Grid, its reads and writes, and PLANAR.
 
 // A plane of the box's nodes with their neighbours has at most this many values per work-item.
 #define LOADS 4
+#define SWEEP_UNROLL NO_UNROLL
+
+// Local memory has rows as long as those of the cubes, so that no access meets a bank twice. The
+// last node of each row has no room there, and lies this much further on, in the same bank.
+#define OVERHANG (LOADS * LANES)
+
+// a / b for numbers up to a few thousand, at a tenth of an integer division's cost.
+INLINE int small_quotient(int a, int b) { return (a + 0.5f) * native_recip((float)b); }
 
 // Value `slot` of a rectangle of nodes in memory's order: its y, its z and its component.
-INLINE int3 value_at(uint slot, uint rows, uint columns) {
-  const uint node = PLANAR ? slot % (rows * columns) : slot / 3;
-  return (int3)(node / columns, node % columns, PLANAR ? slot / (rows * columns) : slot % 3);
+INLINE int3 value_at(int slot, int rows, int columns) {
+  const int c = PLANAR ? small_quotient(slot, rows * columns) : (uint)slot % 3;
+  const int node = PLANAR ? slot - c * rows * columns : (uint)slot / 3;
+  const int row = small_quotient(node, columns);
+  return (int3)(row, node - row * columns, c);
 }
 
 KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_y, int tile_z,
-                  real lambda, real mu) {
-  __local real nodes[LOADS * LANES], forces[4][3 * LANES];
+                  int down, int across, real lambda, real mu) {
+  __local real nodes[2 * OVERHANG], forces[4][3 * LANES];
   const Grid grid = GRID_OF((int3)(nx, ny, nz));
   const Material material = {lambda, mu};
-  const uint me = local_id(), across = (uint)nz / tile_z + 1, down = (uint)ny / tile_y + 1;
-  const int x0 = group_id() / (across * down) * tile_x, x1 = min(x0 + tile_x, nx + 1);
-  const int y0 = group_id() / across % down * tile_y, z0 = group_id() % across * tile_z;
+  const uint column_of_tiles = group_id() / across, slab = column_of_tiles / down;
+  const int me = local_id(), x0 = slab * tile_x, x1 = min(x0 + tile_x, nx + 1);
+  const int y0 = (column_of_tiles - slab * down) * tile_y;
+  const int z0 = (group_id() - column_of_tiles * across) * tile_z;
   const int cubes_z = tile_z + 1, nodes_z = tile_z + 2;
 
   // Places outside the grid read its nearest node, and their cubes have no stiffness.
   const int slots = 3 * (tile_y + 2) * nodes_z;
   Spot source[LOADS + 1], target[3];
-  uint staged[LOADS];
-  int met[3];
+  int staged[LOADS], met[3];
   UP_TO(k, LOADS + 1) {
     // The last one prefetches, and the work-group's are spread over the whole plane.
     const int slot = k < LOADS ? me + k * LANES : me * LOADS;
     const int3 v = value_at(min(slot, slots - 1), tile_y + 2, nodes_z);
     source[k] = spot_of(&grid, clamp(y0 - 1 + v.x, 0, ny), clamp(z0 - 1 + v.y, 0, nz), v.z);
-    if (k < LOADS) staged[k] = PLANAR && slot < slots ? 3 * (v.x * nodes_z + v.y) + v.z : slot;
+    const int place = 3 * (v.x * cubes_z + v.y) + v.z + (v.y == cubes_z ? OVERHANG : 0);
+    if (k < LOADS) staged[k] = slot < slots ? place : -1;
   }
+  bool is_wanted[3];
   UP_TO(k, 3) {
-    const int3 v = value_at(me + k * LANES, tile_y, tile_z);
-    const bool exists = me + k * LANES < 3 * tile_y * tile_z && y0 + v.x <= ny && z0 + v.y <= nz;
-    target[k] = exists ? spot_of(&grid, y0 + v.x, z0 + v.y, v.z) : source[0];
-    met[k] = exists ? 3 * (v.x * cubes_z + v.y) + v.z : -1;
+    const int slot = me + k * LANES, last = 3 * tile_y * cubes_z - 1;
+    const int3 v = value_at(min(slot, last), tile_y, cubes_z);
+    is_wanted[k] = slot <= last && v.y < tile_z && y0 + v.x <= ny && z0 + v.y <= nz;
+    target[k] = spot_of(&grid, min(y0 + v.x, ny), min(z0 + v.y, nz), v.z);
+    met[k] = 3 * (v.x * cubes_z + min(v.y, tile_z - 1)) + v.z;
   }
-  const int row = min((int)(me / cubes_z), tile_y), column = me % cubes_z;
+  const int own = min(me, (tile_y + 1) * cubes_z - 1);
+  const int row = small_quotient(own, cubes_z), column = own - row * cubes_z;
   const int cube_y = y0 - 1 + row, cube_z = z0 - 1 + column;
   const int3 cube = (int3)(0, clamp(cube_y, 0, ny - 1), clamp(cube_z, 0, nz - 1));
   const int last_cube = cube.y == cube_y && cube.z == cube_z ? nx - 1 : -1;
-  const __local real* const mine = nodes + 3 * (row * nodes_z + column);
+  const int sides[2] = {3 * own, 3 * own + 3 + (column == tile_z ? OVERHANG : 0)};
 
 #define CUBE(plane) (int3)(min(plane, nx - 1), cube.yz)
 #define FETCH(values, plane) UP_TO(k, LOADS) values[k] = fetch(&grid, min(plane, nx), source[k])
-#define STAGE(values) UP_TO(k, LOADS) nodes[staged[k]] = unknown_of(values[k], source[k])
+#define STAGE(values) UP_TO(k, LOADS) if (staged[k] >= 0) nodes[staged[k]] = unknown_of(values[k], source[k])
 #define FACE(face, c)                                              \
   pack corner[4];                                                  \
-  UP_TO(k, 4) corner[k] = mine[3 * (k / 2 * nodes_z + k % 2) + c]; \
+  UP_TO(k, 4) corner[k] = nodes[sides[k % 2] + k / 2 * 3 * cubes_z + c]; \
   const Face face = face_of(corner)
 
   const int first = max(x0 - 1, 0);
@@ -78,13 +93,15 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
   barrier(CLK_LOCAL_MEM_FENCE);
   STAGE(ahead);
 
-  NO_UNROLL
+  SWEEP_UNROLL
   for (int x = first; x < x1; x++) {
     const real scale = x <= last_cube ? next_scale : 0;
-    FETCH(ahead, min(x + 2, x1));
-    next_scale = read_scale(&grid, CUBE(x + 1));
     Pending pending[3];
-    UP_TO(k, 3) pending[k] = begin_write(&grid, max(x, x0), target[k]);
+#define ISSUE_READS() \
+    FETCH(ahead, min(x + 2, x1)); \
+    next_scale = read_scale(&grid, CUBE(x + 1)); \
+    UP_TO(k, 3) pending[k] = begin_write(&grid, max(x, x0), target[k])
+    if (LEAD) { ISSUE_READS(); }
     if (LEAD && x + LEAD <= x1) {
       prefetch_plane(&grid, min(x + LEAD, nx), source[LOADS], CUBE(x + LEAD - 1));
     }
@@ -101,13 +118,14 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
       face_forces(f[c], carried[c], corner);
       UP_TO(k, 4) forces[k][3 * me + c] = corner[k];
     }
+    if (!LEAD) { ISSUE_READS(); }
     barrier(CLK_LOCAL_MEM_FENCE);
     STAGE(ahead);
     UP_TO(k, 3) {
-      const int near = max(met[k], 0), far = near + 3 * cubes_z;
+      const int near = met[k], far = near + 3 * cubes_z;
       const real force =
           (forces[3][near] + forces[2][near + 3]) + (forces[1][far] + forces[0][far + 3]);
-      end_write(&grid, x, target[k], pending[k], force, x >= x0 && met[k] >= 0);
+      end_write(&grid, x, target[k], pending[k], force, x >= x0 && is_wanted[k]);
     }
   }
 }

@@ -7,13 +7,13 @@
 // Constant: CAPACITY, the values in each of the arrays that hold a plane of the tile.
 // A file before this one defines Grid and its reads and writes.
 
-KERNEL grid_vector(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_y, int tile_z,
+KERNEL grid_vector(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_y, int tile_z, int down, int across,
                    real lambda, real mu) {
   real nodes[2][3][CAPACITY], forces[4][3][CAPACITY], scales[CAPACITY], exists[CAPACITY];
   pack carried[CAPACITY / VECTOR][3][4];
   const Grid grid = GRID_OF((int3)(nx, ny, nz));
   const Material material = {lambda, mu};
-  const int row = nz + 1, down = ny / tile_y + 1;
+  const int row = nz + 1;
   const int x0 = group_id() / down * tile_x, x1 = min(x0 + tile_x, nx + 1);
   const int y0 = group_id() % down * tile_y, y1 = min(y0 + tile_y, ny + 1);
   // The rows of cubes from `top` to `bottom` touch the tile.

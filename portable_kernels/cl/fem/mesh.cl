@@ -40,11 +40,12 @@
   __local uint4 name[ROW_START(NODES, 0)];                                             \
   for (uint i = local_id(); i < NODES * CORNER_CHUNKS; i += LANES) {                   \
     name[ROW_START(i / CORNER_CHUNKS, 0) + i % CORNER_CHUNKS] = MATRIX(transposed)[i]; \
-  }                                                                                    \
-  barrier(CLK_LOCAL_MEM_FENCE)
+  }
+#define AWAIT_MATRIX() barrier(CLK_LOCAL_MEM_FENCE)
 #else
 #define MATRIX_SPACE __global
 #define DECLARE_MATRIX(name) const __global uint4* const name = MATRIX(transposed)
+#define AWAIT_MATRIX() (void)0
 #endif
 
 typedef union {

@@ -6,7 +6,7 @@
 
 #define WEAK_PIVOT 3e-7f  // of its diagonal entry
 
-// Into a matrix of zeros. The node's own block is the one that stencil_product implies.
+// Into a matrix of zeros. The node's own block is the one that the stencil's product implies.
 KERNEL assemble(UNALIASED_INPUT(stencil), OUTPUT(matrix), OUTPUT(floors), SIZE(nodes), index pitch,
                 int size) {
   const int3 nodes = SIZE_OF(nodes);

@@ -6,7 +6,7 @@
 // however the blocks were rounded, which float32 needs on a large grid.
 //
 // Entry (i, j) of each slot is an array over the nodes, laid out as a component of a vector is.
-// Constant: ROWS, the components of a node that one work-item computes, 1 or 3.
+// Constant: RUN, the neighbouring nodes that neighbouring work-items take.
 
 #define AFTER 13
 #define OWN 13
@@ -28,36 +28,46 @@ INLINE void read_block(const __global float* stencil, index pitch, int3 nodes, i
   block[i][j] = stencil[node + (number < 0 ? ENTRY(slot, j, i) : ENTRY(slot, i, j))];
 }
 
-KERNEL stencil_product(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind,
-                       float omega) {
-  const Outcome outcome = OUTCOME(kind);
-  const int3 nodes = SIZE_OF(nodes);
+#define EACH_ROW(i) EACH_AXIS(i) if (i < count)
+
+// A work-item computes `count` components of a node, 1 or 3.
+INLINE void multiply_stencil(Outcome outcome, const __global float* restrict stencil, int3 nodes,
+                             index pitch, const int count) {
   // A work-group's runs of RUN packs go through the rows in turn, which read the same x.
   const index packs = (count_of(nodes) - 1) / VECTOR + 1, runs = (packs - 1) / RUN + 1;
-  EACH(item, runs * (3 / ROWS * RUN)) {
-    const index n = (item / (3 / ROWS * RUN) * RUN + item % RUN) * VECTOR;
-    const int first = item / RUN % (3 / ROWS);
+  EACH(item, runs * (3 / count * RUN)) {
+    const index n = (item / (3 / count * RUN) * RUN + item % RUN) * VECTOR;
+    const int first = item / RUN % (3 / count);
     if (n >= packs * VECTOR) continue;
-    const __global float* const rows = IN(stencil, float) + n + 3 * first * pitch;
-    const __global float* const columns = IN(stencil, float) + n + first * pitch;
-    pack own[3], force[ROWS];
-    EACH_AXIS(j) own[j] = PACK_AT(x, j * pitch + n);
-    UP_TO(i, ROWS) {
+    const __global float* const rows = stencil + n + 3 * first * pitch;
+    const __global float* const columns = stencil + n + first * pitch;
+    pack own[3], force[3];
+    EACH_AXIS(j) own[j] = LOAD_PACK(outcome.x + j * pitch + n);
+    EACH_ROW(i) {
       force[i] = 0;
       EACH_AXIS(j) force[i] = fma(LOAD_PACK(rows + ENTRY(GROUND, i, j)), own[j], force[i]);
     }
     UP_TO(slot, AFTER) EACH_AXIS(j) {
       const index step = number_of(offset_of(14 + slot), nodes);
-      const pack after = PACK_AT(x, j * pitch + n + step) - own[j];
-      const pack before = PACK_AT(x, j * pitch + n - step) - own[j];
-      UP_TO(i, ROWS) {
+      const pack after = LOAD_PACK(outcome.x + j * pitch + n + step) - own[j];
+      const pack before = LOAD_PACK(outcome.x + j * pitch + n - step) - own[j];
+      EACH_ROW(i) {
         force[i] = fma(LOAD_PACK(rows + ENTRY(slot, i, j)), after, force[i]);
         force[i] = fma(LOAD_PACK(columns + ENTRY(slot, j, i) - step), before, force[i]);
       }
     }
-    UP_TO(i, ROWS) {
+    EACH_ROW(i) {
       const index unknown = (first + i) * pitch + n;
-      PUT_PACK(y, unknown, outcome_of(&outcome, pending_at(&outcome, unknown), force[i]));
+      STORE_PACK(outcome_of(&outcome, pending_at(&outcome, unknown), force[i]), outcome.y + unknown);
     }
   }
+}
+
+KERNEL stencil_nodes(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind, float omega) {
+  multiply_stencil((Outcome)OUTCOME(kind), IN(stencil, float), SIZE_OF(nodes), pitch, 3);
+}
+
+// For a level too small to fill a GPU otherwise.
+KERNEL stencil_rows(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind, float omega) {
+  multiply_stencil((Outcome)OUTCOME(kind), IN(stencil, float), SIZE_OF(nodes), pitch, 1);
 }

@@ -8,8 +8,8 @@ from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError
 from portable_kernels.ops.fem import launching
 from portable_kernels.planning import prelude
-from portable_kernels.planning.arithmetic import ceil_div
-from portable_kernels.planning.layout import ALIGNMENT, Layout
+from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two, round_up
+from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Layout
 from portable_kernels.planning.plan import Scalar, Schedule
 from portable_kernels.planning.planner import Planner
 
@@ -19,6 +19,9 @@ Job = Literal["gather", "scatter", "work"]
 _CLEARED = 4  # values that a work-item zeroes
 _STRETCH = 256  # nodes of a work-item on a CPU
 _MOST_ELEMENTS = 4
+_BATCH_BYTES = 24 * 1024  # of forces; every device has 32 KiB of local memory
+_LONGEST_BATCH = 512
+_SPARE_REGISTERS = 24  # beside the gathered values; with no more, local memory limits the occupancy
 _LOCAL_ENTRIES = 2 * 36 * 36  # of the table; a larger ke would take too long to copy
 _HELD_BYTES = 192  # of gathered values in a work-item of NVIDIA's; the others have less room
 
@@ -47,6 +50,11 @@ class Settings(NamedTuple):
     transposed: bool
 
 
+def batch_of(width: int, dtype: str) -> int:
+    """The elements of each work-group of the scatter. Its tables are made for that number."""
+    return min(floor_power_of_two(_BATCH_BYTES // (width * DTYPES[dtype].itemsize)), _LONGEST_BATCH)
+
+
 class _Problem(NamedTuple):
     settings: Settings
     layouts: Mapping[str, Layout]
@@ -66,16 +74,14 @@ class _Problem(NamedTuple):
 
     @property
     def batch(self) -> int:
-        """The elements of each work-group of the scatter, which its tables decide."""
-        return self.layouts["slots"].shape[1] // self.corners
+        return batch_of(self.width, self.layouts["ke"].dtype)
 
     def local_bytes(self, local_matrix: bool) -> int:
         ke, block = self.layouts["ke"], self.settings.block
         corner = block * ke.shape[2] * ke.itemsize // ALIGNMENT | 1
         size = self.corners * corner * ALIGNMENT if local_matrix else 0
         if self.settings.job == "scatter":
-            places = self.batch * self.corners
-            size += (places + places // 32) * block * ke.itemsize
+            size += (self.batch * self.corners + 1) * block * ke.itemsize
         return size
 
 
@@ -86,10 +92,12 @@ def _default(problem: _Problem, profile: Profile, fixed: Mapping[str, Any]) -> E
     vector = fixed.get("vector", is_serial and problem.gathers)
     has_room = profile.vendor == "nvidia" and 2 * problem.width * ke.itemsize <= _HELD_BYTES
     elements = 2 if scatters and has_room else 1
-    wanted = min(problem.batch // elements, 256) if scatters else 128
+    wanted = min(problem.batch // elements, 256) if scatters else 256
     size = 1 if vector else launching.group_within(wanted, profile)
     fits = problem.local_bytes(True) <= profile.local_memory and ke.size <= _LOCAL_ENTRIES
-    chosen = ElementConfig(size, vector, elements, profile.is_gpu and fits and not vector, 0)
+    held = fixed.get("elements", elements) * problem.width * ke.itemsize // 4
+    registers = round_up(max(held, 24) + _SPARE_REGISTERS, 8) if scatters and has_room else 0
+    chosen = ElementConfig(size, vector, elements, profile.is_gpu and fits and not vector, registers)
     return ElementConfig(**{**vars(chosen), **fixed})
 
 
@@ -102,7 +110,7 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
     (job, block, transposed), layouts = problem
     if not 1 <= config.elements <= _MOST_ELEMENTS or config.registers < 0:
         raise InputError(f"elements must be from 1 to {_MOST_ELEMENTS}, and registers at least 0")
-    if any(layouts[name].phase for name in ("ke", "nodes")):
+    if any(layouts[name].phase for name in layouts.keys() & {"ke", "nodes", "slots"}):
         raise InputError("the operator's tables are not aligned to 16 bytes")
     ke, size, scatters = layouts["ke"], config.group_size, job == "scatter"
     elements = config.elements if scatters else 1
@@ -123,6 +131,7 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
             "LOCAL_MATRIX": local_matrix,
             "BATCH": problem.batch if scatters else 0,
             "CLEARED": _CLEARED,
+            "AHEAD": 8 if profile.vendor == "nvidia" else 2,
             "STRETCH": _STRETCH,
             "HAS_U": "u" in layouts,
             "HAS_SCALE": "scale" in layouts,

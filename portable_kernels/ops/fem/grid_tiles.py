@@ -16,11 +16,11 @@ from portable_kernels.planning.plan import Launch, Scalar
 from portable_kernels.planning.program import Constants
 
 _LOADS = 4  # as in grid_tiled.cl
-_LOCAL_VALUES = _LOADS + 12  # for each work-item
+_LOCAL_VALUES = 2 * _LOADS + 12  # for each work-item
 _LEAST_GROUP = 8  # which has room for the cubes and nodes around a tile of one node
 _CAPACITY = 2048 + 48  # of grid_vector.cl; the odd part spreads its arrays over the cache's sets
 _CACHED_NODES = 1024  # a plane of which keeps that kernel's arrays in the second-level cache
-_ROW_COST = 6  # nodes' worth of partly used cache lines at the ends of a tile's row
+_ROW_COST = 2  # nodes' worth of partly used cache lines at the ends of a tile's row
 _LONGEST_SWEEP = 32
 _LEAD = 4
 
@@ -161,7 +161,7 @@ def product(
     )
     tile = (config.tile_x, config.tile_y, config.tile_z)
     counts = [ceil_div(n + 1, size) for n, size in zip(shape, tile, strict=True)]
-    scalars = [*ends.scalars, *(Scalar("int", n) for n in (*shape, *tile))]
+    scalars = [*ends.scalars, *(Scalar("int", n) for n in (*shape, *tile, *counts[1:]))]
     scalars += [Scalar(real, constant) for constant in cube.lame(poisson)]
     memory = _LOCAL_VALUES * team.lanes * DTYPES[dtype].itemsize if config.kernel == "tiled" else 0
     items = counts[0] * counts[1] * counts[2] * team.lanes

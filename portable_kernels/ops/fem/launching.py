@@ -16,7 +16,6 @@ Real = Literal["float", "double"]
 REALS: dict[str, Real] = {"float32": "float", "float64": "double"}
 
 _NARROW = 2**30  # elements that 32 bits count, with room for a last work-group that overshoots
-_INTEL_SUBGROUP = 16  # with 32, a work-item has half the registers
 
 
 def index_for(layouts: Iterable[Layout]) -> Index:
@@ -40,11 +39,11 @@ def group_within(wanted: int, profile: Profile) -> int:
 
 
 def team_of(size: int, profile: Profile) -> Team:
-    """A work-group that reduces nothing."""
+    """A work-group that reduces nothing. Intel's least sub-group gives a work-item most registers."""
     if not 1 <= size <= profile.max_group_size:
         raise InputError(f"group_size={size} must be from 1 to {profile.max_group_size}")
     is_intel_gpu = profile.is_gpu and profile.subgroups == "intel"
-    return Team(size, subgroup=_INTEL_SUBGROUP if is_intel_gpu else 0)
+    return Team(size, subgroup=min(profile.subgroup_sizes) if is_intel_gpu else 0)
 
 
 def scale_access(layouts: Mapping[str, Layout], dtype: str) -> ArrayAccess:

@@ -11,13 +11,13 @@ from portable_kernels.backends.tables import Table
 from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Shape
 from portable_kernels.ops.fem.arguments import host_array
-from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two, round_up
+from portable_kernels.ops.fem.element_planner import batch_of
+from portable_kernels.planning.arithmetic import ceil_div, round_up
 from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Spec
 
 _WIDEST = 64
 _MOST = 2**31 - 1  # the tables hold 32-bit numbers
-_BATCH_BYTES = 24 * 1024  # of forces; every device has 32 KiB of local memory
-_LONGEST_BATCH = 512
+_TERMS = 4  # forces in one sum of the scatter
 _BLOCKS = (6, 4, 3, 2)  # unknowns of a node: shells, mixed problems, solids, planes
 
 
@@ -36,7 +36,7 @@ class Mesh:
                 f"{_MOST:,} in all; make an operator for each part of the mesh"
             )
         self.ke = Table(_padded(np.stack([matrix, matrix.T])))
-        self._batch = _batch_of(width, dtype)
+        self._batch = batch_of(width, dtype)
         self.nodes = Table(_padded((indices[:, :: self.block] // self.block).astype(np.int32)))
 
     @cached_property
@@ -56,23 +56,15 @@ class Mesh:
         nodes = nodes.transpose(0, 2, 1).reshape(count, places)
         order = np.argsort(nodes, axis=1, kind="stable")
         nodes = np.take_along_axis(nodes, order, axis=1)
-        is_first, is_last = nodes < _MOST, nodes < _MOST
-        differs = nodes[:, 1:] != nodes[:, :-1]
-        is_first[:, 1:] &= differs
-        is_last[:, :-1] &= differs
-        ranks = np.arange(places, dtype=np.int16)
-        spread = ranks + np.maximum.accumulate(ranks * is_first, axis=1) // 32
-        slots = np.empty_like(spread)
-        np.put_along_axis(slots, order, spread, axis=1)
-        firsts, lasts = spread[is_first].astype(np.int32), spread[is_last]
-        spans = firsts | (lasts + 1 - firsts) << 16
-        starts = np.concatenate([[0], np.cumsum(is_first.sum(axis=1))]).astype(np.int32)
-        entries = np.stack([nodes[is_first], spans], axis=1, dtype=np.int32)
-        return Table(starts), Table(entries), Table(slots)
-
-
-def _batch_of(width: int, dtype: str) -> int:
-    return min(floor_power_of_two(_BATCH_BYTES // (width * DTYPES[dtype].itemsize)), _LONGEST_BATCH)
+        is_new, ranks = np.ones(nodes.shape, bool), np.arange(places, dtype=np.int16)
+        is_new[:, 1:] = nodes[:, 1:] != nodes[:, :-1]
+        terms = (ranks - np.maximum.accumulate(ranks * is_new, axis=1)) % _TERMS
+        exists = nodes < _MOST
+        opens = exists & (terms == 0)
+        starts = np.concatenate([[0], np.cumsum(opens.sum(axis=1))]).astype(np.int32)
+        slots = np.full((starts[-1], _TERMS), places * self.block, np.int16)
+        slots[np.cumsum(opens[exists]) - 1, terms[exists]] = order[exists] * self.block
+        return Table(starts), Table(nodes[opens]), Table(slots)
 
 
 def stand_ins(
@@ -84,12 +76,11 @@ def stand_ins(
     block = 1 if width % 3 or size % 3 else 3
     corners, room = width // block, round_up(width, ALIGNMENT // DTYPES[dtype].itemsize)
     tables = [Spec((2, width, room), dtype), Spec((dofs[0], round_up(corners, 4)), "int32")]
-    places, batch = dofs[0] * corners, _batch_of(width, dtype)
+    places, batch = dofs[0] * corners, batch_of(width, dtype)
     if deterministic:
         return [*tables, Spec(size // block + 1, "int32"), Spec(places, "int32"), None], block
-    count = ceil_div(dofs[0], batch)
-    tables += [Spec(count + 1, "int32"), Spec((places, 2), "int32")]
-    return [*tables, Spec((count, batch * corners), "int16")], block
+    tables += [Spec(ceil_div(dofs[0], batch) + 1, "int32"), Spec(places, "int32")]
+    return [*tables, Spec((places, _TERMS), "int16")], block
 
 
 def _check_square(shape: Shape) -> None:
