@@ -91,7 +91,8 @@ import fem_harness as fem
 def grid(shape, **config):
     u, scale, fixed = fem.grid_arguments(shape)
     op = pk.GridElasticity(shape, fixed=fixed)
-    fem.assert_close(op(u, scale, config=config), fem.reference.grid_elasticity(u, scale, fixed=fixed))
+    reference = fem.reference.grid_elasticity(u, scale, fixed=fixed)
+    fem.assert_close(op(u, scale, config=config), reference)
     assert op.diagonal(scale).min() > 0
     work = harness.BACKWARD["grid_elasticity_backward"]
     fem.assert_close(work.run(u, u, fixed=fixed), work.reference(u, u, fixed=fixed))
@@ -99,7 +100,8 @@ def mesh(count, corners, block, deterministic, **config):
     ke, dofs, size = fem.random_mesh(count, corners, block, count)
     u, scale = harness.random(size), harness.random(count)
     op = pk.ElementOperator(ke, dofs, size, deterministic=deterministic)
-    fem.assert_close(op(u, scale, config=config), fem.reference.element_operator(u, scale, ke, dofs))
+    reference = fem.reference.element_operator(u, scale, ke, dofs)
+    fem.assert_close(op(u, scale, config=config), reference)
     assert np.isfinite(op.diagonal(scale)).all()
     work = harness.BACKWARD["element_operator_backward"]
     fem.assert_close(work.run(u, u, ke, dofs), work.reference(u, u, ke, dofs))

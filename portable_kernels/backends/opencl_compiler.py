@@ -125,7 +125,9 @@ class Compiler:
             handle = spares.pop()
         except IndexError:
             with _build_lock:
-                handle = _make_kernel(self._program(launch._program, options), launch.kernel, _types(launch))
+                handle = _make_kernel(
+                    self._program(launch._program, options), launch.kernel, _types(launch)
+                )
             self._check_limits(handle, launch)
         weakref.finalize(borrower, spares.append, handle).atexit = False
         return handle

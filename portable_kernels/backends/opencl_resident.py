@@ -76,9 +76,13 @@ class Resident:
 
     def copy(self, target: Region, source: Region) -> None:
         """Copies all of `source`."""
-        offsets = {"src_offset": source.offset, "dst_offset": target.offset}
         cl.enqueue_copy(
-            self._queue, target.buffer, source.buffer, byte_count=source.size, **offsets
+            self._queue,
+            target.buffer,
+            source.buffer,
+            byte_count=source.size,
+            src_offset=source.offset,
+            dst_offset=target.offset,
         )
 
     def write(self, region: Region, array: NDArray[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Arrays that an operator owns and never changes, copied to each device on their first use there."""
+"""Arrays that an operator owns and never changes, copied to each device at their first use."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The optimiser's figures: its solves beside Jacobi CG, their steps, a whole run, and a large one."""
+"""The optimiser's figures: solves beside Jacobi CG, their steps, a whole run and a large one."""
 
 import math
 import time
@@ -126,7 +126,7 @@ class TopoptBench:
     def _jacobi(
         self, problem: topopt.Problem, density: Any, penalty: float, ours: topopt.Solution
     ) -> tuple[int, float, float]:
-        """The peer's steps and seconds, with its arrays in place; and its residual of our result."""
+        """The peer's steps and seconds, with its arrays in place, and its residual of ours."""
         from portable_kernels.bench import peer_stages
 
         moduli = 1e-9 + density.astype(np.float64) ** penalty * (1 - 1e-9)
@@ -164,20 +164,23 @@ class TopoptBench:
                 most = 25 if name == "uniform" else 60
                 yield Figure("steps", shape, f"{name}: CG steps to 1e-6", steps, at_most=most)
 
+    def _free_memory(self) -> int:
+        """As the driver tells torch, or 0 where it does not."""
+        can_look = self._is_gpu and self._place is not None
+        return int(self._torch.free_memory(self._place)) if can_look else 0
+
     def _scale(self) -> Iterator[Figure]:
         shape = self._shape(640, 320, 320)
         try:
             memory.require(shape, 1, self._device)
         except UnsupportedError:
             return
-        can_look = self._is_gpu and self._place is not None
-        free = lambda: self._torch.free_memory(self._place) if can_look else 0  # noqa: E731
-        before, marks = free(), []
+        before, marks = self._free_memory(), []
         result = self._optimize(
-            shape, 3, callback=lambda _: marks.append((time.perf_counter(), free()))
+            shape, 3, callback=lambda _: marks.append((time.perf_counter(), self._free_memory()))
         )
         yield Figure("scale", shape, "seconds for an iteration", (marks[-1][0] - marks[0][0]) / 2)
         yield Figure("scale", shape, "CG steps of the first", result.history[0].cg_steps)
-        if can_look:
+        if before:
             used = (before - marks[-1][1]) / math.prod(shape)
             yield Figure("scale", shape, "bytes for an element", used, at_most=400)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ _HAT = np.dtype([("centre", np.int32), ("before", np.float32), ("after", np.floa
 _PARENT = np.dtype([("below", np.int32), ("share", np.float32)])
 
 
-class Grid(NamedTuple):
+@dataclass(frozen=True)
+class Grid:
     """One level. Its vectors lie as `cl/topopt/items.cl` says."""
 
     nodes: tuple[int, ...]

@@ -30,7 +30,7 @@ def _omegas(depth: int) -> list[float]:
 
 
 class Multigrid:
-    """Its `cycle` turns the finest level's `b`, with the `guess` that goes with it, into its `z`."""
+    """Its `cycle` turns the finest level's `b`, and the `guess` for that, into its `z`."""
 
     def __init__(self, space: Workspace, fixed_bits: NDArray[np.uint8]) -> None:
         self._space, self.finest = space, Finest(space, fixed_bits)

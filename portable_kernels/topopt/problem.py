@@ -103,7 +103,7 @@ class Problem:
 
     @property
     def loads(self) -> NDArray[np.float64]:
-        """The forces on the nodes. Only those that are not zero are kept, so this makes an array."""
+        """The forces on the nodes, in a new array: a problem keeps only those that are not zero."""
         dense = np.zeros((len(self._forces), self._fixed.size))
         for case, (unknowns, forces) in zip(dense, self._forces, strict=True):
             case[unknowns] = forces

@@ -16,8 +16,8 @@
 // last node of each row has no room there, and lies this much further on, in the same bank.
 #define OVERHANG (LOADS * LANES)
 
-// a / b for numbers up to a few thousand, at a tenth of an integer division's cost.
-INLINE int small_quotient(int a, int b) { return (a + 0.5f) * native_recip((float)b); }
+// a / b for a below a million. Those with the same b share one division.
+INLINE int small_quotient(int a, int b) { return (a + 0.5f) * (1.0f / b); }
 
 // Value `slot` of a rectangle of nodes in memory's order: its y, its z and its component.
 INLINE int3 value_at(int slot, int rows, int columns) {
@@ -67,9 +67,10 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
 
 #define CUBE(plane) (int3)(min(plane, nx - 1), cube.yz)
 #define FETCH(values, plane) UP_TO(k, LOADS) values[k] = fetch(&grid, min(plane, nx), source[k])
-#define STAGE(values) UP_TO(k, LOADS) if (staged[k] >= 0) nodes[staged[k]] = unknown_of(values[k], source[k])
-#define FACE(face, c)                                              \
-  pack corner[4];                                                  \
+#define STAGE(values) \
+  UP_TO(k, LOADS) if (staged[k] >= 0) nodes[staged[k]] = unknown_of(values[k], source[k])
+#define FACE(face, c)                                                    \
+  pack corner[4];                                                        \
   UP_TO(k, 4) corner[k] = nodes[sides[k % 2] + k / 2 * 3 * cubes_z + c]; \
   const Face face = face_of(corner)
 
@@ -97,11 +98,13 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
   for (int x = first; x < x1; x++) {
     const real scale = x <= last_cube ? next_scale : 0;
     Pending pending[3];
-#define ISSUE_READS() \
-    FETCH(ahead, min(x + 2, x1)); \
-    next_scale = read_scale(&grid, CUBE(x + 1)); \
-    UP_TO(k, 3) pending[k] = begin_write(&grid, max(x, x0), target[k])
-    if (LEAD) { ISSUE_READS(); }
+#define ISSUE_READS()                          \
+  FETCH(ahead, min(x + 2, x1));                \
+  next_scale = read_scale(&grid, CUBE(x + 1)); \
+  UP_TO(k, 3) pending[k] = begin_write(&grid, max(x, x0), target[k])
+    if (LEAD) {
+      ISSUE_READS();
+    }
     if (LEAD && x + LEAD <= x1) {
       prefetch_plane(&grid, min(x + LEAD, nx), source[LOADS], CUBE(x + LEAD - 1));
     }
@@ -118,7 +121,9 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
       face_forces(f[c], carried[c], corner);
       UP_TO(k, 4) forces[k][3 * me + c] = corner[k];
     }
-    if (!LEAD) { ISSUE_READS(); }
+    if (!LEAD) {
+      ISSUE_READS();
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
     STAGE(ahead);
     UP_TO(k, 3) {

@@ -7,8 +7,8 @@
 // Constant: CAPACITY, the values in each of the arrays that hold a plane of the tile.
 // A file before this one defines Grid and its reads and writes.
 
-KERNEL grid_vector(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_y, int tile_z, int down, int across,
-                   real lambda, real mu) {
+KERNEL grid_vector(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_y, int tile_z,
+                   int down, int across, real lambda, real mu) {
   real nodes[2][3][CAPACITY], forces[4][3][CAPACITY], scales[CAPACITY], exists[CAPACITY];
   pack carried[CAPACITY / VECTOR][3][4];
   const Grid grid = GRID_OF((int3)(nx, ny, nz));

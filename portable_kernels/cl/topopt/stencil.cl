@@ -58,16 +58,19 @@ INLINE void multiply_stencil(Outcome outcome, const __global float* restrict ste
     }
     EACH_ROW(i) {
       const index unknown = (first + i) * pitch + n;
-      STORE_PACK(outcome_of(&outcome, pending_at(&outcome, unknown), force[i]), outcome.y + unknown);
+      STORE_PACK(outcome_of(&outcome, pending_at(&outcome, unknown), force[i]),
+                 outcome.y + unknown);
     }
   }
 }
 
-KERNEL stencil_nodes(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind, float omega) {
+KERNEL stencil_nodes(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind,
+                     float omega) {
   multiply_stencil((Outcome)OUTCOME(kind), IN(stencil, float), SIZE_OF(nodes), pitch, 3);
 }
 
 // For a level too small to fill a GPU otherwise.
-KERNEL stencil_rows(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind, float omega) {
+KERNEL stencil_rows(OUTCOME_ARRAYS, UNALIASED_INPUT(stencil), SIZE(nodes), index pitch, int kind,
+                    float omega) {
   multiply_stencil((Outcome)OUTCOME(kind), IN(stencil, float), SIZE_OF(nodes), pitch, 1);
 }

@@ -1,4 +1,4 @@
-"""The public finite element operators. Torch tensors go through autograd, and others straight on."""
+"""The public finite element operators. Only torch tensors go through autograd."""
 
 import math
 from abc import ABC, abstractmethod
@@ -63,7 +63,7 @@ class _Stiffness(ABC):
         out: Array | None = None,
         config: Config = None,
     ) -> Array:
-        """The product with `u`. `scale` has a factor for each element, and by default they are 1."""
+        """The product with `u`. `scale` has a factor for each element, which is 1 by default."""
         if u is None:
             describe("u", u)
         y: Array = self._run(u, scale, self._parts(), out, device, backend, config)

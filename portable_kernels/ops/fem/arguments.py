@@ -105,4 +105,4 @@ def flags(name: str, array: Any, shape: Shape) -> NDArray[np.bool_]:
 def fixed_bits(fixed: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """A byte for each node, whose bit c says that component c is fixed."""
     x, y, z = (fixed[..., c].astype(np.uint8, order="C") for c in range(3))
-    return x | (y << 1) | (z << 2)
+    return np.asarray(x | (y << 1) | (z << 2), np.uint8)

@@ -97,7 +97,9 @@ def _default(problem: _Problem, profile: Profile, fixed: Mapping[str, Any]) -> E
     fits = problem.local_bytes(True) <= profile.local_memory and ke.size <= _LOCAL_ENTRIES
     held = fixed.get("elements", elements) * problem.width * ke.itemsize // 4
     registers = round_up(max(held, 24) + _SPARE_REGISTERS, 8) if scatters and has_room else 0
-    chosen = ElementConfig(size, vector, elements, profile.is_gpu and fits and not vector, registers)
+    chosen = ElementConfig(
+        size, vector, elements, profile.is_gpu and fits and not vector, registers
+    )
     return ElementConfig(**{**vars(chosen), **fixed})
 
 

@@ -57,7 +57,7 @@ def element_call(
     check_array("u", operand.shape, operand.dtype, (size,), None)
     shapes = describe("ke", ke).shape, dofs.shape
     tables, block = mesh.stand_ins(*shapes, size, operand.dtype, deterministic)
-    arguments = (u, scale, *tables, size, block, False, out)
+    arguments: tuple[Any, ...] = (u, scale, *tables, size, block, False, out)
     return calls.element_product(*arguments)
 
 

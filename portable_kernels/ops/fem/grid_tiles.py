@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError
@@ -44,7 +44,8 @@ class GridConfig:
     """On NVIDIA's GPUs, the most for a work-item, or 0."""
 
 
-class Ends(NamedTuple):
+@dataclass(frozen=True)
+class Ends:
     """What a product reads and writes: the files that define `Grid`, and their needs."""
 
     files: Sequence[str]

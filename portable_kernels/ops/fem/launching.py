@@ -39,7 +39,7 @@ def group_within(wanted: int, profile: Profile) -> int:
 
 
 def team_of(size: int, profile: Profile) -> Team:
-    """A work-group that reduces nothing. Intel's least sub-group gives a work-item most registers."""
+    """A work-group that reduces nothing. Intel's least sub-group has most registers for each."""
     if not 1 <= size <= profile.max_group_size:
         raise InputError(f"group_size={size} must be from 1 to {profile.max_group_size}")
     is_intel_gpu = profile.is_gpu and profile.subgroups == "intel"
