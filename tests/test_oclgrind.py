@@ -51,10 +51,10 @@ CALLS = {
         grid((3, 2, 9), kernel="vector", tile_y=2, tile_x=2)
         mesh(37, 4, 3, True, group_size=8)
         mesh(21, 5, 1, True, vector=True)
-        mesh(530, 2, 3, False, group_size=8, elements=3)
     """,
-    "topopt": """
-        optimize((5, 3, 2))
+    # Alone: the simulator takes atomics for uninitialised in a buffer that replaces a smaller one.
+    "finite elements, atomics": """
+        mesh(530, 2, 3, False, group_size=8, elements=3)
     """,
 }
 
@@ -117,9 +117,9 @@ def optimize(shape):
 """
 
 
-def _log(code, folder):
+def _log(code, folder, checks=("--data-races", "--uninitialized")):
     log = folder / "oclgrind.log"
-    tool = [harness.find_tool("oclgrind"), "--data-races", "--uninitialized", "--log", str(log)]
+    tool = [harness.find_tool("oclgrind"), *checks, "--log", str(log)]
     harness.python(code, prefix=tool)
     return log.read_text()
 
@@ -128,6 +128,11 @@ def _log(code, folder):
 def test_the_log_is_empty(name, tmp_path):
     calls = "\n".join(line.strip() for line in CALLS[name].splitlines())
     assert _log(VERIFY + calls, tmp_path) == ""
+
+
+def test_the_optimiser_has_no_race_or_overrun(tmp_path):
+    """Its arrays start as zeros. Oclgrind 21.10 crashes on it with `--uninitialized`."""
+    assert _log(VERIFY + "optimize((5, 3, 2))", tmp_path, ["--data-races"]) == ""
 
 
 def test_a_missing_barrier_is_reported(tmp_path):

@@ -5,6 +5,7 @@ import subprocess
 from functools import cache
 
 import harness
+import numpy as np
 import pytest
 
 import portable_kernels as pk
@@ -121,6 +122,16 @@ def _topopt_programs(name):
 def test_the_optimisers_kernels_compile_without_spills(name, tmp_path):
     for program in _topopt_programs(name):
         assert not _spills(_kernel_info(program, PROFILES[name].compile_target, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("arc-a770", "float32"), ("max-1550", "float32"), ("max-1550", "float64")]
+)
+def test_a_grid_with_supports_does_not_spill(name, dtype, tmp_path):
+    op = pk.GridElasticity((60, 60, 60), fixed=np.zeros((61, 61, 61, 3), bool), dtype=dtype)
+    specs = pk.Spec((61, 61, 61, 3), dtype), pk.Spec((60, 60, 60), dtype)
+    (launch,) = op.plan(*specs, device=name).launches
+    assert not _spills(_kernel_info(launch._program, PROFILES[name].compile_target, tmp_path))
 
 
 @pytest.mark.parametrize("width", [8191, 16376, 16383])

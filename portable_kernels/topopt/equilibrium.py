@@ -50,7 +50,10 @@ class Equilibrium:
         self._forces = device.zeros(3 * level.pitch * WIDE)
         self._squares, self._work = space.parts(), device.zeros(MOST_PARTS * WIDE)
         direction = [level.z, level.along, level.next, level.p]
-        self._first: list[Command] = [*self._multigrid.cycle, partial(device.copy, level.p, level.z)]
+        self._first: list[Command] = [
+            *self._multigrid.cycle,
+            partial(device.copy, level.p, level.z),
+        ]
         self._later: list[Command] = [
             *self._multigrid.cycle,
             level.dot_products(level.next, level.z, level.q),

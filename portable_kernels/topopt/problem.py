@@ -59,7 +59,7 @@ class Problem:
         self._element_size = check_number("element_size", element_size, 0)
         nodal = arguments.unknowns_shape(grid)
         self._fixed = _frozen(arguments.flags("fixed", fixed, nodal))
-        self._fixed_bits = arguments.fixed_bits(self._fixed)
+        self._fixed_bits = _bits(self._fixed)
         forces = arguments.host_array("loads", loads, "fiu", "real numbers")
         if forces.shape[-4:] != nodal or forces.ndim > 5 or not forces.size:
             raise InputError(
@@ -140,6 +140,12 @@ def _frozen(array: NDArray[np.bool_]) -> NDArray[np.bool_]:
     copy = np.array(array, order="C")
     copy.flags.writeable = False
     return copy
+
+
+def _bits(fixed: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """A byte for each node, whose bit c says that component c is fixed."""
+    x, y, z = (fixed[..., c].astype(np.uint8, order="C") for c in range(3))
+    return np.asarray(x | (y << 1) | (z << 2), np.uint8)
 
 
 def _sparse(case: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:

@@ -1,7 +1,7 @@
 // The caller's arrays on a grid, with any strides, as the grid kernels reach them.
 //
-// Constants: HAS_SCALE, HAS_FIXED (a byte for each node, whose bit c fixes component c), and
-// PACKED (u and y are in C order).
+// Constants: HAS_SCALE, HAS_FIXED (a byte for each unknown, in C order), and PACKED
+// (u and y are in C order).
 
 #define PLANAR 0  // the components of a node are neighbours in memory
 
@@ -33,8 +33,8 @@ INLINE index offset_at(Strides strides, int3 at, int c) {
 #endif
 
 INLINE bool is_fixed(const __global uchar* fixed, int3 size, int3 at, int c) {
-  const index row = size.z + 1, plane = (size.y + 1) * row;
-  return HAS_FIXED && (fixed[at.x * plane + (at.y * row + at.z)] & (1 << c));
+  const index row = 3 * (index)(size.z + 1), plane = (size.y + 1) * row;
+  return HAS_FIXED && fixed[at.x * plane + (at.y * row + (index)at.z * 3 + c)];
 }
 
 typedef struct {
@@ -64,8 +64,7 @@ INLINE real read_unknown(const Grid* grid, int3 at, int c) {
 #if VECTOR == 1
 // Where an unknown is within a plane.
 typedef struct {
-  index u, y;
-  int node, bit;
+  index u, y, fixed;
 } Spot;
 
 typedef struct {
@@ -78,13 +77,16 @@ typedef uint Pending;
 INLINE Spot spot_of(const Grid* grid, int y, int z, int c) {
   const index in_u = offset_at(grid->u_strides, (int3)(0, y, z), c);
   const Spot spot = {in_u, PACKED ? in_u : offset_at(grid->y_strides, (int3)(0, y, z), c),
-                     y * (grid->size.z + 1) + z, 1 << c};
+                     PACKED ? in_u : 3 * ((index)y * (grid->size.z + 1) + z) + c};
   return spot;
 }
 
+INLINE const __global uchar* fixed_at(const Grid* grid, int x, Spot spot) {
+  return grid->fixed + (x * (3 * (index)(grid->size.y + 1) * (grid->size.z + 1)) + spot.fixed);
+}
+
 INLINE Pending begin_write(const Grid* grid, int x, Spot spot) {
-  const index plane = (index)(grid->size.y + 1) * (grid->size.z + 1);
-  return HAS_FIXED ? grid->fixed[x * plane + spot.node] : 0;
+  return HAS_FIXED ? *fixed_at(grid, x, spot) : 0;
 }
 
 INLINE Fetched fetch(const Grid* grid, int x, Spot spot) {
@@ -92,20 +94,17 @@ INLINE Fetched fetch(const Grid* grid, int x, Spot spot) {
   return fetched;
 }
 
-INLINE real unknown_of(Fetched fetched, Spot spot) {
-  return fetched.fixed & spot.bit ? 0 : fetched.value;
-}
+INLINE real unknown_of(Fetched fetched) { return fetched.fixed ? 0 : fetched.value; }
 
 INLINE void end_write(const Grid* grid, int x, Spot spot, Pending fixed, real force, bool wanted) {
-  if (fixed & spot.bit) force = grid->u[x * grid->u_strides.x + spot.u];
+  if (fixed) force = grid->u[x * grid->u_strides.x + spot.u];
   if (wanted) grid->y[x * grid->y_strides.x + spot.y] = force;
 }
 
 INLINE void prefetch_plane(const Grid* grid, int x, Spot spot, int3 cube) {
-  const index plane = (index)(grid->size.y + 1) * (grid->size.z + 1);
   prefetch_line(grid->u + (x * grid->u_strides.x + spot.u));
   if (HAS_SCALE) prefetch_line(grid->scale + offset_at(grid->scale_strides, cube, 0));
-  if (HAS_FIXED) prefetch_line(grid->fixed + (x * plane + spot.node));
+  if (HAS_FIXED) prefetch_line(fixed_at(grid, x, spot));
 }
 #else
 INLINE void write_unknown(const Grid* grid, int3 at, int c, real force) {
@@ -130,7 +129,7 @@ INLINE index packed_nodes(const Grid* grid, int x, int place, int live) {
   if (!PACKED || live < VECTOR) return -1;
   const index node = x * ((index)(grid->size.y + 1) * (grid->size.z + 1)) + place;
   uchar fixed = 0;
-  if (HAS_FIXED) UP_TO(k, VECTOR) fixed |= grid->fixed[node + k];
+  if (HAS_FIXED) UP_TO(k, 3 * VECTOR) fixed |= grid->fixed[3 * node + k];
   return fixed ? -1 : node;
 }
 

@@ -6,6 +6,7 @@
 //
 // Constant: LEAD, the planes by which a prefetch runs ahead. With 0 there is none, and reads are
 // issued after a step's arithmetic instead of before it, which takes fewer registers.
+// With MORE_REGISTERS, an Intel GPU runs half as many threads with twice the registers.
 // A file before this one defines Grid, its reads and writes, and PLANAR.
 
 // A plane of the box's nodes with their neighbours has at most this many values per work-item.
@@ -27,6 +28,9 @@ INLINE int3 value_at(int slot, int rows, int columns) {
   return (int3)(row, node - row * columns, c);
 }
 
+#if MORE_REGISTERS
+__attribute__((annotate("num-thread-per-eu 4")))
+#endif
 KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_y, int tile_z,
                   int down, int across, real lambda, real mu) {
   __local real nodes[2 * OVERHANG], forces[4][3 * LANES];
@@ -67,8 +71,7 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
 
 #define CUBE(plane) (int3)(min(plane, nx - 1), cube.yz)
 #define FETCH(values, plane) UP_TO(k, LOADS) values[k] = fetch(&grid, min(plane, nx), source[k])
-#define STAGE(values) \
-  UP_TO(k, LOADS) if (staged[k] >= 0) nodes[staged[k]] = unknown_of(values[k], source[k])
+#define STAGE(values) UP_TO(k, LOADS) if (staged[k] >= 0) nodes[staged[k]] = unknown_of(values[k])
 #define FACE(face, c)                                                    \
   pack corner[4];                                                        \
   UP_TO(k, 4) corner[k] = nodes[sides[k % 2] + k / 2 * 3 * cubes_z + c]; \

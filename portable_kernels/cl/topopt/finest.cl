@@ -35,7 +35,7 @@ INLINE Fetched fetch(const Grid* grid, int x, Spot spot) {
   return grid->outcome.x[unknown_at(grid, x, 0, 0) + spot];
 }
 
-INLINE float unknown_of(Fetched fetched, Spot spot) { return fetched; }
+INLINE float unknown_of(Fetched fetched) { return fetched; }
 
 INLINE Pending begin_write(const Grid* grid, int x, Spot spot) {
   return pending_at(&grid->outcome, unknown_at(grid, x, 0, 0) + spot);

@@ -100,9 +100,3 @@ def flags(name: str, array: Any, shape: Shape) -> NDArray[np.bool_]:
     if host.shape != shape:
         raise InputError(f"{name} has shape {host.shape}; it must be {shape}")
     return host
-
-
-def fixed_bits(fixed: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """A byte for each node, whose bit c says that component c is fixed."""
-    x, y, z = (fixed[..., c].astype(np.uint8, order="C") for c in range(3))
-    return np.asarray(x | (y << 1) | (z << 2), np.uint8)

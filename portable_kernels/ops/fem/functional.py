@@ -63,8 +63,8 @@ def element_call(
 
 def grid_work_call(u: Any, dy: Any, *, poisson: float = 0.3, fixed: Any = None) -> Call:
     """The gradient for the scale. That for u is one more product."""
-    (bits,), (shape, _, dtype) = _grid(u, poisson, fixed)._parts()
-    return calls.grid_work(dy, u, bits, shape, poisson, dtype, None)
+    (flags,), (shape, _, dtype) = _grid(u, poisson, fixed)._parts()
+    return calls.grid_work(dy, u, flags, shape, poisson, dtype, None)
 
 
 def element_work_call(u: Any, dy: Any, ke: Any, dofs: Any) -> Call:

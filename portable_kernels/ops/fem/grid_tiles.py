@@ -23,6 +23,7 @@ _CACHED_NODES = 1024  # a plane of which keeps that kernel's arrays in the secon
 _ROW_COST = 2  # nodes' worth of partly used cache lines at the ends of a tile's row
 _LONGEST_SWEEP = 32
 _LEAD = 4
+_LARGEST_ROOMY_GROUP = 512  # on an Intel GPU that runs half its threads
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,11 @@ def product(
     team = team_of(config.group_size, profile)
     _check(config, shape[2] + 1)
     kernel, real = f"grid_{config.kernel}", REALS[dtype]
+    spills = real == "double" and team.subgroup == 16 and team.lanes <= _LARGEST_ROOMY_GROUP
     program = prelude.assemble(
         profile,
         ["fem/cube.cl", *ends.files, f"fem/{kernel}.cl"],
-        {**ends.constants, "CAPACITY": _CAPACITY, "LEAD": config.lead},
+        {**ends.constants, "CAPACITY": _CAPACITY, "LEAD": config.lead, "MORE_REGISTERS": spills},
         team=team,
         arrays=ends.accesses,
         real=real,
