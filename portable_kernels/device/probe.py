@@ -66,7 +66,8 @@ def _with_extensions(profile: Profile, device: cl.Device, extensions: set[str]) 
             subgroups="intel",
             subgroup_sizes=sizes,
             block_io=tuple(size for size, name in _BLOCK_EXTENSIONS.items() if name in extensions),
-            float_atomics="cl_ext_float_atomics" in extensions,
+            # PoCL 5 has the extension too, but refuses OpenCL C 2.0.
+            float_atomics="cl_ext_float_atomics" in extensions and "Intel" in device.platform.name,
             large_buffer_option=INTEL_LARGE_BUFFERS if profile.is_gpu else "",
         )
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:

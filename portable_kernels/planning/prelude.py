@@ -121,6 +121,7 @@ def assemble(
     if atomics:
         headers.append("atomic_ptx" if ptx else "atomic")
         constants = {**constants, "REAL_BYTES": 8 if real == "double" else 4}
+        # Not 3.0, for which Intel's compiler fails in its own header on pvc.
         standard = "CL2.0" if profile.float_atomics else standard
 
     parts = [Part(f"prelude/{header}.cl") for header in headers]

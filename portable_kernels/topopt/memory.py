@@ -25,7 +25,7 @@ def needed(shape: Sequence[int], cases: int, direct: int) -> tuple[int, int]:
         total += _VECTORS * 4 * (3 * grid.pitch + 2 * grid.margin)
     stencils = [4 * (9 * grids.SLOTS * grid.pitch + 2 * grid.margin) for grid in coarse]
     bundles = [36 * grid.count * n for grid in coarse if (n := math.prod(grid.across)) > 1]
-    dense = 8 * coarse[-1].dense_size * (coarse[-1].dense_size + 3 * grids.PANEL)
+    dense = coarse[-1].dense_size * (8 * (coarse[-1].dense_size + 2 * grids.PANEL) + 4)
     return total + sum(stencils) + sum(bundles) + dense + _SMALL, max(wide_vector, *stencils)
 
 

@@ -11,7 +11,6 @@
 
 // A plane of the box's nodes with their neighbours has at most this many values per work-item.
 #define LOADS 4
-#define SWEEP_UNROLL NO_UNROLL
 
 // Local memory has rows as long as those of the cubes, so that no access meets a bank twice. The
 // last node of each row has no room there, and lies this much further on, in the same bank.
@@ -97,7 +96,7 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
   barrier(CLK_LOCAL_MEM_FENCE);
   STAGE(ahead);
 
-  SWEEP_UNROLL
+  NO_UNROLL
   for (int x = first; x < x1; x++) {
     const real scale = x <= last_cube ? next_scale : 0;
     Pending pending[3];
