@@ -15,8 +15,7 @@ from portable_kernels.topopt import grids
 from portable_kernels.topopt.levels import RESIDUAL, SMOOTHED, Coarse, Coarsest, Finest, Level
 from portable_kernels.topopt.workspace import Workspace
 
-_V_FROM = 99
-_SMOOTHERS = ((5, 0.025), (3, 0.07), (2, 0.1))
+_SMOOTHERS = ((7, 0.014), (3, 0.07), (2, 0.1))
 """The degree and the least eigenvalue aimed at, from the finest level on. The finest needs most:
 no coarse grid can open a gap of one cube between two members, so that is left to the smoother."""
 
@@ -54,8 +53,6 @@ class Multigrid:
         self, level: Level, depth: int, below: Coarse, correction: Sequence[Command]
     ) -> list[Command]:
         """z from b on a coarse level."""
-        if depth >= _V_FROM and isinstance(below, Coarsest):
-            return _cycle(level, depth, level.z, below, correction)
         p, q, z, b, along = level.p, level.q, level.z, level.b, level.along
         bind, numbers = self._space.bind_groups, (level.pitch, level.groups)
         stepped = [p, q, level.weights, along, b, level.guess, z, level.next]

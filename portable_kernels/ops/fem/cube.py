@@ -1,6 +1,5 @@
 """The material constants and the stiffness matrix of a trilinear unit cube."""
 
-from functools import reduce
 from numbers import Real
 
 import numpy as np
@@ -32,12 +31,8 @@ def lame(poisson: float) -> tuple[float, float]:
 def stiffness(poisson: float) -> NDArray[np.float64]:
     """`[24, 24]`. Unknown 3 * (4x + 2y + z) + c is component c of the corner at (x, y, z)."""
     first, mu = lame(poisson)
-    gradients = np.array(
-        [
-            [reduce(np.kron, [_INTEGRALS[k == i, k == j] for k in range(3)]) for j in range(3)]
-            for i in range(3)
-        ]
-    )
+    factors = [[[_INTEGRALS[k == i, k == j] for j in range(3)] for i in range(3)] for k in range(3)]
+    gradients = np.einsum("ijad,ijbe,ijcf->ijabcdef", *np.array(factors)).reshape(3, 3, 8, 8)
     blocks = first * gradients + mu * gradients.swapaxes(0, 1)
     blocks += mu * np.multiply.outer(np.eye(3), np.trace(gradients))
     matrix: NDArray[np.float64] = blocks.transpose(2, 0, 3, 1).reshape(24, 24)
