@@ -1,6 +1,7 @@
 """From a checked call to its plan and its results. What is worked out for a call is kept."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -78,6 +79,18 @@ def run(call: Call, device: DeviceLike, backend: str | None, config: object) -> 
         output.origin if output.kind == "host" and output.origin is not None else result
         for output, result in zip(outputs.values(), results, strict=True)
     ]
+
+
+def run_untraced(
+    make: Callable[[], Call], device: DeviceLike, backend: str | None, config: object
+) -> list[Any]:
+    """Makes a call on arrays that are no tensors, and runs it, also within compiled code."""
+    if "torch._dynamo" not in sys.modules:
+        return run(make(), device, backend, config)
+    import portable_kernels.backends.torch_eager as eager
+
+    outputs: list[Any] = eager.call(lambda: run(make(), device, backend, config))
+    return outputs
 
 
 def routine(

@@ -183,3 +183,13 @@ def test_bad_arguments(changes, message):
     arguments = {"ke": np.eye(2), "dofs": [[0, 1]], "size": 4} | changes
     with pytest.raises(pk.InputError, match=message):
         pk.ElementOperator(**arguments)(np.ones(4, np.float32))
+
+
+def test_a_group_that_would_overflow_a_cpus_stack_is_refused(cpu):
+    op = pk.ElementOperator(np.eye(64), [range(64)], 64, dtype="float64", deterministic=False)
+    with pytest.raises(pk.InputError, match="smaller group_size"):
+        op(np.ones(64), device=cpu, config={"group_size": 1024, "elements": 4})
+
+
+def test_an_empty_list_is_a_mesh_without_elements():
+    assert pk.ElementOperator(np.eye(2), [], 3)(np.ones(3, np.float32)).tolist() == [0, 0, 0]

@@ -153,6 +153,8 @@ U = np.zeros((3, 3, 3, 3), np.float32)
         ({}, {"u": U.astype(float)}, "made with dtype='float32'"),
         ({}, {"u": U.astype(np.float16)}, "do not converge"),
         ({}, {"scale": np.ones((2, 2, 2), np.float16)}, "scale is float16"),
+        ({}, {"scale": 200.0}, r"one number; it must be an array of shape \(2, 2, 2\)"),
+        ({}, {"scale": np.ones((2, 2, 2), int)}, "int64; convert it to float32 or float64"),
         ({}, {"scale": np.ones(8)}, "scale has shape"),
         ({}, {"out": U[:2]}, "out is float32 of shape"),
         ({}, {"config": {"kernel": "tiled", "tile_y": 300}}, "impossible"),

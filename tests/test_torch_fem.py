@@ -1,5 +1,7 @@
 """The finite element operators on tensors."""
 
+import io
+
 import pytest
 from fem_harness import assert_close, grid_arguments, random_mesh, reference
 from harness import random
@@ -67,6 +69,109 @@ def test_it_compiles_into_one_graph(kind, place):
     torch.compiler.reset()
     compiled = torch.compile(lambda u, s: op(u, s), backend="aot_eager", fullgraph=True)
     check(compiled, (u, scale), wanted, place)
+
+
+class Product(torch.nn.Module):
+    def __init__(self, op):
+        super().__init__()
+        self.op = op
+
+    def forward(self, u, scale):
+        return self.op(u, scale)
+
+
+@on_each
+@kinds
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_new_operator_is_exported_with_its_tables(kind, strict, place):
+    op, u, scale, wanted = make(kind)
+    tensors, file = (tensor(u, place), tensor(scale, place)), io.BytesIO()
+    torch.export.save(torch.export.export(Product(op), tensors, strict=strict), file)
+    file.seek(0)
+    assert_close(torch.export.load(file).module()(*tensors), wanted(u)[0])
+
+
+@on_each
+@kinds
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+def test_a_new_operator_is_traced(kind, place):
+    op, u, scale, wanted = make(kind)
+    tensors = tensor(u, place), tensor(scale, place)
+    assert_close(torch.jit.trace(Product(op), tensors)(*tensors), wanted(u)[0])
+
+
+@on_each
+def test_a_graph_does_not_copy_tables_or_mix_those_of_two_operators(place):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda op, u, s: op(op(u)) + op.diagonal(s), backend=backend, fullgraph=True
+    )
+    u, scale = random(9), random(5, seed=1)
+    for number in range(5):
+        dofs = [[(e + number) % 9, (2 * e + 1 + number) % 9] for e in range(5)]
+        op = pk.ElementOperator(random((2, 2), seed=number), dofs, 9, deterministic=False)
+        if number > 1:  # after an eager call, operators share one graph
+            op(tensor(u, place), op.diagonal(tensor(scale, place))[:5])
+        found = compiled(op, tensor(u, place), tensor(scale, place))
+        assert_close(found, (op(op(u)) + op.diagonal(scale)).astype(float))
+    assert len(graphs) == 3
+    assert not any(node.target == "to" for graph in graphs for node in graph.graph.nodes)
+
+
+@kinds
+def test_compiled_code_may_call_it_without_tensors(kind):
+    op, u, scale, _ = make(kind)
+
+    def step(x):
+        return x + torch.from_numpy(op.diagonal() + op(u, scale) + pk.rms_norm(u))
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend="aot_eager")
+    assert_close(compiled(tensor(u, "cpu")), step(tensor(u, "cpu")).double().numpy())
+
+
+@on_each
+@kinds
+def test_autograd_sees_a_diagonal_written_into_a_tensor(kind, place):
+    op, u, _, _ = make(kind)
+    x, out = tensor(u, place, grad=True), tensor(u + 1, place)
+    loss = (x * out).sum()
+    assert op.diagonal(out=out) is out
+    assert_close(out, op.diagonal().astype(float))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_the_grids_custom_op_checks_its_supports():
+    import portable_kernels.torch  # noqa: F401
+
+    u = torch.ones(3, 3, 3, 3)
+    flags = torch.zeros(u.shape, dtype=torch.uint8)
+    for fixed in (flags[0], flags.bool(), flags.int(), flags.permute(3, 2, 1, 0)):
+        with pytest.raises(pk.InputError, match="contiguous uint8"):
+            torch.ops.portable_kernels.grid_elasticity(u, None, fixed, [2] * 3, 0.3, "float32", "")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no NVIDIA GPU")
+@kinds
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_graph_captures_any_call_but_the_first(kind):
+    op, u, scale, wanted = make(kind)
+    tensors = tensor(u, "cuda"), tensor(scale, "cuda")
+    refused = pytest.raises(pk.UnsupportedError, match="once before the capture")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), refused:
+        op(*tensors)
+    op(*tensors)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = op(*tensors)
+    graph.replay()
+    assert_close(y, wanted(u)[0])
 
 
 def test_a_scale_of_another_dtype_gets_its_own():

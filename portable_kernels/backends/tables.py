@@ -1,6 +1,9 @@
 """Arrays that an operator owns and never changes, copied to each device at their first use."""
 
-from typing import Any
+from itertools import count
+from types import SimpleNamespace
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 from numpy.typing import NDArray
 
@@ -9,9 +12,13 @@ from portable_kernels.backends.operands import Operand
 from portable_kernels.backends.target import Target
 from portable_kernels.planning.layout import Layout
 
+_SERIALS = count()
+
 
 class Table:
     """An array in host memory, and its copies. They last as long as the table does."""
+
+    by_serial: ClassVar["WeakValueDictionary[str, Table]"] = WeakValueDictionary()
 
     def __init__(self, array: NDArray[Any]) -> None:
         self._layout = Layout.packed(array.shape, array.dtype.name)
@@ -19,6 +26,11 @@ class Table:
         self._copies: dict[object, Operand] = {}
         self.tensors: dict[object, Any] = {}
         """The copies that torch's operators have made, by their device."""
+        self.traced = SimpleNamespace()
+        """Those made while `torch.compile` traces, which would not see a dictionary grow."""
+        self.serial = str(next(_SERIALS))
+        """Names the table to `torch.compile`, which would make a number symbolic."""
+        self.by_serial[self.serial] = self
 
     def __reduce__(self) -> tuple[object, ...]:
         return Table, (self.array,)

@@ -10,6 +10,7 @@ from portable_kernels.ops.fem import calls
 from portable_kernels.ops.fem.arguments import check_array, unknowns_shape
 from portable_kernels.torch.operator import Operator
 from portable_kernels.torch.placement import for_backward
+from portable_kernels.torch.tables import tensor_of
 
 _GRID = "Tensor? fixed, int[] shape, float poisson, str dtype"
 _MESH = "int size, int block, bool transposed"
@@ -101,21 +102,9 @@ _PRODUCTS = {
 }
 
 
-def _tensor(table: Table | None, device: Any) -> Any:
-    if table is None:
-        return None
-    return table.tensors[device] if device in table.tensors else _upload(table, device)
-
-
-def _upload(table: Table, device: Any) -> Any:
-    """Only a plain tensor is kept, and one that a later call may save for its backward pass."""
-    if torch.compiler.is_compiling():
-        return torch.from_numpy(table.array).to(device)
-    with torch.inference_mode(False):
-        tensor = torch.from_numpy(table.array).to(device)
-    if type(tensor) is torch.Tensor and not torch._C._are_functorch_transforms_active():
-        table.tensors[device] = tensor
-    return tensor
+def unit_scale(shape: Sequence[int], like: Any) -> Any:
+    """The default scale, as a tensor on the device of `like`."""
+    return torch.ones((), dtype=torch.float32, device=like.device).expand(shape)
 
 
 def multiply(
@@ -129,5 +118,5 @@ def multiply(
 ) -> Any:
     """The product, or with no u the diagonal. `place` is the device, the backend and the config."""
     device = (scale if u is None else u).device
-    tensors = (u, scale, *[_tensor(table, device) for table in tables])
+    tensors = (u, scale, *[tensor_of(table, device) for table in tables])
     return _PRODUCTS[op](tensors, settings, out, *place)

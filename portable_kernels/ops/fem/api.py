@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -91,6 +92,8 @@ class _Stiffness(ABC):
         config: Config = None,
     ) -> Plan:
         """The plan of a product, as `pk.plan` gives it. Nothing is built or run."""
+        if u is None:
+            describe("u", u)
         return dispatch.plan(self._product(u, scale), self._place(device), backend, config)
 
     def as_linear_operator(self, scale: Any = None) -> Any:
@@ -134,11 +137,14 @@ class _Stiffness(ABC):
         config: Config = None,
     ) -> Any:
         (tables, settings), place = parts, (self._place(device), backend, config)
-        if is_tensor(scale if u is None else u):
+        is_plain_diagonal = u is None and scale is None
+        if is_tensor(out if is_plain_diagonal else scale if u is None else u):
             import portable_kernels.torch.fem_ops as ops
 
+            scale = ops.unit_scale(self._elements, out) if is_plain_diagonal else scale
             return ops.multiply(self._op, u, scale, tables, settings, out, place)
-        return dispatch.run(type(self)._call(u, scale, *tables, *settings, out), *place)[0]
+        call = partial(type(self)._call, u, scale, *tables, *settings, out)
+        return dispatch.run_untraced(call, *place)[0]
 
 
 class ElementOperator(_Stiffness):
@@ -164,12 +170,13 @@ class ElementOperator(_Stiffness):
         if not isinstance(deterministic, bool | np.bool_):
             raise InputError(f"deterministic={deterministic!r} must be True or False")
         self._mesh = mesh = Mesh(ke, dofs, size, name)
-        self._incidence = mesh.incidence if deterministic else mesh.batches
+        self._gather = mesh.incidence()
+        self._product_tables = self._gather if deterministic else mesh.batches()
         super().__init__((mesh.size,), (mesh.elements,), name, device)
 
     def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
         mesh = self._mesh
-        incidence = mesh.incidence if diagonal else self._incidence
+        incidence = self._gather if diagonal else self._product_tables
         return (mesh.ke, mesh.nodes, *incidence), (mesh.size, mesh.block, transposed)
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -67,13 +68,17 @@ def check_array(name: str, shape: Shape, dtype: str, wanted: Shape, exactly: str
             f"{name} is {dtype}, and the operator was made with dtype={exactly!r}; convert {name}, "
             "or make the operator with its dtype"
         )
+    if dtype not in ("float32", "float64"):
+        raise InputError(f"{name} has dtype {dtype}; convert it to float32 or float64")
     if shape != wanted:
         raise InputError(f"{name} has shape {shape}; it must be {wanted}")
 
 
 def describe_array(name: str, array: Any, shape: Shape, dtype: str | None = None) -> Operand:
     """The operand for an array that `check_array` passes."""
-    operand = describe(name, array)
+    if isinstance(array, Number):
+        raise InputError(f"{name} is one number; it must be an array of shape {shape}")
+    operand = describe(name, array, integers=True)
     check_array(name, operand.shape, operand.dtype, shape, dtype)
     return operand
 

@@ -6,6 +6,7 @@ from typing import Any
 from portable_kernels.backends.operands import Operand, describe, describe_output, new_output
 from portable_kernels.backends.tables import Table
 from portable_kernels.dispatch import Call
+from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Shape
 from portable_kernels.ops.fem import element_planner, grid_planner
 from portable_kernels.ops.fem.arguments import describe_array, unknowns_shape
@@ -22,6 +23,15 @@ def _tables(**tables: Any) -> dict[str, Operand]:
         for name, table in tables.items()
         if table is not None
     }
+
+
+def _supports(fixed: Any, shape: Shape) -> dict[str, Operand]:
+    """A custom op's caller may pass any tensor."""
+    if fixed is not None and not isinstance(fixed, Table):
+        found = str(fixed.dtype), tuple(fixed.shape), fixed.is_contiguous()
+        if found != ("torch.uint8", shape, True):
+            raise InputError(f"fixed must be a contiguous uint8 tensor of shape {shape}")
+    return _tables(fixed=fixed)
 
 
 def _given(name: str, array: Any, shape: Shape, dtype: str | None = None) -> dict[str, Operand]:
@@ -46,7 +56,7 @@ def grid_product(
     inputs = _given("u", u, unknowns_shape(grid), dtype) | _given("scale", scale, grid)
     y = _result(inputs, unknowns_shape(grid), dtype, out)
     settings = grid_planner.Settings("diagonal" if u is None else "product", grid, poisson)
-    return Call(GRID, grid_planner.PLANNER, settings, inputs | _tables(fixed=fixed), {"y": y})
+    return Call(GRID, grid_planner.PLANNER, settings, inputs | _supports(fixed, y.shape), {"y": y})
 
 
 def grid_work(
@@ -57,7 +67,7 @@ def grid_work(
     inputs = _given("dy", dy, nodal, dtype) | _given("u", u, nodal, dtype)
     outputs = {"work": _result(inputs, grid, dtype, out)}
     settings = grid_planner.Settings("work", grid, poisson)
-    return Call(GRID, grid_planner.PLANNER, settings, inputs | _tables(fixed=fixed), outputs)
+    return Call(GRID, grid_planner.PLANNER, settings, inputs | _supports(fixed, nodal), outputs)
 
 
 def element_product(

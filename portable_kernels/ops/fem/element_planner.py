@@ -23,6 +23,7 @@ _BATCH_BYTES = 24 * 1024  # of forces; every device has 32 KiB of local memory
 _LONGEST_BATCH = 512
 _SPARE_REGISTERS = 24  # beside the gathered values; with no more, local memory limits the occupancy
 _LOCAL_ENTRIES = 2 * 36 * 36  # of the table; a larger ke would take too long to copy
+_STACK_BYTES = 2**20  # of a work-group's gathered values, which a CPU keeps on one thread's stack
 _HELD_BYTES = 192  # of gathered values in a work-item of NVIDIA's; the others have less room
 
 
@@ -116,6 +117,8 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
         raise InputError("the operator's tables are not aligned to 16 bytes")
     ke, size, scatters = layouts["ke"], config.group_size, job == "scatter"
     elements = config.elements if scatters else 1
+    if not profile.is_gpu and size * elements * problem.width * ke.itemsize > _STACK_BYTES:
+        raise InputError("a work-group's values would not fit the stack; use a smaller group_size")
     local_matrix = config.local_matrix and "u" in layouts
     vector = config.vector and problem.gathers
     if vector and (size != 1 or local_matrix):

@@ -130,7 +130,10 @@ def _check(config: GridConfig, row: int) -> None:
     elif config.kernel != "vector":
         raise InputError(f"kernel={config.kernel!r} must be 'tiled' or 'vector'")
     elif (config.group_size, config.tile_z) != (1, row) or config.vector not in (2, 4, 8, 16):
-        raise InputError(f"kernel='vector' needs group_size=1, tile_z={row} and vector 2 to 16")
+        raise InputError(
+            f"kernel='vector', the default on a CPU, needs group_size=1, tile_z={row} and vector "
+            "2 to 16; kernel='tiled' takes other groups and tiles"
+        )
     elif config.tile_y > _most_rows(row):
         raise InputError(
             f"kernel='vector' has room for {max(_most_rows(row), 0)} rows of {row} nodes, not "

@@ -1,7 +1,6 @@
 """Checks a mesh once, and turns it into the tables that `cl/fem/mesh.cl` describes."""
 
 import operator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,6 @@ class Mesh:
         self._batch = batch_of(width, dtype)
         self.nodes = Table(_padded((indices[:, :: self.block] // self.block).astype(np.int32)))
 
-    @cached_property
     def incidence(self) -> tuple[Table, Table, None]:
         """The `starts` and `entries` of a gather, which has no `slots`."""
         nodes = self.nodes.array[:, : self._corners].reshape(-1)
@@ -47,7 +45,6 @@ class Mesh:
         np.cumsum(np.bincount(nodes, minlength=len(starts) - 1), out=starts[1:])
         return Table(starts), Table(np.argsort(nodes, kind="stable").astype(np.int32)), None
 
-    @cached_property
     def batches(self) -> tuple[Table, Table, Table]:
         """The `starts`, `entries` and `slots` of `cl/fem/element_scatter.cl`."""
         count, places = ceil_div(self.elements, self._batch), self._batch * self._corners
@@ -119,6 +116,8 @@ def _check_size(size: Any) -> int:
 
 
 def _check_dofs(dofs: Any, width: int, size: int) -> NDArray[np.int32]:
+    if isinstance(dofs, list | tuple) and not dofs:
+        return np.zeros((0, width), np.int32)
     indices = host_array("dofs", dofs, "iu", "whole numbers")
     _check_rows(indices.shape, width)
     if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < size:

@@ -1,6 +1,7 @@
 """The public normalisations. Torch tensors go through autograd, and other arrays straight on."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from portable_kernels import dispatch
@@ -37,8 +38,8 @@ def rms_norm(
 
         result: Array = ops.RMS_NORM((x, weight), (eps, axis), out, device, backend, config)
         return result
-    call = rms_norm_call(x, weight, eps=eps, axis=axis, out=out)
-    y: Array = dispatch.run(call, device, backend, config)[0]
+    call = partial(rms_norm_call, x, weight, eps=eps, axis=axis, out=out)
+    y: Array = dispatch.run_untraced(call, device, backend, config)[0]
     return y
 
 
@@ -64,8 +65,8 @@ def add_rms_norm(
             (x, residual, weight), (eps,), out, device, backend, config
         )
         return result
-    call = add_rms_norm_call(x, residual, weight, eps=eps, out=out)
-    y, total = dispatch.run(call, device, backend, config)
+    call = partial(add_rms_norm_call, x, residual, weight, eps=eps, out=out)
+    y, total = dispatch.run_untraced(call, device, backend, config)
     return y, total
 
 
@@ -90,8 +91,8 @@ def layer_norm(
 
         result: Array = ops.LAYER_NORM((x, weight, bias), (eps, axis), out, device, backend, config)
         return result
-    call = layer_norm_call(x, weight, bias, eps=eps, axis=axis, out=out)
-    y: Array = dispatch.run(call, device, backend, config)[0]
+    call = partial(layer_norm_call, x, weight, bias, eps=eps, axis=axis, out=out)
+    y: Array = dispatch.run_untraced(call, device, backend, config)[0]
     return y
 
 
@@ -118,8 +119,14 @@ def mvn(
         settings = (list_axes(axes), eps, eps_mode, normalize_variance)
         result: Array = ops.MVN((x,), settings, out, device, backend, config)
         return result
-    call = mvn_call(
-        x, axes, eps=eps, eps_mode=eps_mode, normalize_variance=normalize_variance, out=out
+    call = partial(
+        mvn_call,
+        x,
+        axes,
+        eps=eps,
+        eps_mode=eps_mode,
+        normalize_variance=normalize_variance,
+        out=out,
     )
-    y: Array = dispatch.run(call, device, backend, config)[0]
+    y: Array = dispatch.run_untraced(call, device, backend, config)[0]
     return y

@@ -1,6 +1,7 @@
 """The public roi_align. Torch tensors go through autograd, and other arrays straight on."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from portable_kernels import dispatch
@@ -37,7 +38,6 @@ def roi_align(
 
         result: Array = ops.roi_align(*arguments, mode, out, device, backend, config)
         return result
-    y: Array = dispatch.run(
-        roi_align_call(*arguments, mode=mode, out=out), device, backend, config
-    )[0]
+    call = partial(roi_align_call, *arguments, mode=mode, out=out)
+    y: Array = dispatch.run_untraced(call, device, backend, config)[0]
     return y
