@@ -108,6 +108,24 @@ def test_results_are_replaced_only_when_asked(cli, out):
     assert contents(out)["notes.txt"] == b"mine"
 
 
+def test_a_run_that_fails_at_once_overwrites_nothing(cli, out):
+    assert cli(SMALL)[0] == 0
+    before = contents(out)
+    status, _, errors = cli(SMALL, "--overwrite", "--tol", 1e-30)
+    assert (status, "after 0 iteration" in errors, contents(out)) == (1, True, before)
+    assert cli(SMALL, "--resume", "--tol", 1e-3, "--iterations", 4)[0] == 0
+
+
+def test_a_surface_in_pieces_is_reported(cli, tmp_path):
+    path = tmp_path / "islands.toml"
+    path.write_text(
+        "[domain]\nsize = [16, 4, 4]\nelement_size = 1\n[optimize]\nvolume_fraction = 0.32\n"
+        "move = 0.01\n[[support]]\nbox = { x = 0 }\n[[load]]\nbox = { x = 16 }\nforce = [1, 0, 0]\n"
+        "[[solid]]\nbox = { x = [0, 2] }\n[[solid]]\nbox = { x = [14, 16] }\n"
+    )
+    assert "in 2 separate pieces" in cli("--iterations 1", path)[1]
+
+
 def test_resume_keeps_results_that_have_no_checkpoint(cli, out):
     out.mkdir(parents=True)
     (out / "design.stl").write_text("mine")
@@ -117,7 +135,7 @@ def test_resume_keeps_results_that_have_no_checkpoint(cli, out):
 
 @posix_only
 def test_two_runs_do_not_share_a_folder(cli, out):
-    with claimed(out, resume=False, overwrite=False):
+    with claimed(out, resume=False, overwrite=False, rehearse=print):
         status, _, errors = cli(SMALL, "--overwrite")
     assert (status, "in use by another run" in errors) == (2, True)
 

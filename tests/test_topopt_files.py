@@ -16,6 +16,7 @@ harness.need("skimage")
 harness.need("matplotlib")
 
 import portable_kernels as pk  # noqa: E402
+from portable_kernels import topopt  # noqa: E402
 from portable_kernels.topopt import exports, shading  # noqa: E402
 from portable_kernels.topopt.folder import replacing  # noqa: E402
 from portable_kernels.topopt.picture import write_picture  # noqa: E402
@@ -84,8 +85,8 @@ def test_a_file_gives_its_problem(file):
     assert problem.fixed[0].all()
     assert not problem.fixed[1:].any()
     wanted = np.zeros((1, 9, 5, 4, 3))
-    wanted[0, 8, 3, :, 1] = -25  # although 0.3 / 0.1 is not 3
-    np.testing.assert_array_equal(cases(problem), wanted)
+    wanted[0, 8, 3, :, 1] = np.array([1, 2, 2, 1]) * -100 / 6  # although 0.3 / 0.1 is not 3
+    np.testing.assert_allclose(cases(problem), wanted, rtol=1e-15)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -118,9 +119,21 @@ def test_loads_add_within_a_case_and_carry_their_moment(file):
     twist = '[[load]]\ncase = "b"\nbox = { x = 0.8 }\nforce = [1, 2, 3]\nmoment = [4, 5, 6]\n'
     problem = load(file('name = "tip"', "case = 1", more=2 * twist)).problem
     first, second = cases(problem)
-    assert first.sum() == -100
+    assert first.sum() == pytest.approx(-100, rel=1e-15)
     totals = resultant(problem, second, (0.8, 0.2, 0.15))
     np.testing.assert_allclose(totals, [[2, 4, 6], [8, 10, 12]], rtol=1e-5)
+
+
+def test_a_load_on_a_face_is_an_even_traction(file):
+    path = file(", y = 0.3 }\nforce = [0, -100, 0]", " }\nforce = [100, 0, 0]")
+    path.write_bytes(path.read_bytes().replace(b"0.25", b"0"))
+    tip = topopt.solve(load(path).problem, 1.0, tol=1e-10).displacement[-1, :, :, 0]
+    np.testing.assert_allclose(tip, 100 * 0.8 / (210e9 * 0.4 * 0.3), rtol=1e-8)
+
+
+def test_a_file_may_set_both_tolerances(file):
+    options = load(file("[optimize]", "[optimize]\ntol = 1e-4\nstop_change = 0")).options
+    assert (options["tol"], options["stop_change"]) == (1e-4, 0)
 
 
 def test_a_support_holds_only_its_axes(file):

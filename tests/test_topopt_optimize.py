@@ -1,6 +1,7 @@
 """`topopt.optimize`: its filter, its sensitivities, its designs and its checkpoints."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from topopt_harness import analyse, cantilever, filter_matrix, physical, simp
 import portable_kernels as pk
 from portable_kernels import topopt
 from portable_kernels.backends.opencl_resident import Resident
-from portable_kernels.topopt import Stage
+from portable_kernels.topopt import Stage, optimizer
 from portable_kernels.topopt.design import Design
 from portable_kernels.topopt.equilibrium import Equilibrium
 
@@ -111,6 +112,59 @@ def test_without_a_load_nothing_moves(best):
     assert result.density == pytest.approx(np.full((4, 3, 2), 0.3))
 
 
+@pytest.mark.parametrize("beta", [0, 1, 64])
+def test_the_first_design_has_the_volume(beta, best):
+    for problem in (bracket(), cantilever((12, 6, 3))):
+        schedule = [Stage(1, beta=beta, filter_radius=2.5)]
+        result = topopt.optimize(problem, 0.3, schedule=schedule, max_iterations=0, device=best)
+        assert result.density.mean() == pytest.approx(0.3, rel=1e-4)
+
+
+@pytest.mark.parametrize(("region", "volume"), [("solid", 0.27), ("void", 0.73)])
+def test_a_volume_that_the_filter_puts_out_of_reach_is_refused(region, volume, best):
+    layer = np.zeros((12, 8, 2), bool)
+    layer[:8, 3:6] = True
+    problem, stage = cantilever(layer.shape, **{region: layer}), Stage(3, filter_radius=3)
+    bound = physical(problem, 1.0 * (layer if region == "solid" else ~layer), stage).mean()
+    with pytest.raises(pk.InputError, match=f"radius of 3 elements.* {bound:.4g}"):
+        topopt.optimize(problem, volume, schedule=[Stage(1, filter_radius=1), stage], device=best)
+
+
+@pytest.mark.parametrize(
+    ("hole", "message"),
+    [
+        (np.s_[3:5], r"cuts the load at \(16, 0, 0\) off from every support"),
+        (np.s_[-1, 0], r"load at \(16, 0, 0\) has only void"),
+        (np.s_[0, :, 1:], None),
+        (np.s_[0, 1:], "a rotation about an axis along z"),
+    ],
+)
+def test_a_load_needs_material_all_the_way_to_its_supports(hole, message):
+    void, fixed = np.zeros((8, 4, 2), bool), np.zeros((9, 5, 3, 3), bool)
+    void[hole], fixed[0, 1:] = True, True
+    problem = cantilever(void.shape, fixed=fixed, void=void, element_size=2.0)
+    with pytest.raises(pk.InputError, match=message) if message else nullcontext():
+        assert topopt.optimize(problem, 0.4, max_iterations=1).compliance < 1e6
+
+
+@pytest.mark.parametrize(("volume", "move"), [(0.3, 0.001), (0.005, 0.2)])
+def test_small_steps_are_not_taken_for_convergence(volume, move, best):
+    result = topopt.optimize(
+        cantilever((12, 6, 3)), volume, move=move, max_iterations=3, device=best
+    )
+    assert result.history[0].change <= 0.01
+    assert not result.converged
+
+
+def test_a_run_off_its_volume_has_not_converged(best, monkeypatch):
+    """Optimality criteria never raise a variable from zero."""
+    stuck = np.ones((12, 6, 3), np.float32)
+    stuck[:, 3:] = 0
+    monkeypatch.setattr(optimizer, "even_design", lambda *_: stuck)
+    result = topopt.optimize(cantilever(stuck.shape), 0.7, max_iterations=3, device=best)
+    assert (result.history[-1].change, result.converged) == (0, False)
+
+
 SCHEDULE = [Stage(1, 2, 1, 0.2, 2.0), Stage(3, 3, 4, 0.1, 1.5, damped=True)]
 
 
@@ -182,6 +236,7 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(tmp_path):
         (whole, bracket(), 0.5, "volume_fraction=0.4, not 0.5"),
         (whole[: len(whole) // 2], bracket(), 0.4, "damaged"),
         (whole[:3000] + bytes(99) + whole[3099:], bracket(), 0.4, "damaged"),
+        (whole[:-3] + b"\x7f" + whole[-2:], bracket(), 0.4, "damaged"),
         (b"my notes", bracket(), 0.4, "no checkpoint"),
         ((tmp_path / "newer.npz").read_bytes(), bracket(), 0.4, "format version 2"),
     ]:
@@ -189,6 +244,9 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(tmp_path):
         with pytest.raises(pk.InputError, match=message):
             topopt.optimize(problem, volume, checkpoint=path)
         assert path.read_bytes() == content
+    path.write_bytes(whole)
+    with pytest.raises(pk.InputError, match=r"made with penalty=3\.0, not 4\.0;"):
+        topopt.optimize(bracket(), 0.4, penalty=4, checkpoint=path)
 
 
 @pytest.mark.parametrize(
@@ -203,6 +261,9 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(tmp_path):
         ({"projection": "yes"}, "True or False"),
         ({"max_iterations": 2.5}, "whole number"),
         ({"callback": 3}, "function"),
+        ({"penalty": 100}, "at most 10"),
+        ({"tol": 1}, "at most 0.5"),
+        ({"schedule": [Stage(1)], "penalty": 5}, "a schedule replaces"),
         ({"move": 0}, "move=0"),
         ({"schedule": [Stage(2)]}, "rise from 1"),
         ({"schedule": [(1, 3)]}, "list of topopt.Stage"),

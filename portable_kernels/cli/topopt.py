@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,9 @@ def topopt(
         bool | None,
         typer.Option("--projection/--no-projection", help="Sharpen the design to solid and void."),
     ] = None,
+    tol: Annotated[
+        float | None, typer.Option(help="Each solve's true relative residual. Default: 1e-5.")
+    ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in --out from its checkpoint.")
     ] = False,
@@ -63,9 +67,12 @@ def topopt(
             raise InputError(
                 f"topopt cannot start ({error}); pip install 'portable-kernels[topopt]'"
             ) from None
-        settings = run.Settings(iterations, volume_fraction, filter_radius, penalty, projection)
+        settings = run.Settings(
+            iterations, volume_fraction, filter_radius, penalty, projection, tol
+        )
         job, chosen = run.prepare(problem, counts, settings, device)
-        with claimed(out, resume=resume, overwrite=overwrite):
+        rehearse = partial(run.rehearse, job, chosen)
+        with claimed(out, resume=resume, overwrite=overwrite, rehearse=rehearse):
             instead = " in place of --overwrite" if overwrite else ""
             advice = f"To continue, run the same command with --resume{instead}."
             report = run.execute(problem, job, chosen, out)

@@ -12,17 +12,21 @@ from portable_kernels.cli.topopt_progress import progress
 from portable_kernels.device.discovery import Device, select
 from portable_kernels.errors import InputError
 from portable_kernels.topopt import exports, memory, optimize
-from portable_kernels.topopt.file_settings import PENALTY, radius_in_elements
+from portable_kernels.topopt.file_settings import PENALTY, TOLERANCE, radius_in_elements
 from portable_kernels.topopt.folder import CHECKPOINT, RESULTS, replacing
 from portable_kernels.topopt.job import Job
-from portable_kernels.topopt.optimizer import _first_design
+from portable_kernels.topopt.load_paths import pieces
 from portable_kernels.topopt.picture import write_picture
 from portable_kernels.topopt.problem_file import outline
-from portable_kernels.topopt.stages import Stage, check_schedule
 from portable_kernels.topopt.surface import surface_level
 from portable_kernels.topopt.toml_table import FRACTION, POSITIVE
 
-_RULES = {"volume_fraction": FRACTION, "filter_radius": POSITIVE, "penalty": PENALTY}
+_RULES = {
+    "volume_fraction": FRACTION,
+    "filter_radius": POSITIVE,
+    "penalty": PENALTY,
+    "tol": TOLERANCE,
+}
 
 
 class Settings(NamedTuple):
@@ -33,12 +37,13 @@ class Settings(NamedTuple):
     filter_radius: float | None
     penalty: float | None
     projection: bool | None
+    tol: float | None
 
 
 def prepare(
     source: str, shape: Sequence[int] | None, settings: Settings, device: str | None
 ) -> tuple[Job, Device]:
-    """Checks all that can be checked before the folder is touched, and makes the arrays."""
+    """Checks the options and the problem's size, and makes the arrays."""
     given = {name: value for name, value in settings._asdict().items() if value is not None}
     for name, rule in _RULES.items():
         if name in given and not rule.accepts(given[name]):
@@ -53,12 +58,13 @@ def prepare(
     if "filter_radius" in given:
         given["filter_radius"] = radius_in_elements(given["filter_radius"], problem.element_size)
     volume_fraction = given.pop("volume_fraction", volume_fraction)
-    options |= given
-    # `optimize` checks these too, but only after --overwrite has deleted the earlier results.
-    plain = {name: value for name, value in options.items() if name in Stage._fields}
-    check_schedule(options.get("schedule", [Stage(1, **plain)]))
-    _first_design(problem, volume_fraction)
-    return Job(problem, volume_fraction, options), chosen
+    return Job(problem, volume_fraction, options | given), chosen
+
+
+def rehearse(job: Job, device: Device) -> None:
+    """Analyses the first design, and so raises whatever would stop the run at its start."""
+    options: dict[str, Any] = job.options | {"max_iterations": 0}
+    optimize(job.problem, job.volume_fraction, **options, device=device)
 
 
 def execute(source: str, job: Job, device: Device, folder: Path) -> dict[str, Any]:
@@ -105,6 +111,7 @@ def execute(source: str, job: Job, device: Device, folder: Path) -> dict[str, An
         "compliance": float(result.compliance),
         "volume_fraction": volume,
         "surface_level": level,
+        "pieces": pieces(density >= level)[1],
         "seconds": seconds,
         "files": {kind: str(path) for kind, path in (paths | {"checkpoint": checkpoint}).items()},
     }
@@ -125,6 +132,11 @@ def show_report(report: dict[str, Any]) -> None:
         output.show(
             "Most of the material is below density 0.5, so the STL and the picture are cut at "
             f"{report['surface_level']:.2g}."
+        )
+    if report["pieces"] > 1:
+        output.show(
+            f"The STL is in {report['pieces']} separate pieces. Members that are too thin to "
+            "appear need more volume, a finer grid or more iterations."
         )
     folder = os.fsencode(Path(report["files"]["vtk"]).parent).decode(errors="replace")
     output.show(f"In {folder}: {', '.join(RESULTS.values())}")

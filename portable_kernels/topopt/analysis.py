@@ -13,7 +13,7 @@ from portable_kernels.errors import InputError
 from portable_kernels.ops.fem.arguments import host_array
 from portable_kernels.topopt import memory
 from portable_kernels.topopt.equilibrium import Equilibrium
-from portable_kernels.topopt.problem import Problem, check_number
+from portable_kernels.topopt.problem import Problem, check_number, check_tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ def solve(
     `young * (1e-9 + density**penalty * (1 - 1e-9))`. `start` is a displacement to start from, such
     as that of a similar design. Raises `ConvergenceError` if `tol` is not reached.
     """
-    penalty, tol = check_number("penalty", penalty, 0, 100), check_number("tol", tol, 0)
+    penalty, tol = check_number("penalty", penalty, 0, 100), check_tolerance(tol)
     resident = open_device(problem, device)
     densities = _check_density(density, problem.shape)
     starts = None if start is None else _check_start(start, problem)

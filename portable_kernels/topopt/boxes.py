@@ -65,17 +65,24 @@ def nodes_of(elements: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return nodes
 
 
-def spread(points: ArrayLike, force: ArrayLike, moment: ArrayLike) -> NDArray[np.float64]:
-    """A force for each point: an equal share of `force`, and the least that add up to `moment`.
+def spread(
+    carrying: NDArray[np.bool_], element_size: float, force: ArrayLike, moment: ArrayLike
+) -> NDArray[np.float64]:
+    """A force for each marked node of a block: `force` evenly, and the least that make `moment`.
 
-    The moment is taken about the points' centre, through which the force acts.
+    A node's share is the length, area or volume around it. The moment is taken about the centre
+    of the shares, through which the force acts.
     """
-    arms = np.array(points, np.float64)
-    arms -= arms.mean(axis=0)
+    nodes = np.argwhere(carrying)
+    is_end = (nodes == nodes.min(axis=0)) | (nodes == nodes.max(axis=0))
+    shares = 0.5 ** is_end.sum(axis=1, keepdims=True)
+    shares /= shares.sum()
+    offsets = nodes - nodes[0]  # exactly zero along an axis on which they do not spread
+    arms = (offsets - np.sum(shares * offsets, axis=0)) * element_size
     wanted = np.asarray(moment, np.float64)
-    inertia = np.sum(arms**2) * np.eye(3) - arms.T @ arms
+    inertia = np.sum(shares * arms**2) * np.eye(3) - arms.T @ (shares * arms)
     turn = np.linalg.lstsq(inertia, wanted, rcond=1e-12)[0]
     if np.abs(inertia @ turn - wanted).max() > 1e-6 * np.abs(wanted).max():
         where = "is a single node" if len(arms) == 1 else "has its nodes on one line"
         raise InputError(f"its box {where}, which cannot carry that moment; make it a face")
-    return np.asarray(force, np.float64) / len(arms) + np.cross(turn, arms)
+    return np.asarray(shares * (np.asarray(force, np.float64) + np.cross(turn, arms)))

@@ -3,14 +3,15 @@
 Version 1 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
 `problem` (a digest), `settings`, `converged` and `pairs`. `history` is float64 with a row for each
 `Step`, `variables` and `reaches` are the float32 fields of `cl/topopt/design.cl`, and
-`displacement0` and so on are each load case's
-displacement in the solver's units, as doubles or, with `pairs`, as two floats in each 8 bytes.
+`displacement0` and so on are each load case's displacement in the solver's units, as doubles or,
+with `pairs`, as two floats in each 8 bytes.
 """
 
 import hashlib
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,9 +22,19 @@ from numpy.typing import NDArray
 from portable_kernels.errors import InputError
 from portable_kernels.topopt.folder import replacing
 from portable_kernels.topopt.problem import Problem
-from portable_kernels.topopt.stages import Step
+from portable_kernels.topopt.stages import Stage, Step
 
 _FORMAT, _VERSION = "portable-kernels topopt checkpoint", 1
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    KeyError,
+    ValueError,
+    TypeError,
+    EOFError,
+    OSError,
+    RuntimeError,
+)
 
 
 class State(NamedTuple):
@@ -70,7 +81,9 @@ class Checkpoint:
                 return self._read(archive)
         except InputError:
             raise
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, NotImplementedError):
+        except PermissionError:
+            raise self._refusal("may not be read") from None
+        except _DAMAGE:
             raise self._refusal("is damaged, or is no checkpoint") from None
 
     def _read(self, archive: Any) -> State:
@@ -85,7 +98,9 @@ class Checkpoint:
             raise self._refusal("belongs to another problem")
         for name, value in self._settings.items():
             if header["settings"][name] != value:
-                raise self._refusal(f"was made with {name}={header['settings'][name]}, not {value}")
+                raise self._refusal(
+                    f"was made with {_difference(name, header['settings'][name], value)}"
+                )
         history = [
             Step(*(kind(n) for kind, n in zip(Step.__annotations__.values(), row, strict=True)))
             for row in archive["history"]
@@ -105,6 +120,20 @@ class Checkpoint:
             f"the checkpoint {self._path} {fault}; it was left as it is. Use another path, or "
             "remove it to start again"
         )
+
+
+def _difference(name: str, saved: Any, given: Any) -> str:
+    """The first setting that differs, with both its values."""
+    if name != "schedule":
+        return f"{name}={saved}, not {given}"
+    if len(saved) != len(given):
+        return f"{len(saved)} stage(s), not {len(given)}, so with another projection or schedule"
+    return next(
+        f"{field}={old}, not {new}" + (f", in stage {number}" if len(saved) > 1 else "")
+        for number, stages in enumerate(zip(saved, given, strict=True), 1)
+        for field, old, new in zip(Stage._fields, *stages, strict=True)
+        if old != new
+    )
 
 
 def _digest(problem: Problem) -> str:

@@ -21,6 +21,7 @@ _SOLID, _VOID = 1, 2  # as in design.cl
 _MARGIN = round_up(LARGEST_RADIUS + 16, 64)  # values: the filter's reach along z, and a pack
 _TAP = np.dtype([("offset", np.int32, 3), ("weight", np.float32)])
 _VOLUME_TOLERANCE = 1e-6  # relative
+_MISSED_VOLUME = 1e-3  # relative
 _FARTHEST = 40.0  # the logarithm of a factor that takes every variable to its move limit
 _MOST_TRIALS = 60
 
@@ -104,11 +105,24 @@ class Design:
         for spread in self._filters(stage.filter_radius)[2:]:
             spread()
 
-    def update(self, stage: Stage, volume: float) -> float:
-        """Moves the variables by optimality criteria, and returns their largest change.
+    def scaled_volume(self, stage: Stage, factor: float) -> float:
+        """The mean density if the first design's variables were multiplied by this, up to 1."""
+        for field in (self.gains, self.costs):  # whose ratio is then 1
+            self._device.copy(field, self.variables)
+        self._move(1.0, factor)
+        return self.filter(stage, of_next=True)
 
-        With a projection that is the density's, since variables drift freely where it is flat.
-        The gains should have a mean near that of the costs.
+    def scale_to(self, stage: Stage, volume: float) -> None:
+        """Scales the first design, so that it has this volume after the filter and projection."""
+        _find_root(lambda logarithm: self.scaled_volume(stage, math.exp(logarithm)) / volume - 1)
+        self._device.copy(self.variables, self._next)
+
+    def update(self, stage: Stage, volume: float) -> tuple[float, bool]:
+        """Moves the variables by optimality criteria.
+
+        Returns their largest change, and whether the volume is met. With a projection the change
+        is the density's, since variables drift freely where it is flat. The gains should have a
+        mean near that of the costs.
         """
 
         def excess(logarithm: float) -> float:
@@ -118,16 +132,19 @@ class Design:
         if not stage.damped:
             self._device.clear(self.reaches)
         self._device.copy(self._raw_gains, self.density)
-        _find_root(excess)
+        is_met = abs(_find_root(excess)) <= _MISSED_VOLUME
         (self._change_of_density if stage.beta else self._change_of_variables)()
         if stage.damped:
             self._adapt()
         self._device.copy(self.variables, self._next)
-        return float(self._space.read_parts(self._changes, self._groups).max())
+        return float(self._space.read_parts(self._changes, self._groups).max()), is_met
 
 
-def _find_root(rising: Callable[[float], float]) -> None:
-    """Calls the function last at its root, or as near as it gets. This is the Illinois method."""
+def _find_root(rising: Callable[[float], float]) -> float:
+    """Calls the function last at its root, or as near as it gets, and returns the value there.
+
+    This is the Illinois method.
+    """
     here, value = 0.0, rising(0.0)
     there, other, step = here, value, -math.copysign(min(2 * abs(value) + 0.01, 1), value)
     while value * other > 0 and abs(value) > _VOLUME_TOLERANCE and abs(here) < _FARTHEST:
@@ -136,8 +153,9 @@ def _find_root(rising: Callable[[float], float]) -> None:
         value, step = rising(here), 4 * step
     for _ in range(_MOST_TRIALS):
         if abs(value) <= _VOLUME_TOLERANCE or value * other > 0 or abs(here - there) < 1e-7:
-            return
+            break
         between = here - value * (here - there) / (value - other)
         found = rising(between)
         there, other = (here, value) if found * value < 0 else (there, other / 2)
         here, value = between, found
+    return value

@@ -82,7 +82,7 @@ class Entries:
     def _forces(self, load: _Load, carrying: _Mask) -> NDArray[np.float64]:
         _check_in_material(load.table, carrying)
         try:
-            return spread(np.argwhere(carrying) * self._element_size, load.force, load.moment)
+            return spread(carrying, self._element_size, load.force, load.moment)
         except InputError as error:
             raise load.table.error(str(error)) from None
 

@@ -2,20 +2,28 @@
 
 from typing import Any
 
-from portable_kernels.topopt.stages import Stage
+from portable_kernels.topopt.problem import LARGEST_TOLERANCE
+from portable_kernels.topopt.stages import LARGEST_PENALTY, Stage
 from portable_kernels.topopt.toml_table import COUNT, FRACTION, POSITIVE, Rule, Table
 
-PENALTY = Rule("a number of 1 or more", lambda value: value >= 1)
-_BETA = Rule("a number of 0 or more", lambda value: value >= 0)
+PENALTY = Rule(f"a number from 1 to {LARGEST_PENALTY}", lambda value: 1 <= value <= LARGEST_PENALTY)
+TOLERANCE = Rule(
+    f"a number above 0 and at most {LARGEST_TOLERANCE}",
+    lambda value: 0 < value <= LARGEST_TOLERANCE,
+)
+_UNSIGNED = Rule("a number of 0 or more", lambda value: value >= 0)
 _RADIUS, _RADIUS_IN_ELEMENTS = "filter_radius", "filter_radius_in_elements"
 _STAGE_KEYS = ("penalty", "move", _RADIUS, _RADIUS_IN_ELEMENTS)
 
 
 def read_settings(top: Table, element_size: float) -> tuple[float, dict[str, Any]]:
     """The volume fraction, and the keywords for `optimize`."""
-    table = top.section("optimize", ["volume_fraction", "iterations", "projection", *_STAGE_KEYS])
+    optional = {"stop_change": _UNSIGNED, "tol": TOLERANCE}
+    keys = ["volume_fraction", "iterations", "projection", *optional, *_STAGE_KEYS]
+    table = top.section("optimize", keys)
     volume_fraction = table.number("volume_fraction", FRACTION)
     options: dict[str, Any] = {"max_iterations": int(table.number("iterations", COUNT, 200))}
+    options |= {key: table.number(key, rule) for key, rule in optional.items() if key in table}
     first = _stage(table, Stage(1), element_size)
     projection = table.flag("projection")
     entries = top.entries("stage", ["start", "beta", "damped", *_STAGE_KEYS])
@@ -48,7 +56,7 @@ def _stage(table: Table, before: Stage, element_size: float) -> Stage:
         radius = radius_in_elements(given, 1.0)
     return before._replace(
         penalty=table.number("penalty", PENALTY, before.penalty),
-        beta=table.number("beta", _BETA, before.beta),
+        beta=table.number("beta", _UNSIGNED, before.beta),
         move=table.number("move", FRACTION, before.move),
         filter_radius=radius,
         damped=table.flag("damped") if "damped" in table else before.damped,

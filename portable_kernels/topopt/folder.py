@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,10 +14,13 @@ CHECKPOINT = "checkpoint.npz"
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
-    """Makes the folder and keeps other runs out of it. `overwrite` clears an earlier run's files.
+def claimed(
+    folder: Path, *, resume: bool, overwrite: bool, rehearse: Callable[[], object]
+) -> Iterator[None]:
+    """Makes the folder and keeps other runs out of it.
 
-    A new folder that is still empty afterwards is removed.
+    `overwrite` clears an earlier run's files, unless `rehearse` raises. A new folder that is still
+    empty afterwards is removed.
     """
     is_new = not os.path.lexists(folder)
     try:
@@ -29,7 +32,7 @@ def claimed(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
         raise InputError(f"--out {folder} cannot be written to; name another folder")
     with _locked(folder):
-        _make_room(folder, resume, overwrite)
+        _make_room(folder, resume, overwrite, rehearse)
         try:
             yield
         finally:
@@ -55,9 +58,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def _make_room(folder: Path, resume: bool, overwrite: bool) -> None:
+def _make_room(folder: Path, resume: bool, overwrite: bool, rehearse: Callable[[], object]) -> None:
     found = [name for name in (*RESULTS.values(), CHECKPOINT) if os.path.lexists(folder / name)]
-    if overwrite:
+    if found and overwrite:
+        rehearse()
         for name in found:
             (folder / name).unlink()
     elif CHECKPOINT in found and not resume:

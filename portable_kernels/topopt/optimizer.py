@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 
 from portable_kernels.backends.opencl_resident import Resident
 from portable_kernels.device.discovery import DeviceLike
-from portable_kernels.errors import InputError
+from portable_kernels.errors import ConvergenceError, InputError
 from portable_kernels.topopt.analysis import open_device
 from portable_kernels.topopt.checkpoint import Checkpoint, State
 from portable_kernels.topopt.design import Design
 from portable_kernels.topopt.equilibrium import Balance, Equilibrium
-from portable_kernels.topopt.problem import Problem, check_number
+from portable_kernels.topopt.first_design import even_design, fit_volume
+from portable_kernels.topopt.load_paths import check_around_void
+from portable_kernels.topopt.problem import Problem, check_number, check_tolerance
 from portable_kernels.topopt.stages import Stage, Step, check_schedule, continuation
 from portable_kernels.topopt.workspace import joined
 
+_SETTLED = 0.01  # the relative change of the compliance at which a run may stop
 _LEAST_INTERVAL = 2.0  # seconds between two checkpoints
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 
@@ -62,19 +65,16 @@ def optimize(
     The run is saved in the file `checkpoint`, and goes on from there if that exists.
     """
     volume = check_number("volume_fraction", volume_fraction, 0, 1)
-    tol = check_number("tol", tol, 0)
+    tol = check_tolerance(tol)
     stop_change = 0.0 if stop_change == 0 else check_number("stop_change", stop_change, 0)
     _check_switches(projection, max_iterations, callback)
-    stages = check_schedule(
-        [Stage(1, penalty, 0.0, move, filter_radius)] if schedule is None else schedule
-    )
-    if projection and schedule is None:
-        stages = continuation(stages[0])
+    stages = _stages(Stage(1, penalty, 0.0, move, filter_radius), projection, schedule)
     resident = open_device(problem, device)
-    state, file = State([], False, _first_design(problem, volume)), None
+    state, file = State([], False, even_design(problem, volume)), None
+    check_around_void(problem)
     if checkpoint is not None:
-        settings = {"volume_fraction": volume, "schedule": stages}
-        file = Checkpoint(checkpoint, problem, settings | {"stop_change": stop_change, "tol": tol})
+        settings = {"volume_fraction": volume, "schedule": stages, "stop_change": stop_change}
+        file = Checkpoint(checkpoint, problem, settings)
         state = file.load() or state
     with resident.using():
         run = _Run(problem, volume, stages, tol, resident, state)
@@ -94,6 +94,18 @@ def optimize(
         return run.finish()
 
 
+def _stages(plain: Stage, projection: bool, schedule: object) -> list[Stage]:
+    (plain,) = check_schedule([plain])
+    if schedule is None:
+        return continuation(plain) if projection else [plain]
+    if projection or plain != Stage(1):
+        raise InputError(
+            "a schedule replaces projection, penalty, move and filter_radius; leave those out, "
+            "and set them in each topopt.Stage"
+        )
+    return check_schedule(schedule)
+
+
 def _check_switches(projection: object, max_iterations: object, callback: object) -> None:
     if not isinstance(projection, bool | np.bool_):
         raise InputError(f"projection={projection!r} must be True or False")
@@ -102,25 +114,6 @@ def _check_switches(projection: object, max_iterations: object, callback: object
         raise InputError(f"max_iterations={max_iterations!r} must be a whole number, at least 0")
     if callback is not None and not callable(callback):
         raise InputError(f"callback={callback!r} must be a function that takes a topopt.Step")
-
-
-def _first_design(problem: Problem, volume: float) -> NDArray[np.float32]:
-    """The material that the solid regions leave, spread evenly."""
-    count = math.prod(problem.shape)
-    solid, void = (0 if r is None else np.count_nonzero(r) for r in (problem.solid, problem.void))
-    if solid + void == count:
-        raise InputError("solid and void cover every element, which leaves nothing to design")
-    share = (volume * count - solid) / (count - solid - void)
-    if not 0 < share <= 1 + 1e-9:
-        raise InputError(
-            f"volume_fraction={volume:g} cannot be met: with these solid and void regions it must "
-            f"be above {solid / count:.4g} and at most {1 - void / count:.4g}"
-        )
-    design = np.full(problem.shape, min(share, 1), np.float32)
-    for value, region in ((1, problem.solid), (0, problem.void)):
-        if region is not None:
-            design[region] = value
-    return design
 
 
 class _Run:
@@ -140,6 +133,8 @@ class _Run:
         self._pairs = not resident.profile.fp64
         self.equilibrium = equilibrium = Equilibrium(problem, resident)
         self.design = Design(problem, equilibrium, state.variables)
+        if not self.history:
+            fit_volume(self.design, problem, stages, volume)
         self._stiffen = equilibrium.stiffener(self.design.density, is_wide=False)
         if state.reaches is not None:
             resident.write(self.design.reaches, state.reaches)
@@ -155,22 +150,34 @@ class _Run:
         volume = self.design.filter(stage)
         self._stiffen(stage.penalty)
         cases = range(len(self.equilibrium.cases))
-        return volume, [self.equilibrium.solve(number, self._tol) for number in cases]
+        try:
+            return volume, [self.equilibrium.solve(number, self._tol) for number in cases]
+        except ConvergenceError as error:
+            raise ConvergenceError(
+                f"after {len(self.history)} iteration(s), {error}. A design falls apart if its "
+                "volume is too small for its grid, or its projection sharpens too soon"
+            ) from None
 
     def iterate(self, stop_change: float) -> Step:
         """Analyses the design, and moves it."""
         iteration = len(self.history) + 1
         stage, problem = self._stage(iteration), self._problem
         volume, balances = self._analyse(stage)
-        compliances, change = [balance.compliance for balance in balances], 0.0
+        compliances, change, is_met = [balance.compliance for balance in balances], 0.0, True
         if any(compliances):  # or else every design is as good as this one
             self.design.differentiate(stage, self._weights(stage, compliances))
-            change = self.design.update(stage, self._volume)
+            change, is_met = self.design.update(stage, self._volume)
         steps, residual = sum(b.steps for b in balances), max(b.residual for b in balances)
         found = (problem._compliance(compliances), volume, change, steps, residual)
         self.history.append(Step(iteration, *found, stage.penalty, stage.beta))
-        self.converged = stage is self._stages[-1] and change <= stop_change
+        is_still = change <= min(stop_change, stage.move / 2)  # and not just held by the limit
+        self.converged = stage is self._stages[-1] and is_still and is_met and self._has_settled()
         return self.history[-1]
+
+    def _has_settled(self) -> bool:
+        """At a small volume, small changes of the variables still change the compliance much."""
+        before, now = [0.0, *(step.compliance for step in self.history[-2:])][-2:]
+        return abs(now - before) <= _SETTLED * now
 
     def _weights(self, stage: Stage, compliances: Sequence[float]) -> list[float]:
         """Each load case's, scaled so that an optimal design's gains are about its costs."""

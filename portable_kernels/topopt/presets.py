@@ -54,8 +54,8 @@ def _torsion(shape: Shape) -> Problem:
     """A shaft that is clamped at x = 0 and twisted by a solid plate at its other end."""
     fixed, loads = _blank(shape)
     fixed[0] = True
-    end = np.argwhere(np.ones_like(fixed[-1:, :, :, 0]))
-    loads[-1] = spread(end, (0, 0, 0), (shape[1] * shape[2], 0, 0)).reshape(loads.shape[1:])
+    end = np.ones_like(fixed[-1:, :, :, 0])
+    loads[-1] = spread(end, 1.0, (0, 0, 0), (shape[1] * shape[2], 0, 0)).reshape(loads.shape[1:])
     solid = np.zeros(shape, bool)
     solid[shape[0] - _plate(shape[0]) :] = True
     return Problem(shape, fixed, loads, solid=solid)

@@ -12,6 +12,8 @@ from portable_kernels.errors import InputError
 from portable_kernels.ops.fem import arguments, cube
 from portable_kernels.topopt import memory, supports
 
+LARGEST_TOLERANCE = 0.5
+
 
 class LoadCase(NamedTuple):
     """The forces on free unknowns, divided by `unit` so that float32 has room for any."""
@@ -29,6 +31,11 @@ def check_number(name: str, value: object, low: float, high: float = math.inf) -
         top = f" and at most {high:g}" if high < math.inf else ""
         raise InputError(f"{name}={value!r} must be a number above {low:g}{top}")
     return number
+
+
+def check_tolerance(tol: object) -> float:
+    """A solve's. At 1, no displacement at all would pass."""
+    return check_number("tol", tol, 0, LARGEST_TOLERANCE)
 
 
 class Problem:

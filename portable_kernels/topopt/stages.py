@@ -9,6 +9,8 @@ from portable_kernels.topopt.problem import check_number
 
 LARGEST_RADIUS = 32
 """In elements. A filter of this radius has 137,000 neighbours."""
+LARGEST_PENALTY = 10
+"""Beyond it, the sensitivities of a light design underflow."""
 _LEAST_BETA, _LARGEST_BETA = 0.01, 1024
 _CONTINUATION = ((1, 1.0, 0.2), (16, 2.0, 0.2), (31, 4.0, 0.2), (46, 8.0, 0.1), (61, 16.0, 0.05))
 """Start, beta and move."""
@@ -58,13 +60,17 @@ def check_schedule(stages: object) -> list[Stage]:
 
 
 def _checked(stage: Stage) -> Stage:
-    penalty = check_number("penalty", stage.penalty, 0, 100)
+    penalty = check_number("penalty", stage.penalty, 0, LARGEST_PENALTY)
     if penalty < 1:
         raise InputError(f"penalty={stage.penalty!r} must be at least 1")
     is_off = isinstance(stage.beta, Real) and stage.beta == 0
     beta = 0.0 if is_off else check_number("beta", stage.beta, _LEAST_BETA, _LARGEST_BETA)
     move = check_number("move", stage.move, 0, 1)
-    radius = check_number("filter_radius", stage.filter_radius, 0, LARGEST_RADIUS)
+    radius = check_number("filter_radius", stage.filter_radius, 0)
+    if radius > LARGEST_RADIUS:
+        raise InputError(
+            f"filter_radius comes to {radius:.6g} elements, and may be at most {LARGEST_RADIUS}"
+        )
     if not isinstance(stage.damped, bool):
         raise InputError(f"damped={stage.damped!r} must be True or False")
     return Stage(int(stage.start), penalty, beta, move, radius, stage.damped)

@@ -12,7 +12,7 @@ from portable_kernels import dispatch
 from portable_kernels.backends.operands import describe, is_tensor
 from portable_kernels.backends.tables import Table
 from portable_kernels.device.discovery import DeviceLike, select, stored_profile
-from portable_kernels.errors import InputError, UnsupportedError
+from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Shape
 from portable_kernels.ops.fem import arguments, calls, cube
 from portable_kernels.ops.fem.launching import check_precision
@@ -101,10 +101,8 @@ class _Stiffness(ABC):
 
         It keeps a copy of `scale` on the device, and converts each vector to the operator's dtype.
         """
-        try:
-            from scipy.sparse.linalg import LinearOperator
-        except ImportError:
-            raise UnsupportedError("as_linear_operator needs SciPy: pip install scipy") from None
+        from scipy.sparse.linalg import LinearOperator
+
         if scale is not None:
             arguments.describe_array("scale", scale, self._elements)
             host = arguments.host_array("scale", scale, "f", "floats")
