@@ -164,7 +164,7 @@ def test_the_grids_custom_op_checks_its_supports():
 def test_a_graph_captures_any_call_but_the_first(kind):
     op, u, scale, wanted = make(kind)
     tensors = tensor(u, "cuda"), tensor(scale, "cuda")
-    refused = pytest.raises(pk.UnsupportedError, match="once before the capture")
+    refused = pytest.raises(pk.InputError, match="once before the capture")
     with torch.cuda.graph(torch.cuda.CUDAGraph()), refused:
         op(*tensors)
     op(*tensors)
