@@ -10,6 +10,7 @@ from portable_kernels.ops.fem.api import ElementOperator, GridElasticity
 from portable_kernels.ops.norm.api import add_rms_norm, layer_norm, mvn, rms_norm
 from portable_kernels.ops.registry import plan
 from portable_kernels.ops.roi_align.api import roi_align
+from portable_kernels.ops.spectral.api import spectral_conv
 from portable_kernels.planning.layout import Spec
 from portable_kernels.planning.plan import Plan
 from portable_kernels.transfer import to_device, to_numpy
@@ -35,6 +36,7 @@ __all__ = [
     "plan",
     "rms_norm",
     "roi_align",
+    "spectral_conv",
     "to_device",
     "to_numpy",
 ]

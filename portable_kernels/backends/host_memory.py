@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.planning.layout import REAL_DTYPES, Layout
+from portable_kernels.planning.layout import ALL_DTYPES, Layout
 
 _CACHE_LINE = 64
 # The page faults of a fresh block cost more than a kernel that fills it, so the last few blocks
@@ -49,7 +49,7 @@ def empty(layout: Layout) -> NDArray[Any]:
     size = layout.size * layout.itemsize
     memory = np.asarray(_Lease(size)) if size in RECYCLED_SIZES else None
     strides = [stride * layout.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, REAL_DTYPES[layout.dtype], memory, strides=strides)
+    return np.ndarray(layout.shape, ALL_DTYPES[layout.dtype], memory, strides=strides)
 
 
 def prefer_huge_pages(start: int, size: int) -> None:
@@ -119,7 +119,7 @@ def collide(low: int, layout: Layout, other_low: int, other: Layout) -> bool:
     def phantom(low: int, layout: Layout) -> NDArray[Any]:  # NumPy only computes with its address
         interface = _bytes_interface(_CACHE_LINE + low - layout.span()[0], 0) | {
             "shape": layout.shape,
-            "typestr": f"<u{layout.itemsize}",
+            "typestr": f"|V{layout.itemsize}",
             "strides": tuple(stride * layout.itemsize for stride in layout.strides),
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -12,7 +12,7 @@ from portable_kernels.backends.opencl_order import Order
 from portable_kernels.backends.opencl_runtime import Runtime
 from portable_kernels.backends.operands import Operand
 from portable_kernels.errors import InputError
-from portable_kernels.planning.layout import ALIGNMENT, DTYPES, Layout
+from portable_kernels.planning.layout import ALIGNMENT, ALL_DTYPES, Layout
 
 _FLAGS = cl.mem_flags
 _HOST = 0  # the address space of host pointers; a buffer's is its handle
@@ -240,7 +240,7 @@ def new_array(runtime: Runtime, queue: cl.CommandQueue, layout: Layout) -> cl.ar
         runtime.allocate("the result", size * layout.itemsize, queue, kept=True) if size else None
     )
     strides = tuple(stride * layout.itemsize for stride in layout.strides)
-    return cl.array.Array(queue, layout.shape, DTYPES[layout.dtype], strides=strides, data=data)
+    return cl.array.Array(queue, layout.shape, ALL_DTYPES[layout.dtype], strides=strides, data=data)
 
 
 def _bind(operand: Operand, runtime: Runtime) -> Bound:

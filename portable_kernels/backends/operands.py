@@ -1,13 +1,14 @@
 """Recognises the caller's arrays and describes them in one way, without touching a driver."""
 
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from portable_kernels.errors import InputError
-from portable_kernels.planning.layout import ALIGNMENT, DTYPES, REAL_DTYPES, Layout, Spec
+from portable_kernels.planning.layout import ALIGNMENT, ALL_DTYPES, COMPONENTS, DTYPES, Layout, Spec
 
 Kind = Literal["host", "opencl", "usm", "cuda", "xpu", "spec", "table"]
 KIND_NAMES = {
@@ -24,6 +25,7 @@ _DTYPE_NAMES = {dtype.type: name for name, dtype in DTYPES.items()}
 _REAL_NAMES = _DTYPE_NAMES | {
     np.dtype(c).type: np.dtype(c).name for c in np.typecodes["AllInteger"]
 }
+_COMPLEX_NAMES = _DTYPE_NAMES | {ALL_DTYPES[name].type: name for name in COMPONENTS}
 
 
 class Operand(NamedTuple):
@@ -106,18 +108,19 @@ def view_of(name: str, array: Any) -> View:
     )
 
 
-def describe(name: str, array: Any, *, integers: bool = False) -> Operand:
-    """The operand for an argument. Raises `InputError` unless it holds floats, or `integers`."""
+def describe(name: str, array: Any, *, integers: bool = False, complexes: bool = False) -> Operand:
+    """The operand for an argument that holds floats, or else `integers` or `complexes`."""
+    known = _REAL_NAMES if integers else _COMPLEX_NAMES if complexes else _DTYPE_NAMES
     if isinstance(array, Spec):
-        layout = Layout.packed(array.shape, _dtype_name(name, array, integers), array._order())
+        layout = Layout.packed(array.shape, _dtype_name(name, array, known), array._order())
         return Operand(name, "spec", array, layout)
-    return _describe_view(name, view_of(name, array), integers)
+    return _describe_view(name, view_of(name, array), known)
 
 
-def _describe_view(name: str, view: View, integers: bool = False) -> Operand:
+def _describe_view(name: str, view: View, known: Mapping[Any, str]) -> Operand:
     if view.kind == "host" and hasattr(view.array, "mask"):
         raise InputError(f"{name} is a masked array, whose mask would be ignored; fill it first")
-    dtype, phase = _dtype_name(name, view, integers), view.address % ALIGNMENT
+    dtype, phase = _dtype_name(name, view, known), view.address % ALIGNMENT
     layout, native = _layout(view.shape, view.strides, dtype, phase, view.dtype.isnative)
     if view.kind != "host" and not native:
         raise InputError(
@@ -132,7 +135,7 @@ def _layout(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, phase: int, is_native: bool
 ) -> tuple[Layout, bool]:
     """The layout, and False if that has to be the layout of a mended copy."""
-    shape, itemsize = tuple(map(int, shape)), REAL_DTYPES[dtype].itemsize
+    shape, itemsize = tuple(map(int, shape)), ALL_DTYPES[dtype].itemsize
     # The stride of an axis of size 1 means nothing, and NumPy lets it be anything.
     steps = tuple(int(step) if size > 1 else 0 for size, step in zip(shape, strides, strict=True))
     if is_native and not any(offset % itemsize for offset in (phase, *steps)):
@@ -154,7 +157,11 @@ def describe_output(name: str, out: Any, like: Operand) -> Operand:
     if out is None:
         return new_output(name, like, _compacted(like.layout))
     view = None if isinstance(out, Spec) else view_of(name, out)
-    operand = _describe_view(name, view) if view else describe(name, out)
+    is_complex = like.dtype in COMPONENTS
+    known = _COMPLEX_NAMES if is_complex else _DTYPE_NAMES
+    operand = (
+        _describe_view(name, view, known) if view else describe(name, out, complexes=is_complex)
+    )
     if operand.kind != like.kind and "spec" not in (operand.kind, like.kind):
         raise InputError(
             f"{name} is {KIND_NAMES[operand.kind]}; it must be {KIND_NAMES[like.kind]}, "
@@ -178,9 +185,9 @@ def describe_output(name: str, out: Any, like: Operand) -> Operand:
     return operand
 
 
-def _dtype_name(name: str, array: View | Spec, integers: bool) -> str:
-    found = (_REAL_NAMES if integers else _DTYPE_NAMES).get(array.dtype.type)
+def _dtype_name(name: str, array: View | Spec, known: Mapping[Any, str]) -> str:
+    found = known.get(array.dtype.type)
     if found is None:
-        known = ", ".join(REAL_DTYPES if integers else DTYPES)
-        raise InputError(f"{name} has dtype {array.dtype}; convert it to one of {known}")
+        names = ", ".join(dtype for dtype in ALL_DTYPES if dtype in known.values())
+        raise InputError(f"{name} has dtype {array.dtype}; convert it to one of {names}")
     return found

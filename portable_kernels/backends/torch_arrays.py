@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from portable_kernels.backends import host_memory
 from portable_kernels.backends.operands import View
 from portable_kernels.errors import InputError
-from portable_kernels.planning.layout import REAL_DTYPES, Layout
+from portable_kernels.planning.layout import ALL_DTYPES, Layout
 
 
 def view_of(name: str, tensor: Any) -> View:
@@ -36,7 +36,8 @@ def _numpy_dtype(name: str, tensor: Any) -> np.dtype[Any]:
     try:
         return np.dtype(str(tensor.dtype).removeprefix("torch."))
     except TypeError:
-        raise InputError(f"{name} has dtype {tensor.dtype}; convert it to float32") from None
+        wider = "complex64" if tensor.is_complex() else "float32"
+        raise InputError(f"{name} has dtype {tensor.dtype}; convert it to {wider}") from None
 
 
 def _address(name: str, tensor: Any) -> int:
@@ -99,7 +100,7 @@ def empty(layout: Layout, device: Any) -> Any:
 def from_numpy(array: NDArray[Any], dtype: str, device: Any) -> Any:
     """A copy of the array as a tensor."""
     tensor = torch.empty(array.shape, dtype=getattr(torch, dtype), device="cpu")
-    np.copyto(view_of("array", tensor).array, array.astype(REAL_DTYPES[dtype], copy=False))
+    np.copyto(view_of("array", tensor).array, array.astype(ALL_DTYPES[dtype], copy=False))
     return tensor.to(device)
 
 

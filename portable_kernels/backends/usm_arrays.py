@@ -9,7 +9,7 @@ import numpy as np
 
 from portable_kernels.backends.operands import View
 from portable_kernels.errors import InputError
-from portable_kernels.planning.layout import DTYPES, Layout
+from portable_kernels.planning.layout import ALL_DTYPES, Layout
 
 
 def view_of(name: str, array: Any) -> View:
@@ -47,14 +47,14 @@ class UsmArray:
     """A result in unified shared memory, where dpnp is not installed to hold it."""
 
     def __init__(self, layout: Layout, memory: Any) -> None:
-        self.shape, self.dtype, self._memory = layout.shape, DTYPES[layout.dtype], memory
+        self.shape, self.dtype, self._memory = layout.shape, ALL_DTYPES[layout.dtype], memory
         self.__sycl_usm_array_interface__ = {
             "version": 1,
             "syclobj": memory.sycl_queue,
             "data": (memory._pointer, False),
             "shape": layout.shape,
             "strides": layout.strides,
-            "typestr": f"|f{layout.itemsize}",
+            "typestr": f"|{'c' if self.dtype.kind == 'c' else 'f'}{layout.itemsize}",
         }
 
 

@@ -21,6 +21,9 @@ REAL_DTYPES = DTYPES | {
     name: np.dtype(name) for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")
 }
 """What an array of coordinates may have."""
+COMPONENTS = {"complex64": "float32", "complex128": "float64"}
+"""The complex dtypes, each with that of its two parts."""
+ALL_DTYPES = REAL_DTYPES | {name: np.dtype(name) for name in COMPONENTS}
 ALIGNMENT = 16
 """No kernel needs an address that is a multiple of more bytes than this."""
 
@@ -62,7 +65,7 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     """In elements."""
     dtype: str
-    """A key of `REAL_DTYPES`."""
+    """A key of `ALL_DTYPES`."""
     phase: int = 0
     """The first element's address modulo `ALIGNMENT`."""
 
@@ -80,7 +83,7 @@ class Layout(NamedTuple):
     @property
     def itemsize(self) -> int:
         """Bytes in an element."""
-        return REAL_DTYPES[self.dtype].itemsize
+        return ALL_DTYPES[self.dtype].itemsize
 
     @property
     def size(self) -> int:

@@ -18,6 +18,7 @@ Overrides: TypeAlias = tuple[tuple[str, Any], ...]
 Layouts: TypeAlias = tuple[tuple[str, Layout], ...]
 
 _MOST_GROUPS = 2**31 - 1  # NVIDIA's limit, and what the kernels' group_id() can count
+_NARROWER = {"float64": "float32", "complex128": "complex64"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +55,10 @@ class Planner(Generic[Problem, Config]):
         self, op: str, settings: Hashable, layouts: Layouts, profile: Profile, fixed: Overrides
     ) -> Iterator[Plan]:
         """The plan to run, then the plans to fall back on if a kernel cannot launch."""
-        if not profile.fp64 and layouts[0][1].dtype == "float64":
+        name, dtype = layouts[0][0], layouts[0][1].dtype
+        if not profile.fp64 and dtype in _NARROWER:
             raise UnsupportedError(
-                f"{layouts[0][0]} is float64, which {profile.name} lacks; convert it to float32 "
+                f"{name} is {dtype}, which {profile.name} lacks; convert it to {_NARROWER[dtype]} "
                 "or choose a device that has it, such as the CPU"
             )
         problem = self.problem(settings, dict(layouts))

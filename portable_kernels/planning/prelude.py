@@ -86,11 +86,13 @@ class ArrayAccess(NamedTuple):
     reads: Move
     writes: Move
     shared: bool = False
+    pairs: bool = False
+    """It also gets those of `array_pairs.cl`. For a complex array, `dtype` is that of its parts."""
 
 
 def assemble(
     profile: Profile,
-    files: Sequence[str],
+    files: Sequence[str | Part],
     constants: Constants,
     *,
     team: Team,
@@ -124,9 +126,13 @@ def assemble(
         # Not 3.0, for which Intel's compiler fails in its own header on pvc.
         standard = "CL2.0" if profile.float_atomics else standard
 
+    if any(array.pairs for array in arrays):
+        headers.append("complex")
+
     parts = [Part(f"prelude/{header}.cl") for header in headers]
     parts += [Part("prelude/array.cl", _array_constants(array)) for array in arrays]
-    parts += [Part(file) for file in files]
+    parts += [Part("prelude/array_pairs.cl", _array_constants(a)) for a in arrays if a.pairs]
+    parts += [Part(file) if isinstance(file, str) else file for file in files]
     common: Constants = {
         "REAL": real,
         "INDEX": index,

@@ -273,7 +273,9 @@ def _as_tensor(name: str, array: Any, first: Any) -> Any:
             f"{name} is on another library's queue than the first argument, a tensor; make it one "
             f"on {first.device}, or pass pk.to_numpy({name})"
         )
-    return torch_arrays.from_numpy(array, describe(name, array, integers=True).dtype, first.device)
+    is_complex = array.dtype.kind == "c"
+    dtype = describe(name, array, integers=not is_complex, complexes=is_complex).dtype
+    return torch_arrays.from_numpy(array, dtype, first.device)
 
 
 def _refuse_out() -> NoReturn:

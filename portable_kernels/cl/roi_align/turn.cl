@@ -1,22 +1,6 @@
 // On a CPU: moves between packs of channels and memory in which the channels may be far apart.
 // Where the places along a line are consecutive instead, VECTOR packs are transposed in registers.
 
-INLINE void transpose_packs(pack* square) {
-#if VECTOR > 1
-  UNROLL
-  for (int round = 1; round < VECTOR; round *= 2) {
-    pack dealt[VECTOR];
-    UNROLL
-    for (int k = 0; k < VECTOR / 2; k++) {
-      dealt[k] = (pack)(square[2 * k].even, square[2 * k + 1].even);
-      dealt[VECTOR / 2 + k] = (pack)(square[2 * k].odd, square[2 * k + 1].odd);
-    }
-    UNROLL
-    for (int k = 0; k < VECTOR; k++) square[k] = dealt[k];
-  }
-#endif
-}
-
 // packs[n * pitch] gets the VECTOR channels at x + n * step, for n below `count`.
 INLINE void load_line(pack* packs, int pitch, const __global bits* x, index channel, index step,
                       int count) {

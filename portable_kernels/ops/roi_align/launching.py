@@ -101,7 +101,7 @@ class Launcher:
         files = ["dialect", "geometry", *_FILES[kernel].split()]
         return assemble(
             self._profile,
-            [f"roi_align/{file}.cl" for file in files],
+            ["prelude/transpose.cl"] * is_serial + [f"roi_align/{file}.cl" for file in files],
             {**constants, "PACKS": shape.packs, "TABLE": "__private" if is_serial else "__local"},
             team=Team(shape.lanes, shape.group_size // shape.lanes, subgroup=subgroup),
             arrays=arrays,

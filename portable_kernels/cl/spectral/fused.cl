@@ -1,0 +1,184 @@
+// Transform, mix and inverse transform along the last axis in one launch, after TurboFNO (Wu et
+// al., arXiv 2504.11681): the FFT feeds the product's loop over input channels, and the inverse is
+// its epilogue.
+//
+// A work-group has ITEMS items of the batch at one mode of the other axes, every mode of this axis,
+// and OUTPUT_SETS * ITEM_OUTPUTS output channels. A work-item keeps the sums of ITEM_MODES spread
+// modes and ITEM_OUTPUTS consecutive outputs, for all those items, in registers.
+//
+// Further constants: ANALYSES (else x is a spectrum already), SYNTHESISES (else y is the mixed
+// spectrum), KEEPS (x's spectrum is stored for the backward pass), ONE_MATRIX (all modes have one
+// matrix), CONJUGATE (the weight is conjugated). A spectrum in global memory is [modes of the other
+// axes, modes, batch, channels].
+
+#define MODE_SETS (MODES / ITEM_MODES)
+#define GROUP_OUTPUTS (OUTPUT_SETS * ITEM_OUTPUTS)
+#define MODES_SIZE (LINES * MODE_PITCH)
+#define EACH_PRODUCT(b, f, t) EACH(b, ITEMS) EACH(f, ITEM_MODES) EACH(t, ITEM_OUTPUTS)
+
+typedef struct {
+  pair of[ITEMS][ITEM_MODES][ITEM_OUTPUTS];
+} Products;
+
+// What a work-group has of the call.
+typedef struct {
+  index other, item, batch;  // the mode of the other axes, the first item, and how many there are
+  int items;                 // that exist in this group
+  int output;                // the first
+} Portion;
+
+// An array of lines, [modes of the other axes, batch, channels], from this channel on.
+INLINE Lines lines_of(const Portion portion, int channel, int channels, index other_stride,
+                      index item_stride, index channel_stride) {
+  const Lines lines = {
+      portion.other * other_stride + portion.item * item_stride + channel * channel_stride,
+      portion.items, channels - channel, item_stride, channel_stride};
+  return lines;
+}
+
+INLINE index spectrum_offset(const Portion portion, const Axis axis, int mode, int item,
+                             int channel, int channels) {
+  const index row = (portion.other * axis.modes + mode) * portion.batch + portion.item + item;
+  return 2 * (row * channels + channel);
+}
+
+// Leaves the modes of CHANNELS input channels in `modes`, which is the tile's own memory.
+INLINE void gather_modes(const __global x_bits* x, __global spectrum_bits* kept, const Lines lines,
+                         const Portion portion, const Axis axis, int channel, int inputs,
+                         __local pair* modes, const __local Twiddle* twiddles) {
+#if ANALYSES
+  Sums sums[TURNS(SUM_TASKS)];
+  analyse(x, lines, axis, axis.lowest, modes, twiddles, sums);
+  group_barrier();
+  EACH_TURN(turn, SUM_TASKS) {
+    const Share share = share_of(task_in(turn));
+    EACH_SUM(t, r) {
+      const int mode = share.mode + r * RADIX, line = share.line + t * LINE_SETS;
+      const pair value = sums[turn].of[t][r] * gain_of(axis, axis.lowest + mode);
+      modes[line * MODE_PITCH + mode] = value;
+      if (KEEPS && portion.output == 0 && mode < axis.modes && line_exists(lines, line)) {
+        const int item = line / CHANNELS, own = channel + line % CHANNELS;
+        spectrum_store_pair(kept + spectrum_offset(portion, axis, mode, item, own, inputs), value);
+      }
+    }
+  }
+#else
+  EACH_TURN(turn, MODES * LINES) {
+    const int mode = task_in(turn) / LINES, line = task_in(turn) % LINES;
+    const int item = line / CHANNELS, own = channel + line % CHANNELS;
+    const bool exists = mode < axis.modes && line_exists(lines, line);
+    modes[line * MODE_PITCH + mode] =
+        exists ? x_load_pair(x + spectrum_offset(portion, axis, mode, item, own, inputs)) : 0;
+  }
+#endif
+  group_barrier();
+}
+
+KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), OUTPUT(y),
+                      OUTPUT(kept), AXIS_PARAMETERS(from), AXIS_PARAMETERS(to), index batch,
+                      int inputs, int outputs, index x_other, index x_item, index x_channel,
+                      index y_other, index y_item, index y_channel, index weight_start, int middle,
+                      index weight_outer, index weight_middle, index weight_mode,
+                      index weight_input, index weight_output, index bias_stride, index biased) {
+  __local pair modes[ANALYSES && TILE_SIZE > MODES_SIZE ? TILE_SIZE : MODES_SIZE]
+      __attribute__((aligned(32)));
+  __local Twiddle twiddles[TWIDDLE_COUNT];
+  __local pair matrix[ONE_MATRIX ? CHANNELS * GROUP_OUTPUTS : 1] __attribute__((aligned(32)));
+  AXIS(from);
+  AXIS(to);
+  const uint slices = CEIL_DIV(outputs, GROUP_OUTPUTS), bundles = CEIL_DIV(batch, ITEMS);
+  const index item = (index)(group_id() / slices % bundles) * ITEMS;
+  const Portion portion = {group_id() / slices / bundles, item, batch,
+                           min((index)ITEMS, batch - item), group_id() % slices * GROUP_OUTPUTS};
+  const int first_mode = member() % MODE_SETS, own_output = member() / MODE_SETS * ITEM_OUTPUTS;
+  const bool mixes = member() < MODE_SETS * OUTPUT_SETS;
+  const __global weight_bits* const weight =
+      START(weight, const weight_bits) + weight_start +
+      offset_of_mode(portion.other, middle, 1, weight_outer, weight_middle, 0);
+  fill_twiddles(twiddles, ANALYSES ? from : to, from.lowest);
+
+  Products products;
+  EACH_PRODUCT(b, f, t) products.of[b][f][t] = 0;
+  NO_UNROLL
+  for (int channel = 0; channel < inputs; channel += CHANNELS) {
+    const int live = min(CHANNELS, inputs - channel);
+    if (channel) group_barrier();
+#if ONE_MATRIX
+    EACH_TURN(turn, CHANNELS * GROUP_OUTPUTS) {
+      const int c = channel + min((int)(task_in(turn) / GROUP_OUTPUTS), live - 1);
+      const int o = min(portion.output + (int)(task_in(turn) % GROUP_OUTPUTS), outputs - 1);
+      matrix[task_in(turn)] = weight_load_pair(weight + c * weight_input + o * weight_output);
+    }
+#endif
+    const Lines lines = lines_of(portion, channel, inputs, x_other, x_item, x_channel);
+    gather_modes(START(x, const x_bits), START(kept, spectrum_bits), lines, portion, from, channel,
+                 inputs, modes, twiddles);
+    _Pragma("unroll 2") for (int c = 0; c < (mixes ? live : 0); c++) {
+      EACH(f, ITEM_MODES) EACH(t, ITEM_OUTPUTS) {
+        const int mode = first_mode + f * MODE_SETS;
+#if ONE_MATRIX
+        const pair w = matrix[c * GROUP_OUTPUTS + own_output + t];
+#else
+        const index within = min(mode, from.modes - 1) * weight_mode +
+                             min(portion.output + own_output + t, outputs - 1) * weight_output;
+        const pair w = weight_load_pair(weight + (channel + c) * weight_input + within);
+#endif
+        EACH(b, ITEMS) {
+          products.of[b][f][t] = complex_fma(modes[(b * CHANNELS + c) * MODE_PITCH + mode],
+                                             CONJUGATE ? pair_conj(w) : w, products.of[b][f][t]);
+        }
+      }
+    }
+  }
+
+  __global y_bits* const y = START(y, y_bits);
+  const int end = min(outputs, portion.output + GROUP_OUTPUTS);
+  EACH(f, ITEM_MODES) {
+    const int mode = first_mode + f * MODE_SETS;
+    if (BIAS_REALS && portion.other == biased && to.lowest + mode == 0) {
+      EACH(t, ITEM_OUTPUTS) {
+        const int o = min(portion.output + own_output + t, outputs - 1);
+        const pair bias = bias_at(START(bias, const bias_bits) + o * bias_stride);
+        EACH(b, ITEMS) products.of[b][f][t] += bias;
+      }
+    }
+    if (mode >= to.modes) EACH(b, ITEMS) EACH(t, ITEM_OUTPUTS) products.of[b][f][t] = 0;
+  }
+  if (ANALYSES && SYNTHESISES && to.length != from.length) {
+    group_barrier();
+    fill_twiddles(twiddles, to, to.lowest);
+  }
+  NO_UNROLL
+  for (int channel = portion.output; channel < end; channel += CHANNELS) {
+    const Lines lines = lines_of(portion, channel, end, y_other, y_item, y_channel);
+    NO_UNROLL
+    for (int first = 0; first < (SYNTHESISES ? row_points(to) : 1); first += CHUNK_POINTS) {
+      group_barrier();
+      const int place = portion.output + own_output - channel;
+      if (mixes && place > -ITEM_OUTPUTS && place < CHANNELS) {
+        EACH_PRODUCT(b, f, t) {
+          const int mode = first_mode + f * MODE_SETS;
+          if (place + t < 0 || place + t >= CHANNELS) continue;
+          modes[(b * CHANNELS + place + t) * MODE_PITCH + mode] =
+#if SYNTHESISES
+              prepared(products.of[b][f][t], to, first, to.lowest + mode);
+#else
+              products.of[b][f][t];
+#endif
+        }
+      }
+      group_barrier();
+#if SYNTHESISES
+      synthesise(y, lines, to, first, modes, twiddles, modes, false);
+#else
+      EACH_TURN(turn, MODES * LINES) {
+        const int mode = task_in(turn) / LINES, line = task_in(turn) % LINES;
+        const int item = line / CHANNELS, own = channel + line % CHANNELS;
+        if (mode >= to.modes || !line_exists(lines, line)) continue;
+        y_store_pair(y + spectrum_offset(portion, to, mode, item, own, outputs),
+                     modes[line * MODE_PITCH + mode]);
+      }
+#endif
+    }
+  }
+}

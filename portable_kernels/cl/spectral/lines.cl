@@ -1,0 +1,32 @@
+// The lines of a single pass: every position along the other axes, numbered as one flat index.
+// The pass's spectrum is [modes, lines].
+//
+// Constant: RANK, the number of those axes, from 1 to 4.
+
+typedef struct {
+  index count;
+  index first;      // of the tile
+  index size[3];    // of the axes but the outermost, innermost first
+  index stride[4];  // innermost first
+} Lines;
+
+#define LINES_PARAMETERS                                                                      \
+  index line_count, index size0, index size1, index size2, index stride0, index stride1, \
+      index stride2, index stride3
+#define LINES_FROM(first) \
+  {line_count, first, {size0, size1, size2}, {stride0, stride1, stride2, stride3}}
+
+#define TILE_LINES (LINES * VECTOR)
+
+INLINE bool line_exists(const Lines lines, int line) { return lines.first + line < lines.count; }
+
+// The offset of a line of the tile, or of the last line if that one does not exist.
+INLINE index line_start(const Lines lines, int line) {
+  PASTE(u, INDEX) rest = min(lines.first + line, lines.count - 1);
+  index offset = 0;
+  EACH(axis, RANK - 1) {
+    offset += (index)(rest % lines.size[axis]) * lines.stride[axis];
+    rest /= lines.size[axis];
+  }
+  return offset + (index)rest * lines.stride[RANK - 1];
+}

@@ -1,0 +1,71 @@
+// Roots of unity: constants for the FFT in registers, and computed ones for a whole line.
+//
+// Constants: RADIX, RADIX_ROOTS (the cosine and sine of -2 pi t / RADIX, for each t).
+
+__constant real RADIX_ROOT_PARTS[2 * RADIX] = {RADIX_ROOTS};
+
+INLINE pair radix_root(int t) {
+  return (pair)(RADIX_ROOT_PARTS[2 * t], RADIX_ROOT_PARTS[2 * t + 1]);
+}
+
+INLINE Complex times_minus_i(Complex z) { return complex_of(z.y, -z.x); }
+
+INLINE Complex scaled_and_added(Complex z, real s, Complex sum) {
+  return complex_of(fma(z.x, (pack)s, sum.x), fma(z.y, (pack)s, sum.y));
+}
+
+// z * radix_root(t), for a constant t. Quarter turns cost nothing.
+INLINE Complex rotated(Complex z, const int t) {
+  if (t == 0) return z;
+  if (4 * t == RADIX) return times_minus_i(z);
+  if (2 * t == RADIX) return complex_of(-z.x, -z.y);
+  if (4 * t == 3 * RADIX) return complex_of(-z.y, z.x);
+  return complex_mul(z, radix_root(t));
+}
+
+// An axis of the grid, and the consecutive frequencies that are kept along it.
+typedef struct {
+  int length;
+  int lowest, modes;
+  int nyquist;       // with `doubled`, the frequency besides 0 that has no mirror image
+  int doubled;       // each mode also stands for its mirror image, which a real result implies
+  real gain;         // multiplies every mode
+  real unit_angle;   // pi / 2 / length
+  index point_step;  // between a line's points in memory
+} Axis;
+
+#define AXIS_PARAMETERS(name)                                                                   \
+  int name##_length, int name##_lowest, int name##_modes, int name##_nyquist, int name##_doubled, \
+      real name##_gain, real name##_unit_angle, index name##_point_step
+#define AXIS(name)                                                                     \
+  const Axis name = {name##_length,  name##_lowest, name##_modes,      name##_nyquist, \
+                     name##_doubled, name##_gain,   name##_unit_angle, name##_point_step}
+
+INLINE real gain_of(const Axis axis, int frequency) {
+  return axis.doubled && frequency != 0 && frequency != axis.nyquist ? 2 * axis.gain : axis.gain;
+}
+
+#define SERIES_TERMS (sizeof(real) == 8 ? 9 : 5)  // of Taylor's, enough for angles up to pi / 4
+#define SMALL_FREQUENCY 4096  // up to which floats tell the nearest quarter turn well enough
+
+// exp(-2 pi i point frequency / length), to about an ulp at any length: the whole quarter turns
+// are taken off in integers, where overflow cancels.
+INLINE pair root(const Axis axis, int point, int frequency) {
+  if (abs(frequency) > SMALL_FREQUENCY) {
+    point = (long)point * frequency % axis.length;
+    frequency = 1;
+  }
+  const float quarters_per_point = (float)axis.unit_angle * (4 * M_2_PI_F);
+  const int quarters = convert_int_rte((float)point * (float)frequency * quarters_per_point);
+  const int rest = as_int(4u * point * frequency - (uint)quarters * axis.length);
+  const real angle = rest * axis.unit_angle, square = angle * angle;
+  real cosine = 1, sine = 1;
+  UNROLL
+  for (int n = 2 * SERIES_TERMS; n > 0; n -= 2) {
+    cosine = fma(square * ((real)-1 / (n * (n - 1))), cosine, (real)1);
+    sine = fma(square * ((real)-1 / (n * (n + 1))), sine, (real)1);
+  }
+  sine *= angle;
+  const pair w = quarters & 1 ? (pair)(-sine, -cosine) : (pair)(cosine, -sine);
+  return quarters & 2 ? -w : w;
+}

@@ -1,0 +1,89 @@
+// On a GPU: reads the lines of x and writes those of y, a column at a time or a tile at a time.
+//
+// Constants: UNIT_STEP (a line's points are consecutive), PAIRED (a column's two real numbers are
+// consecutive and aligned), STAGED (a tile moves through local memory in the order of its points),
+// ACROSS (neighbouring lines are closer in memory than neighbouring points).
+
+INLINE index point_step(const Axis axis) { return UNIT_STEP ? POINT_REALS : axis.point_step; }
+
+// From the start of a line to real number `place` in a row of the chunk.
+INLINE index place_offset(const Axis axis, int first, int row, int place) {
+  const index point = first + place / POINT_REALS;
+  return point * point_step(axis) + row * (row_points(axis) * point_step(axis));
+}
+
+INLINE void read_column(const __global x_bits* x, const Lines lines, const Axis axis, int first,
+                        int line, int column, Complex* z) {
+  const int live = live_width(axis, first) - 2 * column;
+  EACH(row, RADIX) z[row] = complex_zero();
+  if (live <= 0) return;
+  x += line_start(lines, line) + place_offset(axis, first, 0, 2 * column);
+  EACH(row, RADIX) {
+    const __global x_bits* p = x + place_offset(axis, 0, row, 0);
+    z[row] = PAIRED ? x_load_pair(p)
+                    : complex_of(x_load_one(p), live > 1 ? x_load_one(p + point_step(axis)) : 0);
+  }
+}
+
+INLINE void write_column(__global y_bits* y, const Lines lines, const Axis axis, int first,
+                         int line, int column, const Complex* z) {
+  const int live = live_width(axis, first) - 2 * column;
+  if (live <= 0 || !line_exists(lines, line)) return;
+  y += line_start(lines, line) + place_offset(axis, first, 0, 2 * column);
+  EACH(row, RADIX) {
+    __global y_bits* p = y + place_offset(axis, 0, row, 0);
+    if (PAIRED) {
+      y_store_pair(p, z[row]);
+    } else {
+      y_store_one(p, z[row].x);
+      if (live > 1) y_store_one(p + point_step(axis), z[row].y);
+    }
+  }
+}
+
+// A tile moves in pieces, a pair or a single number. SPAN neighbouring work-items take consecutive
+// pieces of one line, and then the same pieces of further lines, which leaves little to compute.
+#define PIECE (PAIRED ? 2 : 1)
+#define LINE_PIECES (RADIX * WIDTH / PIECE)
+#define SPANS (GROUP_SIZE / SPAN)
+#define EACH_PIECE(piece, line)                                                       \
+  EACH(step, CEIL_DIV(LINE_PIECES, SPAN))                                             \
+  EACH(lap, CEIL_DIV(LINES, SPANS))                                                   \
+  for (uint piece = step * SPAN + member() % SPAN, line = lap * SPANS + member() / SPAN, \
+            once = 1;                                                                 \
+       once && (LINE_PIECES % SPAN == 0 || piece < LINE_PIECES) &&                    \
+       (LINES % SPANS == 0 || line < LINES);                                          \
+       once = 0)
+
+INLINE void read_tile(const __global x_bits* x, const Lines lines, const Axis axis, int first,
+                      __local Complex* tile) {
+#if STAGED
+  EACH_PIECE(piece, line) {
+    const int row = piece * PIECE / WIDTH, place = piece * PIECE % WIDTH;
+    const int existing = min(place, live_width(axis, first) - PIECE);
+    const __global x_bits* p =
+        x + line_start(lines, line) + place_offset(axis, first, row, existing);
+    if (PAIRED) {
+      tile[tile_place(row, place / 2, line)] = x_load_pair(p);
+    } else {
+      *tile_part(tile, row, place, line) = x_load_one(p);
+    }
+  }
+#endif
+}
+
+INLINE void write_tile(__global y_bits* y, const Lines lines, const Axis axis, int first,
+                       __local Complex* tile) {
+#if STAGED
+  EACH_PIECE(piece, line) {
+    const int row = piece * PIECE / WIDTH, place = piece * PIECE % WIDTH;
+    if (place >= live_width(axis, first) || !line_exists(lines, line)) continue;
+    __global y_bits* p = y + line_start(lines, line) + place_offset(axis, first, row, place);
+    if (PAIRED) {
+      y_store_pair(p, tile[tile_place(row, place / 2, line)]);
+    } else {
+      y_store_one(p, *tile_part(tile, row, place, line));
+    }
+  }
+#endif
+}

@@ -1,0 +1,68 @@
+// The zero-padded inverse transform along one axis: from a spectrum of [modes, lines] to lines of y.
+//
+// A work-group has `tiles` consecutive tiles, the chunks of the same lines following each other.
+// With a bias, the lines from `biased` on are [batch, channels] at frequency zero of the other axes.
+
+typedef struct {
+  const __global bias_bits* first;
+  index stride, channels, biased, count;
+} Bias;
+
+INLINE Complex with_bias(Complex mode, const Bias bias, index line) {
+  PackParts x = {mode.x}, y = {mode.y};
+  for (int k = 0; k < VECTOR; k++) {
+    const index place = line + k - bias.biased;
+    if (place < 0 || place >= bias.count) continue;
+    const pair value = bias_at(bias.first + place % bias.channels * bias.stride);
+    x.part[k] += value.x, y.part[k] += value.y;
+  }
+  return complex_of(x.whole, y.whole);
+}
+
+INLINE void load_modes(const __global spectrum_bits* spectrum, const Bias bias, const Lines lines,
+                       const Axis axis, int first, int block, GROUP_MEMORY Complex* modes) {
+  EACH_TURN(turn, MODES * LINES) {
+    const int mode = task_in(turn) / LINES, line = task_in(turn) % LINES;
+    const int frequency = axis.lowest + block + mode;
+    const index number = lines.first + line * VECTOR;
+    const index live = block + mode < axis.modes ? lines.count - number : 0;
+    const __global spectrum_bits* p = spectrum + 2 * ((block + mode) * lines.count + number);
+    Complex value = spectrum_load_lanes(p, live);
+    if (VECTOR > 1) EACH(k, 2) prefetch_line(p + 2 * TILE_LINES + k * VECTOR);
+    if (BIAS_REALS && frequency == 0) value = with_bias(value, bias, number);
+    modes[line * MODE_PITCH + mode] = prepared(value, axis, first, frequency);
+  }
+}
+
+KERNEL spectral_synthesise(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y), AXIS_PARAMETERS(axis),
+                           LINES_PARAMETERS, int tiles, index bias_stride, index channels,
+                           index biased, index bias_count) {
+  GROUP_MEMORY Complex tile[STAGED ? TILE_SIZE : 1], modes[LINES * MODE_PITCH];
+  GROUP_MEMORY Twiddle twiddles[TWIDDLE_COUNT];
+  AXIS(axis);
+  __global y_bits* const y = START(y, y_bits);
+  const Bias bias = {START(bias, const bias_bits), bias_stride, channels, biased, bias_count};
+  const int chunks = CEIL_DIV(row_points(axis), CHUNK_POINTS);
+  const index start = (index)group_id() * tiles;
+  const index end = min(CEIL_DIV(line_count, TILE_LINES) * chunks, start + tiles);
+
+  NO_UNROLL
+  for (index number = start; number < end; number++) {
+    const Lines lines = LINES_FROM(number / chunks * TILE_LINES);
+    const int first = number % chunks * CHUNK_POINTS;
+    NO_UNROLL
+    for (int block = 0; block < (BLOCKED ? axis.modes : MODES); block += MODES) {
+      if (number > start || block) group_barrier();
+      load_modes(START(spectrum, const spectrum_bits), bias, lines, axis, first, block, modes);
+      if (number == start || (BLOCKED && axis.modes > MODES)) {
+        fill_twiddles(twiddles, axis, axis.lowest + block);
+      }
+      group_barrier();
+      synthesise(y, lines, axis, first, modes, twiddles, tile, block > 0);
+    }
+#if STAGED
+    group_barrier();
+    write_tile(y, lines, axis, first, tile);
+#endif
+  }
+}

@@ -1,0 +1,1 @@
+"""The spectral convolution of Fourier neural operators."""

@@ -1,0 +1,188 @@
+"""The launch that mixes channels together with transforms of the last axis. See `fused.cl`."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from portable_kernels.errors import InputError
+from portable_kernels.ops.spectral import passes, tiling
+from portable_kernels.ops.spectral.config import Config
+from portable_kernels.ops.spectral.launching import Launcher, whole
+from portable_kernels.ops.spectral.lines import BATCH, CHANNEL, Lines, Signal
+from portable_kernels.ops.spectral.mixing import weight_factor
+from portable_kernels.ops.spectral.problem import Problem
+from portable_kernels.ops.spectral.radix import best_radix
+from portable_kernels.ops.spectral.tiles import Tile, padded
+from portable_kernels.planning.arithmetic import (
+    ceil_div,
+    ceil_power_of_two,
+    floor_power_of_two,
+    round_up,
+)
+from portable_kernels.planning.prelude import Team
+
+_SUM_BYTES = 256  # of a work-item's registers that its products may take
+_ITEM_OUTPUTS = 8
+_MOST_LINES = 64
+
+
+class Shape(NamedTuple):
+    """A work-group's tile, and a work-item's part of its products."""
+
+    tile: Tile
+    items: int
+    item_modes: int
+    item_outputs: int
+    output_sets: int
+    is_shared: bool
+    analyses: bool
+
+    @property
+    def outputs(self) -> int:
+        """The output channels of a work-group."""
+        return self.output_sets * self.item_outputs
+
+    @property
+    def mode_pitch(self) -> int:
+        """From the modes of one line to those of the next."""
+        return padded(self.tile.modes, 2)
+
+    @property
+    def local_pairs(self) -> int:
+        """Complex numbers in local memory, with room to align them."""
+        tile = self.tile
+        matrix = tile.lines // self.items * self.outputs if self.is_shared else 1
+        modes = max(tile.size * self.analyses, tile.lines * self.mode_pitch)
+        return sum(round_up(n, 4) for n in (modes, tile.twiddle_pairs, matrix))
+
+
+def check_fusable(problem: Problem, config: Config) -> None:
+    """Raises `InputError` unless the configuration's fusion applies to the problem."""
+    modes = problem.windows[-1].modes
+    if problem.weights == "separable":
+        raise InputError("a separable weight has no sum over channels to fuse; use fusion='none'")
+    if modes > config.group_size:
+        raise InputError(
+            f"fusion={config.fusion!r} needs a work-item for each of the last axis's {modes} "
+            f"modes, and group_size is {config.group_size}; raise it, or use fusion='none'"
+        )
+
+
+def shape_for(problem: Problem, config: Config, sides: list[Lines]) -> Shape:
+    """The largest that fits. `sides` are the lines that the kernel transforms, from and to."""
+    modes, size = problem.windows[-1].modes, config.group_size
+    common = math.gcd(*(lines.length for lines in sides))
+    radix = best_radix(common, modes, sides[0].signal.is_real, config.radix)
+    job = tiling.Job(max(sides, key=lambda lines: lines.length), modes, True, problem.pair_bytes)
+    columns = config.columns
+    while columns >= 4:
+        tile = tiling.outline(job, radix, columns, modes)
+        if any(lines.length != common for lines in sides):
+            tile = replace(tile, chunked=True, width=2 * tile.columns)
+        turns = max(16 // radix, 1)
+        most = min(floor_power_of_two(size * turns // tile.columns), _MOST_LINES)
+        for lines in (most >> halvings for halvings in range(most.bit_length())):
+            shape = _shape(problem, config, replace(tile, lines=lines, group_size=size))
+            if shape.local_pairs * problem.pair_bytes <= config.local_memory:
+                return shape
+        columns //= 2
+    raise InputError(
+        f"local_memory={config.local_memory} holds no fused tile of {modes} modes; allow more, "
+        "or use fusion='none'"
+    )
+
+
+def _shape(problem: Problem, config: Config, tile: Tile) -> Shape:
+    size, is_shared = tile.group_size, problem.weights == "shared"
+    sums = _SUM_BYTES // problem.pair_bytes
+    with_tasks = tiling.with_sum_tasks(tile, max(tile.lines * tile.modes // size, 1))
+    tile = with_tasks if with_tasks.modes <= size else tile
+    tile = tiling.with_column_tasks(tile, tile.radix * tile.lines * tile.columns // size)
+    item_modes = 1
+    while (
+        is_shared
+        and tile.modes % (2 * item_modes) == 0
+        and 2 * item_modes * _ITEM_OUTPUTS <= sums
+        and problem.outputs > _ITEM_OUTPUTS * (size // (tile.modes // item_modes))
+    ):
+        item_modes *= 2
+    sets = min(size // (tile.modes // item_modes), problem.outputs)
+    item_outputs = _item_outputs(problem.outputs, sets, sums // item_modes)
+    others = problem.modes // problem.windows[-1].modes
+    most = [sums // (item_modes * item_outputs), config.items, tile.lines]
+    most += [problem.batch, problem.batch * others // (config.groups // 4 or 1)]
+    if is_shared:  # the matrix is cheap to read again, so only few channels need more items
+        most.append(tile.lines // ceil_power_of_two(min(problem.inputs, problem.outputs)))
+    items = floor_power_of_two(min(most))
+    sets = min(sets, ceil_div(problem.outputs, item_outputs))
+    return Shape(tile, items, item_modes, item_outputs, sets, is_shared, config.fusion != "output")
+
+
+def _item_outputs(outputs: int, sets: int, most: int) -> int:
+    """The outputs of a work-item, if as few work-groups as possible share them evenly."""
+    return ceil_div(ceil_div(outputs, ceil_div(outputs, sets * most)), sets)
+
+
+def last_lines(signal: Signal, rank: int) -> Lines:
+    """The lines along the last axis, of a signal whose other axes are transformed."""
+    return Lines(signal, rank - 1, (*range(rank - 1), BATCH, CHANNEL))
+
+
+def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -> None:
+    """Each of the two signals has the last axis's points, or else is a whole spectrum."""
+    problem, config, last = launcher.problem, launcher.config, launcher.problem.rank - 1
+    analyses, synthesises = config.fusion != "output", config.fusion != "input"
+    ends = [last_lines(signal, problem.rank) for signal in (source, target)]
+    sides = ends[not analyses : 1 + synthesises]
+    shape = shape_for(problem, config, sides)
+    tile = shape.tile
+    files, roots = passes.transform_files(launcher, tile)
+    bias_part, bias_constants, bias_stride = passes.bias_of(launcher, adds=True)
+    weight = weight_factor(problem, "weight")
+    weight = weight.turned() if problem.is_backward else weight
+    constants = {
+        **tile.constants(max(lines.length for lines in sides), problem.windows[last].lowest),
+        **roots,
+        **bias_constants,
+        "MODE_PITCH": shape.mode_pitch,
+        "UNIT_STEP": all(lines.has_unit_step for lines in sides),
+        "PAIRED": all(lines.is_paired(tile.radix) for lines in sides),
+        "ITEMS": shape.items,
+        "ITEM_MODES": shape.item_modes,
+        "ITEM_OUTPUTS": shape.item_outputs,
+        "OUTPUT_SETS": shape.output_sets,
+        "ANALYSES": analyses,
+        "SYNTHESISES": synthesises,
+        "KEEPS": kept is not None,
+        "ONE_MATRIX": shape.is_shared,
+        "CONJUGATE": problem.is_backward,
+    }
+    arrays = {"x": source.part, "y": target.part, "weight": weight.part, "bias": bias_part}
+    program = launcher.program(
+        [*files, "fused_lines", "signal", "analysis", "synthesis", "bias", "fused"],
+        constants,
+        arrays | {"spectrum": problem.real},
+        Team(tile.group_size),
+    )
+    others = problem.modes // problem.windows[last].modes
+    groups = others * ceil_div(problem.batch, shape.items) * ceil_div(problem.outputs, shape.outputs)
+    strides = [
+        signal.axes[key].stride
+        for signal in (source, target)
+        for key in (max(last - 1, 0), BATCH, CHANNEL)
+    ]
+    launcher.add(
+        *("spectral_fused", program, groups, tile.group_size),
+        (source.name, "weight", "bias", target.name, kept or target.name),
+        [
+            *passes.axis_arguments(launcher, last, ends[0].step, analyses=True),
+            *passes.axis_arguments(launcher, last, ends[1].step, analyses=False),
+            *launcher.indices(problem.batch),
+            *whole(problem.inputs, problem.outputs),
+            *launcher.indices(*strides, weight.start),
+            *whole(problem.windows[last - 1].modes if last else 1),
+            *launcher.indices(*(0, 0, 0, *weight.modes)[-3:], weight.outer, weight.inner),
+            *launcher.indices(bias_stride, problem.zero_mode(slice(last))),
+        ],
+        shape.local_pairs,
+    )

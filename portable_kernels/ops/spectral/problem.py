@@ -1,0 +1,88 @@
+"""A spectral convolution as its planner sees it. The backward pass is one too, from dy to dx."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from portable_kernels.planning.layout import COMPONENTS, Layout
+
+Weights = Literal["per mode", "shared", "separable"]
+
+
+class Window(NamedTuple):
+    """The consecutive frequencies that are kept along an axis."""
+
+    lowest: int
+    modes: int
+    skipped: int
+    """The weight's index of the lowest."""
+
+
+def windows_of(
+    modes: Sequence[int], grid: Sequence[int], output_shape: Sequence[int], is_real: bool
+) -> tuple[Window, ...]:
+    """The frequencies of a weight with these modes that both grids hold."""
+    windows = []
+    for axis, (count, *lengths) in enumerate(zip(modes, grid, output_shape, strict=True)):
+        shorter = min(lengths)
+        if is_real and axis == len(modes) - 1:
+            windows.append(Window(0, min(count, shorter and shorter // 2 + 1), 0))
+        else:
+            kept = min(count, shorter)
+            windows.append(Window(-(kept // 2), kept, count // 2 - kept // 2))
+    return tuple(windows)
+
+
+def spectrum_dtype(dtype: str) -> str:
+    """That of the modes of an array of this dtype."""
+    return "complex128" if dtype in ("float64", "complex128") else "complex64"
+
+
+class Settings(NamedTuple):
+    """What a call has besides its arrays."""
+
+    windows: tuple[Window, ...]
+    weights: Weights
+    grid: tuple[int, ...]
+    """Of the forward pass's x."""
+
+
+class Problem:
+    """The source is transformed, its channels are mixed, and the result becomes the target."""
+
+    def __init__(self, settings: Settings, layouts: Mapping[str, Layout]) -> None:
+        self.layouts, self.weights = layouts, settings.weights
+        self.is_backward = "dy" in layouts
+        self.source, target = ("dy", "dx") if self.is_backward else ("x", "y")
+        source = layouts[self.source]
+        self.target = target if target in layouts and layouts[target].size else None
+        """None if there is nothing to write."""
+        self.batch, self.inputs = source.shape[:2]
+        self.outputs = layouts[target].shape[1] if target in layouts else 0
+        self.source_grid = source.shape[2:]
+        self.target_grid = settings.grid if self.is_backward else layouts[target].shape[2:]
+        self.is_real = source.dtype not in COMPONENTS
+        self.real = COMPONENTS[spectrum_dtype(source.dtype)]
+        """The dtype of the arithmetic."""
+        self.pair_bytes = 16 if self.real == "float64" else 8
+        self.mixes = source.size > 0 and all(window.modes for window in settings.windows)
+        """False if nothing of the source reaches the target."""
+        self.windows = settings.windows if self.mixes else (Window(0, 1, 0),) * len(settings.grid)
+        """Always with frequency zero, which carries the bias."""
+        self.modes = math.prod(window.modes for window in self.windows)
+
+    @property
+    def rank(self) -> int:
+        """The number of the grid's axes."""
+        return len(self.windows)
+
+    def zero_mode(self, axes: slice = slice(None)) -> int:
+        """The flat index of frequency zero among the modes of these axes."""
+        place = 0
+        for window in self.windows[axes]:
+            place = place * window.modes - window.lowest
+        return place
+
+    def has(self, name: str) -> bool:
+        """Whether the call has this array, and that has elements."""
+        return name in self.layouts and self.layouts[name].size > 0

@@ -1,0 +1,112 @@
+"""The tile of a transform: its constants, and the local memory that it takes. See `tile.cl`."""
+
+from dataclasses import dataclass
+
+from portable_kernels.planning.arithmetic import ceil_div
+from portable_kernels.planning.program import Constants
+
+BANK_PAIRS = 16
+"""Local memory serves this many consecutive pairs at once, on every vendor's GPUs or twice over."""
+_PLAIN_CHUNKS = 64  # that are summed without compensation
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A chunk of some lines, and how work-items share it out."""
+
+    is_real: bool
+    radix: int
+    width: int
+    """Real numbers in a row of the chunk."""
+    columns: int
+    chunked: bool
+    modes: int
+    """In a block."""
+    blocked: bool
+    lines: int
+    group_size: int
+    vector: int = 1
+    staged: bool = False
+    across: bool = False
+    task_lines: int = 1
+    task_modes: int = 1
+    parts: int = 1
+    task_columns: int = 1
+
+    @property
+    def chunk_points(self) -> int:
+        """The points in a row of the chunk."""
+        return self.width if self.is_real else self.width // 2
+
+    def chunks(self, length: int) -> int:
+        """How many chunks a line of this length has."""
+        return ceil_div(length // self.radix, self.chunk_points)
+
+    @property
+    def column_pitch(self) -> int:
+        """The work-items that write at once have consecutive columns of a few lines."""
+        if self.vector > 1 or (self.across and not self.staged):
+            return self.lines
+        if self.staged or self.parts > 1 or BANK_PAIRS % self.columns:
+            return self.lines | 1
+        return padded(self.lines, BANK_PAIRS // self.columns)
+
+    @property
+    def row_pitch(self) -> int:
+        """The work-items that read at once have consecutive lines of a few rows."""
+        least, sets = self.columns * self.column_pitch, self.lines // self.task_lines
+        if self.vector > 1 or self.parts > 1 or sets >= BANK_PAIRS or self.radix == 1:
+            return least
+        return padded(least, sets)
+
+    @property
+    def size(self) -> int:
+        """Entries in the tile."""
+        return self.radix * self.row_pitch
+
+    @property
+    def twiddle_pairs(self) -> int:
+        """Complex numbers in the table of twiddles."""
+        return self.modes * (self.columns | 1) * (1 + self.is_real)
+
+    def pairs(self, *, analyses: bool) -> int:
+        """Complex numbers in the memory of a work-group that makes one pass."""
+        if analyses:
+            parts = self.modes * self.lines * (self.parts | 1) if self.parts > 1 else 0
+            entries = max(self.size, parts)
+        else:
+            entries = (self.size if self.staged else 1) + self.lines * (self.modes | 1)
+        return entries * self.vector + self.twiddle_pairs
+
+    def constants(self, length: int, lowest: int) -> Constants:
+        """For lines of up to this length, whose modes start at this frequency."""
+        return {
+            "IS_REAL": self.is_real,
+            "RADIX": self.radix,
+            "WIDTH": self.width,
+            "COLUMNS": self.columns,
+            "CHUNKED": self.chunked,
+            "MODES": self.modes,
+            "BLOCKED": self.blocked,
+            "LINES": self.lines,
+            "COLUMN_PITCH": self.column_pitch,
+            "ROW_PITCH": self.row_pitch,
+            "MODE_PITCH": self.modes | 1,
+            "STAGED": self.staged,
+            "ACROSS": self.across,
+            "SPAN": min(32 if self.radix * self.width > 48 else BANK_PAIRS, self.group_size),
+            "TASK_LINES": self.task_lines,
+            "TASK_MODES": self.task_modes,
+            "PARTS": self.parts,
+            "TASK_COLUMNS": self.task_columns,
+            "CAREFUL": self.chunks(length) > _PLAIN_CHUNKS,
+            "FIRST_SLOT": lowest % self.radix,
+        }
+
+
+def padded(least: int, spacing: int) -> int:
+    """The least odd multiple of `spacing`, a power of two, from `least` on.
+
+    Runs of `spacing` pairs that lie this far apart fill the banks evenly.
+    """
+    return least if spacing >= BANK_PAIRS else (ceil_div(least, spacing) | 1) * spacing
