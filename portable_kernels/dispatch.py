@@ -175,7 +175,8 @@ def _with_host_tensor(output: Operand) -> Operand:
         return output
     from portable_kernels.backends import torch_arrays
 
-    return describe(output.name, torch_arrays.empty(output.layout, output.origin.device))
+    tensor = torch_arrays.empty(output.layout, output.origin.device)
+    return describe(output.name, tensor, complexes=True)
 
 
 def _empty_result(target: Target, output: Operand) -> Any:

@@ -35,10 +35,7 @@ class Detour:
         """Copies the inputs to the host, runs there, and copies the results back."""
         _warn_once(self.reason)
         check_apart([o for o in outputs.values() if o.kind != "host" and o.array is not None])
-        copies = {
-            key: o if o.kind == "host" else describe(o.name, self._stream.download(o.name, o.array))
-            for key, o in inputs.items()
-        }
+        copies = {key: o if o.kind == "host" else self._download(o) for key, o in inputs.items()}
         blanks = {
             key: o if o.kind == "host" else Operand(o.name, "host", None, o.layout.compacted())
             for key, o in outputs.items()
@@ -52,6 +49,11 @@ class Detour:
     def keep(self, table: Operand) -> Operand:
         """A table stays in host memory."""
         return describe(table.name, table.array, integers=True)
+
+    def _download(self, operand: Operand) -> Operand:
+        host = self._stream.download(operand.name, operand.array)
+        kind = host.dtype.kind
+        return describe(operand.name, host, integers=kind in "iu", complexes=kind == "c")
 
     def _upload(self, output: Operand, result: Any) -> Any:
         stream = self._stream

@@ -38,6 +38,19 @@ def _numbers(dtype: str, mean: float) -> NDArray[Any]:
     return np.random.default_rng(0).normal(mean, 1.0, _PERIOD).astype(DTYPES[dtype])
 
 
+def norm_error(result: Any, reference: Any) -> float:
+    """The norm of the difference, relative to that of the reference. NaN never passes."""
+    if isinstance(reference, tuple):
+        return max(norm_error(a, b) for a, b in zip(result, reference, strict=True))
+    if result.shape != reference.shape:
+        return math.inf
+    found, wanted = (array.astype(np.complex128).ravel() for array in (result, reference))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        difference = np.linalg.norm(found - wanted)
+        relative = float(difference and difference / np.linalg.norm(wanted))
+    return math.inf if math.isnan(relative) else relative
+
+
 def error(result: Any, reference: Any, *, gradient: bool = False) -> float:
     """The largest difference, relative to the reference where that is above 1. NaN never passes.
 

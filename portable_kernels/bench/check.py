@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from portable_kernels.bench.accuracy import TOLERANCE, error, random_arguments
+from portable_kernels.bench.accuracy import TOLERANCE, error, norm_error, random_arguments
 from portable_kernels.device.discovery import Device
 from portable_kernels.errors import DeviceError
 from portable_kernels.ops.case import Case, Shape
@@ -46,5 +46,10 @@ def check_case(case: Case, dtype: str, device: Device, backend: str | None = Non
         seconds = time.perf_counter() - start
     except DeviceError as fault:
         return Outcome(*about, None, tolerance, None, passed=False, fault=str(fault))
-    found = error(result, operator.reference(*arrays, **case.keywords), gradient=case.is_backward)
+    wanted = operator.reference(*arrays, **case.keywords)
+    found = (
+        norm_error(result, wanted)
+        if case.in_norm
+        else error(result, wanted, gradient=case.is_backward)
+    )
     return Outcome(*about, found, tolerance, seconds, passed=found <= tolerance)

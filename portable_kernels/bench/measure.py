@@ -19,7 +19,15 @@ from portable_kernels.ops.case import Case
 from portable_kernels.ops.registry import find
 from portable_kernels.transfer import to_device
 
-PEERS = ("torch", "torch.compile", "openvino", "torchvision", "onnxruntime", "scipy")
+PEERS = (
+    "torch",
+    "torch.compile",
+    "openvino",
+    "torchvision",
+    "onnxruntime",
+    "scipy",
+    "neuraloperator",
+)
 _OURS, _OURS_ALLOCATING = "out", "allocating"
 
 

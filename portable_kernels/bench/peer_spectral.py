@@ -1,13 +1,64 @@
 """The spectral convolution as users of torch have it: a lean layer, and neuraloperator's."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
 from itertools import product
 from typing import Any
 
 import torch
 
+from portable_kernels.ops.spectral.cases import SpectralCase
+from portable_kernels.transfer import to_numpy
+
 Layer = Callable[[Any, Any], Any]
+
+
+def versions(wanted: Collection[str]) -> dict[str, str]:
+    """Those of the wanted peers that are installed."""
+    found = {"torch": str(torch.__version__)} if "torch" in wanted else {}
+    with contextlib.suppress(ImportError):
+        if "neuraloperator" in wanted:
+            found["neuraloperator"] = import_module("neuralop").__version__
+    return found
+
+
+def layer(peer: str, case: SpectralCase, dtype: str) -> Layer | None:
+    """The peer's function of x and the weight, if it has one for the case."""
+    if peer == "neuraloperator":
+        is_able = dtype == "float32" and not case.is_turbo
+        return _stock(case.modes) if is_able else None
+    lean = _lean(case.modes, not case.is_turbo)
+    if dtype in ("float32", "float64"):
+        return lean
+    return lambda x, weight: lean(x.float(), weight).to(x.dtype)
+
+
+def whole(function: Layer, is_backward: bool) -> Callable[..., Any]:
+    """The function, or one of x, dy and the weight that runs it and then its backward pass."""
+
+    def both(x: Any, dy: Any, weight: Any) -> Any:
+        leaves = x.detach().requires_grad_(), weight.detach().requires_grad_()
+        return torch.autograd.grad(function(*leaves), leaves, dy)
+
+    return both if is_backward else function
+
+
+def exact_weight_gradient(case: SpectralCase, tensors: Sequence[Any], place: Any) -> Any:
+    """In float64, from x, dy and the weight."""
+    wide = [t.to(place, torch.promote_types(t.dtype, torch.float64)) for t in tensors]
+    return to_numpy(whole(_lean(case.modes, not case.is_turbo), True)(*wide)[1])
+
+
+def extra_memory(call: Callable[[], Any]) -> int:
+    """The most bytes on the current GPU that a call asks for, beyond its results."""
+    gpu = torch.cuda if torch.cuda.is_available() else torch.xpu
+    gpu.reset_peak_memory_stats()
+    results = call()
+    stats = gpu.memory_stats()
+    del results
+    return int(stats["requested_bytes.all.peak"] - stats["requested_bytes.all.current"])
 
 
 def _blocks(modes: Sequence[int], is_real: bool) -> list[tuple[Any, Any]]:
@@ -24,14 +75,14 @@ def _blocks(modes: Sequence[int], is_real: bool) -> list[tuple[Any, Any]]:
     ]
 
 
-def lean(modes: Sequence[int], is_real: bool) -> Layer:
+def _lean(modes: Sequence[int], is_real: bool) -> Layer:
     """`torch.fft` and one `einsum` for each corner, with no shift and no pass for the scaling."""
     axes, blocks = tuple(range(2, 2 + len(modes))), _blocks(modes, is_real)
     forward, inverse = (
         (torch.fft.rfftn, torch.fft.irfftn) if is_real else (torch.fft.fftn, torch.fft.ifftn)
     )
 
-    def layer(x: Any, weight: Any) -> Any:
+    def run(x: Any, weight: Any) -> Any:
         spectrum, grid = forward(x, dim=axes), x.shape[2:]
         shape, weight = (len(x), weight.shape[1], *spectrum.shape[2:]), weight / math.prod(grid)
         mixed = [
@@ -46,18 +97,18 @@ def lean(modes: Sequence[int], is_real: bool) -> Layer:
             padded[corner] = mixed.pop(0)
         return inverse(padded, s=grid, dim=axes, norm="forward")
 
-    return layer
+    return run
 
 
-def stock(modes: Sequence[int], channels: int) -> Layer:
+def _stock(modes: Sequence[int]) -> Layer:
     """neuraloperator's layer for real data, without a bias, on the weight that it is given."""
     from neuralop.layers.spectral_convolution import SpectralConv
 
     counted = (*modes[:-1], 2 * modes[-1] - 2)  # it keeps n // 2 + 1 of the last axis
     module = SpectralConv(1, 1, counted, bias=False)
-    module.in_channels = module.out_channels = channels
 
-    def layer(x: Any, weight: Any) -> Any:
+    def run(x: Any, weight: Any) -> Any:
+        module.out_channels = weight.shape[1]
         return torch.func.functional_call(module, {"weight.tensor": weight}, x)
 
-    return layer
+    return run

@@ -16,6 +16,8 @@ _STYLES = {
     "openvino": "C2s",
     "torchvision": "C3D",
     "onnxruntime": "C4v",
+    "scipy": "C5P",
+    "neuraloperator": "C6X",
 }
 
 

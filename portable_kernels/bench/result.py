@@ -13,6 +13,9 @@ from portable_kernels.ops.case import Case, Shape
 from portable_kernels.ops.registry import find
 from portable_kernels.transfer import to_numpy
 
+FASTER_PEER = "the faster peer"
+"""Among a result's speed-ups, the least of them."""
+
 
 @dataclass
 class Result:
@@ -44,7 +47,9 @@ class Result:
     speedup_target: float | None = None
     """What that should be over the operator's main peer."""
     variant_seconds: dict[str, float] = field(default_factory=dict)
-    """roi_align's time with less cached, and that of its SYCL kernel and the OpenCL twin."""
+    """The time of other ways to the same result: less cached, in SYCL, or otherwise fused."""
+    series: str = ""
+    """What its speed-up is averaged under, if that is not the operator."""
 
     @property
     def share_of_copy(self) -> float:

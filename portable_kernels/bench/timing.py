@@ -32,6 +32,12 @@ def wall_seconds(calls: Mapping[str, Callable[[], object]], *, on_cpu: bool) -> 
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def one_wall_seconds(call: Callable[[], object]) -> float:
+    """The least of a few times, for a call that has run before and is compared with no other."""
+    first = _wall(call)
+    return min([first, *(_wall(call) for _ in range(0 if first > _SLOW else _WALL_REPEATS))])
+
+
 def _wall(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()

@@ -16,6 +16,7 @@ from portable_kernels.ops.case import Case
 from portable_kernels.ops.fem.cases import FemCase
 from portable_kernels.ops.registry import cases_of, has_sycl_kernels
 from portable_kernels.ops.roi_align.cases import RoiCase
+from portable_kernels.ops.spectral.cases import SpectralCase
 
 if TYPE_CHECKING:
     from portable_kernels.bench.result import Result
@@ -40,7 +41,7 @@ def bench(
     ] = None,
     peers: Annotated[
         str, typer.Option(help="Which of the installed peers to time, or 'none'.")
-    ] = "torch,torch.compile,openvino,torchvision,onnxruntime,scipy",
+    ] = "torch,torch.compile,openvino,torchvision,onnxruntime,scipy,neuraloperator",
     mib: Annotated[
         int | None, typer.Option(min=1, help="MiB in x. Default: 256 on a GPU, 64 on a CPU.")
     ] = None,
@@ -57,6 +58,7 @@ def bench(
     """
     from portable_kernels.backends.opencl_runtime import runtime_for
     from portable_kernels.bench.measure import PEERS
+    from portable_kernels.bench.result import FASTER_PEER
 
     draw = _plotter(plot) if plot else None
     wanted = [] if peers == "none" else _among("--peers", peers.split(","), PEERS)
@@ -72,7 +74,8 @@ def bench(
         return
     chosen = device_for(device, backend, has_sycl_kernels(cases_of(ops, typical=False)))
     is_gpu = chosen.profile.is_gpu
-    cases = cases_of(ops, typical=not is_gpu and not case, backward=backward)
+    cases = cases_of(ops, typical=False, backward=backward)
+    cases = [c for c in cases if is_gpu or case or c.is_timed_on_cpu]
     if case:
         _among("--case", case, [c.name for c in cases])
         cases = [c for c in cases if c.name in case]
@@ -103,6 +106,7 @@ def bench(
         )
     else:
         rivals = {RoiCase: "torchvision", FemCase: "torch" if is_gpu else "scipy"}
+        rivals[SpectralCase] = FASTER_PEER
         for kind in kinds:
             own = [r for r, (c, _) in zip(results, work, strict=True) if type(c) is kind]
             if kind in rivals:
@@ -128,7 +132,7 @@ def _timed(cases: Sequence[Case], dtypes: Sequence[str]) -> list[tuple[Case, str
     work = [(c, dtype) for c in timed for dtype in dtypes if dtype in c.dtypes]
     if not work:
         raise InputError(
-            "element_operator and grid_elasticity are timed forward, in float32 or float64"
+            "the finite element operators and complex data are timed forward, in float32 or float64"
         )
     return work
 
@@ -138,9 +142,11 @@ def _runner(kind: type, where: tuple[Any, int, Any], backend: str | None, on_ten
     from portable_kernels.bench.fem_measure import FemBench
     from portable_kernels.bench.measure import Bench
     from portable_kernels.bench.roi_measure import RoiBench
+    from portable_kernels.bench.spectral_measure import SpectralBench
 
-    if kind in (RoiCase, FemCase):
-        return (RoiBench if kind is RoiCase else FemBench)(*where, backend)
+    own = {RoiCase: RoiBench, FemCase: FemBench, SpectralCase: SpectralBench}
+    if kind in own:
+        return own[kind](*where, backend)
     if not on_tensors:
         return Bench(*where)
     try:
@@ -183,9 +189,9 @@ def _speedup(result: "Result", peer: str, is_gpu: bool) -> float:
 def _mean_speedups(results: Sequence["Result"], is_gpu: bool) -> dict[str, dict[str, float]]:
     ratios: dict[str, dict[str, list[float]]] = {}
     for result in results:
-        for peer in result.peer_seconds:
+        for peer in result.peer_seconds | result.speedups:
             ratio = _speedup(result, peer, is_gpu)
-            ratios.setdefault(result.op, {}).setdefault(peer, []).append(ratio)
+            ratios.setdefault(result.series or result.op, {}).setdefault(peer, []).append(ratio)
     return {
         op: {peer: statistics.geometric_mean(values) for peer, values in by_peer.items()}
         for op, by_peer in ratios.items()

@@ -13,8 +13,9 @@ _SHOWN = (  # a table for each family of operators
     ("kernel", "group_size", "lanes", "packs", "vector", "cache", "transpose"),
     ("group_size", "vector", "elements", "local_matrix"),
     ("kernel", "group_size", "tile_x", "tile_y", "tile_z", "vector"),
+    ("kernel", "fusion", "radix", "group_size", "vector", "matrix_units"),
 )
-_TEXTS = ("kernel", "cache", "reduction", "transpose", "local_matrix")
+_TEXTS = ("kernel", "cache", "reduction", "transpose", "local_matrix", "fusion", "matrix_units")
 
 
 def info(device: output.PlanDevice = None, as_json: output.AsJson = False) -> None:

@@ -12,6 +12,9 @@ from portable_kernels.ops.fem.arguments import check_grid
 from portable_kernels.ops.fem.cases import FemCase
 from portable_kernels.ops.roi_align.calls import check_output_size, check_rank
 from portable_kernels.ops.roi_align.cases import RoiCase, specs_of
+from portable_kernels.ops.spectral import calls as spectral
+from portable_kernels.ops.spectral.cases import SpectralCase
+from portable_kernels.ops.spectral.problem import spectrum_dtype
 from portable_kernels.planning.layout import Spec
 
 
@@ -22,7 +25,10 @@ def plan(
     shape: Annotated[
         str, typer.Option(help="The shape of x, as in 4096,4096; or the cubes of a grid.")
     ],
-    dtype: Annotated[str, typer.Option(help="float32, float16, bfloat16 or float64.")] = "float32",
+    dtype: Annotated[
+        str,
+        typer.Option(help="float32, float16, bfloat16 or float64; for spectral_conv also complex."),
+    ] = "float32",
     device: output.PlanDevice = None,
     axis: Annotated[
         int | None, typer.Option(help="rms_norm and layer_norm: the first normalised axis.")
@@ -46,6 +52,18 @@ def plan(
     atomics: Annotated[
         bool, typer.Option("--atomics", help="element_operator: deterministic=False.")
     ] = False,
+    modes: Annotated[
+        str | None, typer.Option(help="spectral_conv: the weight's, as in 32,16. Default: 16 each.")
+    ] = None,
+    out_channels: Annotated[
+        int | None, typer.Option(min=0, help="spectral_conv. Default: as many as x has.")
+    ] = None,
+    output_shape: Annotated[
+        str | None, typer.Option(help="spectral_conv: the result's grid. Default: that of x.")
+    ] = None,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="spectral_conv: one matrix for all modes.")
+    ] = False,
     config: Annotated[
         str | None, typer.Option(help="Entries to override, as JSON: '{\"lanes\": 64}'.")
     ] = None,
@@ -64,6 +82,11 @@ def plan(
         keywords["axes"] = _numbers("--axes", "-1" if axes is None else axes)
     if atomics and (family != "element_operator" or backward):
         raise InputError("--atomics is for the product of element_operator")
+    is_spectral = isinstance(case, SpectralCase)
+    if not is_spectral and (shared or (modes, out_channels, output_shape) != (None,) * 3):
+        raise InputError(
+            "--modes, --out-channels, --output-shape and --shared are for spectral_conv"
+        )
     x = _numbers("--shape", shape)
     if isinstance(case, RoiCase):
         keywords = _roi_keywords(output_size, sampling_ratio, mode, case.is_backward)
@@ -74,11 +97,14 @@ def plan(
         raise InputError(
             "--boxes, --output-size, --sampling-ratio, --mode and --channels-last are for roi_align"
         )
+    elif is_spectral:
+        sizes = (modes or "16", out_channels, output_shape)
+        specs, keywords = _spectral(Spec(x, dtype), *sizes, shared, case.is_backward)
     elif isinstance(case, FemCase):
         keywords = {"deterministic": False} if atomics else {}
         specs = case.specs_on(check_grid(x), dtype)
     else:
-        specs = [Spec(sizes, dtype) for sizes in case.shapes(x, keywords)]
+        specs = [Spec(own, dtype) for own in case.shapes(x, keywords)]
     made = registry.plan(case.op, *specs, **keywords, device=device, config=_mapping(config))
     if as_json:
         output.show_json(made.to_dict())
@@ -114,6 +140,24 @@ def _roi_keywords(
         | {"sampling_ratio": ratio or -1}
         | ({} if is_backward else {"mode": mode or "avg"})
     )
+
+
+def _spectral(
+    x: Spec, modes: str, outputs: int | None, grid: str | None, shared: bool, is_backward: bool
+) -> tuple[list[Spec], dict[str, Any]]:
+    rank = spectral.check_rank("--shape", x.shape)
+
+    def sizes(option: str, text: str) -> tuple[int, ...]:
+        numbers = _numbers(option, text)
+        return spectral.check_sizes(option, numbers[0] if len(numbers) == 1 else numbers, rank)
+
+    counts = sizes("--modes", modes)
+    shape = x.shape[2:] if grid is None else sizes("--output-shape", grid)
+    channels = (x.shape[1], x.shape[1] if outputs is None else outputs)
+    weight = Spec(channels if shared else channels + counts, spectrum_dtype(x.dtype.name))
+    if is_backward:
+        return [x, Spec((x.shape[0], channels[1], *shape), x.dtype), weight], {"modes": counts}
+    return [x, weight], {"modes": counts, "output_shape": shape}
 
 
 def _numbers(option: str, text: str) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from portable_kernels.bench.result import Result
+from portable_kernels.bench.result import FASTER_PEER, Result
 from portable_kernels.cli import output
 
 
@@ -12,9 +12,12 @@ def show(results: Sequence[Result], rival: str) -> None:
     `rival` is the peer that the targets are about.
     """
     peers = list(dict.fromkeys(peer for result in results for peer in result.speedups))
-    has_rival = rival in peers
+    waited = "torch" if rival == FASTER_PEER else rival
+    has_rival = waited in peers
+    has_memory = all(r.peak_memory.get("torch") for r in results)
     columns = ["operator", "case", "dtype", ">device time", *(f">vs {peer}" for peer in peers)]
-    columns += [">target", ">wall", *[f">{rival} wall"] * has_rival, "result"]
+    columns += [">target", ">wall", *[f">{waited} wall"] * has_rival]
+    columns += [*[">memory / torch's"] * has_memory, "result"]
     rows = []
     for r in results:
         target = r.speedup_target
@@ -25,7 +28,11 @@ def show(results: Sequence[Result], rival: str) -> None:
                 *(f"{r.speedups[peer]:.2f}x" if peer in r.speedups else "-" for peer in peers),
                 "-" if target is None else f"{target:g}x",
                 output.format_seconds(r.wall_seconds),
-                *[output.format_seconds(r.peer_wall_seconds.get(rival))] * has_rival,
+                *[output.format_seconds(r.peer_wall_seconds.get(waited))] * has_rival,
+                *(
+                    f"{r.peak_memory['ours'] / r.peak_memory['torch']:.2f}"
+                    for _ in range(has_memory)
+                ),
                 "WRONG" if not r.passed else "slow" if missed else "ok",
             ]
         )

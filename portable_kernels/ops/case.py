@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -16,8 +16,6 @@ Shape = tuple[int, ...]
 class Case:
     """An operator, a shape with one size left open, and the remaining arguments."""
 
-    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
-    """Those that the operator takes."""
     op: str
     name: str
     pattern: tuple[int | None, ...]
@@ -28,9 +26,18 @@ class Case:
     gpu_target: float | None = None
     """The share of copy bandwidth that the case should reach on an H100 or H200."""
     typical: bool = False
-    """Whether `info`, `check` and a CPU's `bench` use it; the rest sweep a GPU."""
+    """Whether `info` and `check` use it."""
     cpu_target: float | None = None
     """The share of a threaded copy's bandwidth that it should reach on a CPU, in float32."""
+    dtypes: tuple[str, ...] = tuple(DTYPES)
+    """Those that the operator takes."""
+    in_norm: bool = False
+    """Whether its error is taken in norm, as befits a transform, and not element by element."""
+
+    @property
+    def is_timed_on_cpu(self) -> bool:
+        """Whether a CPU's `bench` includes it."""
+        return self.typical
 
     @property
     def is_backward(self) -> bool:

@@ -17,6 +17,11 @@ from portable_kernels.ops.roi_align import api as roi_api
 from portable_kernels.ops.roi_align import calls as roi_calls
 from portable_kernels.ops.roi_align import cases as roi_cases
 from portable_kernels.ops.roi_align import reference as roi_reference
+from portable_kernels.ops.spectral import api as spectral_api
+from portable_kernels.ops.spectral import calls as spectral_calls
+from portable_kernels.ops.spectral import cases as spectral_cases
+from portable_kernels.ops.spectral import gradients as spectral_gradients
+from portable_kernels.ops.spectral import reference as spectral_reference
 from portable_kernels.planning.plan import Plan
 
 
@@ -40,6 +45,12 @@ OPERATORS = {
     "mvn": Operator(api.mvn, calls.mvn_call, reference.mvn, cases.MVN),
     "roi_align": Operator(
         roi_api.roi_align, roi_calls.roi_align_call, roi_reference.roi_align, roi_cases.ROI_ALIGN
+    ),
+    "spectral_conv": Operator(
+        spectral_api.spectral_conv,
+        spectral_calls.forward_call,
+        spectral_reference.spectral_conv,
+        spectral_cases.SPECTRAL_CONV,
     ),
     "element_operator": Operator(
         fem.element_operator,
@@ -95,6 +106,12 @@ BACKWARD = {
     ),
     "roi_align_backward": _private(
         roi_calls.backward_call, roi_reference.roi_align_backward, roi_cases.ROI_ALIGN_BACKWARD
+    ),
+    "spectral_conv_backward": Operator(
+        spectral_gradients.gradients,
+        spectral_gradients.gradients_call,
+        spectral_reference.spectral_conv_backward,
+        spectral_cases.SPECTRAL_CONV_BACKWARD,
     ),
 }
 """The backward passes, which users reach through torch's autograd."""

@@ -13,6 +13,7 @@ REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
 Move = Literal["ALIGNED", "UNALIGNED", "STRIDED"]
 
 _PAIRED_CONVERSIONS = 80  # the compute capability that converts two halves in one instruction
+_MATRIX_UNITS = 80  # and the one that multiplies tiles of tf32
 UNIT_REGISTERS = 2**16  # in a compute unit of NVIDIA's
 _LEAST_REGISTERS = 24
 _UNIT_ITEMS = 128  # a warp on each of a compute unit's four register files
@@ -90,6 +91,11 @@ class ArrayAccess(NamedTuple):
     """It also gets those of `array_pairs.cl`. For a complex array, `dtype` is that of its parts."""
 
 
+def has_matrix_units(profile: Profile) -> bool:
+    """Whether the prelude can multiply tiles on the device's matrix units."""
+    return profile.subgroups == "ptx" and profile.compute_capability >= _MATRIX_UNITS
+
+
 def assemble(
     profile: Profile,
     files: Sequence[str | Part],
@@ -104,8 +110,12 @@ def assemble(
     streaming: bool = False,
     registers: int = 0,
     atomics: bool = False,
+    matrix_sums: tuple[int, int] | None = None,
 ) -> Program:
-    """The kernel `files` behind the prelude that suits the device."""
+    """The kernel `files` behind the prelude that suits the device.
+
+    `matrix_sums` asks for the matrix units, with so many rows and columns for each work-item.
+    """
     ptx = profile.subgroups == "ptx"
     headers = ["base"]
     if ptx:
@@ -128,6 +138,9 @@ def assemble(
 
     if any(array.pairs for array in arrays):
         headers.append("complex")
+    if matrix_sums:
+        headers.append("matrix_ptx")
+        constants = {**constants, "MATRIX_ROWS": matrix_sums[0], "MATRIX_COLUMNS": matrix_sums[1]}
 
     parts = [Part(f"prelude/{header}.cl") for header in headers]
     parts += [Part("prelude/array.cl", _array_constants(array)) for array in arrays]

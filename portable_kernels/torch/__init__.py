@@ -16,11 +16,20 @@ from portable_kernels.torch import fem_ops as _fem_ops  # noqa: F401
 from portable_kernels.torch import roi_align_ops as _roi_align_ops  # noqa: F401
 from portable_kernels.torch.conversion import convert
 from portable_kernels.torch.norm import MVN, LayerNorm, RMSNorm
+from portable_kernels.torch.spectral import SpectralConv
 
 if _typing.TYPE_CHECKING:
     from portable_kernels.torch.roi_align import MultiScaleRoIAlign, RoIAlign
 
-__all__ = ["MVN", "LayerNorm", "MultiScaleRoIAlign", "RMSNorm", "RoIAlign", "convert"]
+__all__ = [
+    "MVN",
+    "LayerNorm",
+    "MultiScaleRoIAlign",
+    "RMSNorm",
+    "RoIAlign",
+    "SpectralConv",
+    "convert",
+]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -67,7 +67,14 @@ def _forward_call(
     x: Any, weight: Any, bias: Any, modes: Any, shape: Any, separable: bool, keeps: bool, out: Any
 ) -> dispatch.Call:
     return calls.forward_call(
-        x, weight, bias, modes=modes, output_shape=shape, out=out, _separable=separable, _keeps=keeps
+        x,
+        weight,
+        bias,
+        modes=modes,
+        output_shape=shape,
+        out=out,
+        _separable=separable,
+        _keeps=keeps,
     )
 
 

@@ -24,7 +24,7 @@ KERNEL spectral_analyse(UNALIASED_INPUT(x), OUTPUT(spectrum), AXIS_PARAMETERS(ax
   const int block = group_id() % blocks * MODES;
   const index start = (index)(group_id() / blocks) * tiles * TILE_LINES;
   const index end = min(line_count, start + (index)tiles * TILE_LINES);
-  fill_twiddles(twiddles, axis, axis.lowest + block);
+  fill_twiddles(twiddles, axis, axis.lowest + block, 0);
 
   NO_UNROLL
   for (index first = start; first < end; first += TILE_LINES) {

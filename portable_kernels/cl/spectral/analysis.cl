@@ -33,20 +33,27 @@ INLINE void transform_columns(const __global x_bits* x, const Lines lines, const
     read_tile(x, lines, axis, first, tile);
     group_barrier();
   }
+#if !STAGED
+  Complex columns[TURNS(LINES * COLUMNS)][RADIX];  // all on their way at once
   EACH_TURN(turn, LINES * COLUMNS) {
-    const uint task = task_in(turn);
-    const int line = STAGED || ACROSS ? task % LINES : task / COLUMNS;
-    const int column = STAGED || ACROSS ? task / LINES : task % COLUMNS;
-    Complex z[RADIX];
-#if STAGED
-    const int live = live_width(axis, first) - 2 * column;
-    EACH(row, RADIX) {
-      const Complex value = tile[tile_place(row, column, line)];
-      z[row] = complex_of(live > 0 ? value.x : (pack)0, live > 1 ? value.y : (pack)0);
-    }
-#else
-    read_column(x, lines, axis, first, line, column, z);
+    const int2 own = line_and_column(task_in(turn), COLUMNS);
+    read_column(x, lines, axis, first, own.x, own.y, columns[turn]);
+  }
 #endif
+  EACH_TURN(turn, LINES * COLUMNS) {
+    const int2 own = line_and_column(task_in(turn), COLUMNS);
+    const int line = own.x, column = own.y, live = live_width(axis, first) - 2 * column;
+    Complex z[RADIX];
+    EACH(row, RADIX) {
+#if STAGED
+      z[row] = tile[tile_place(row, column, line)];
+#else
+      z[row] = columns[turn][row];
+#endif
+      if ((CHUNKED || 2 * COLUMNS > WIDTH) && live < 2) {
+        z[row] = complex_of(live > 0 ? z[row].x : (pack)0, (pack)0);
+      }
+    }
     fft(z);
     EACH(slot, RADIX) tile[tile_place(slot, column, line)] = z[slot];
   }
@@ -64,7 +71,11 @@ INLINE Sums sum_columns(const Share share, int frequency, const GROUP_MEMORY Com
       const Twiddle w = twiddles[(share.mode + r * RADIX) * TWIDDLE_PITCH + column];
       const int line = share.line + t * LINE_SETS;
       Complex* const sum = &sums.of[t][r];
-#if IS_REAL
+#if IS_REAL && RADIX == 1
+      const Complex points = tile[tile_place(0, column, line)];
+      *sum = complex_of(fma(points.y, (pack)w.z, fma(points.x, (pack)w.x, sum->x)),
+                        fma(points.y, (pack)w.w, fma(points.x, (pack)w.y, sum->y)));
+#elif IS_REAL
       *sum = complex_fma(tile[tile_place(slot, column, line)], w.lo, *sum);
       *sum = complex_fma(complex_conj(tile[tile_place(mirror, column, line)]), w.hi, *sum);
 #else

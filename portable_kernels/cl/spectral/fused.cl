@@ -3,18 +3,33 @@
 // its epilogue.
 //
 // A work-group has ITEMS items of the batch at one mode of the other axes, every mode of this axis,
-// and OUTPUT_SETS * ITEM_OUTPUTS output channels. A work-item keeps the sums of ITEM_MODES spread
-// modes and ITEM_OUTPUTS consecutive outputs, for all those items, in registers.
+// and GROUP_OUTPUTS output channels. A work-item keeps the sums of ITEM_MODES modes and ITEM_OUTPUTS
+// outputs, for all those items, in registers.
 //
 // Further constants: ANALYSES (else x is a spectrum already), SYNTHESISES (else y is the mixed
 // spectrum), KEEPS (x's spectrum is stored for the backward pass), ONE_MATRIX (all modes have one
-// matrix), CONJUGATE (the weight is conjugated). A spectrum in global memory is [modes of the other
+// matrix, which MATRIX_UNITS need), CONJUGATE (the weight is conjugated). A spectrum in global memory is [modes of the other
 // axes, modes, batch, channels].
 
-#define MODE_SETS (MODES / ITEM_MODES)
-#define GROUP_OUTPUTS (OUTPUT_SETS * ITEM_OUTPUTS)
 #define MODES_SIZE (LINES * MODE_PITCH)
 #define EACH_PRODUCT(b, f, t) EACH(b, ITEMS) EACH(f, ITEM_MODES) EACH(t, ITEM_OUTPUTS)
+
+// A team shares a block of products: it is a warp on matrix units, and otherwise one work-item.
+#if MATRIX_UNITS
+#define TEAM_SIZE MATRIX_LANES
+#define BLOCK_STEP (8 * ITEM_MODES)  // between the first modes of two blocks
+#define MODE_SETS (MODES / BLOCK_STEP)
+#define BLOCK_OUTPUTS (4 * ITEM_OUTPUTS)
+INLINE int mode_in_block(int f) { return matrix_row(f); }
+INLINE int output_in_block(int t) { return matrix_column(t); }
+#else
+#define TEAM_SIZE 1
+#define BLOCK_STEP 1
+#define MODE_SETS (MODES / ITEM_MODES)
+#define BLOCK_OUTPUTS ITEM_OUTPUTS
+INLINE int mode_in_block(int f) { return f * MODE_SETS; }
+INLINE int output_in_block(int t) { return t; }
+#endif
 
 typedef struct {
   pair of[ITEMS][ITEM_MODES][ITEM_OUTPUTS];
@@ -83,19 +98,20 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
   __local pair modes[ANALYSES && TILE_SIZE > MODES_SIZE ? TILE_SIZE : MODES_SIZE]
       __attribute__((aligned(32)));
   __local Twiddle twiddles[TWIDDLE_COUNT];
-  __local pair matrix[ONE_MATRIX ? CHANNELS * GROUP_OUTPUTS : 1] __attribute__((aligned(32)));
+  __local pair matrix[ONE_MATRIX ? CHANNELS * MATRIX_PITCH : 1] __attribute__((aligned(32)));
   AXIS(from);
   AXIS(to);
   const uint slices = CEIL_DIV(outputs, GROUP_OUTPUTS), bundles = CEIL_DIV(batch, ITEMS);
   const index item = (index)(group_id() / slices % bundles) * ITEMS;
   const Portion portion = {group_id() / slices / bundles, item, batch,
                            min((index)ITEMS, batch - item), group_id() % slices * GROUP_OUTPUTS};
-  const int first_mode = member() % MODE_SETS, own_output = member() / MODE_SETS * ITEM_OUTPUTS;
-  const bool mixes = member() < MODE_SETS * OUTPUT_SETS;
+  const int first_mode = member() / TEAM_SIZE % MODE_SETS * BLOCK_STEP;
+  const int own_output = member() / TEAM_SIZE / MODE_SETS * BLOCK_OUTPUTS;
+  const bool mixes = own_output < GROUP_OUTPUTS;
   const __global weight_bits* const weight =
       START(weight, const weight_bits) + weight_start +
       offset_of_mode(portion.other, middle, 1, weight_outer, weight_middle, 0);
-  fill_twiddles(twiddles, ANALYSES ? from : to, from.lowest);
+  fill_twiddles(twiddles, ANALYSES ? from : to, from.lowest, 0);
 
   Products products;
   EACH_PRODUCT(b, f, t) products.of[b][f][t] = 0;
@@ -105,19 +121,30 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
     if (channel) group_barrier();
 #if ONE_MATRIX
     EACH_TURN(turn, CHANNELS * GROUP_OUTPUTS) {
-      const int c = channel + min((int)(task_in(turn) / GROUP_OUTPUTS), live - 1);
-      const int o = min(portion.output + (int)(task_in(turn) % GROUP_OUTPUTS), outputs - 1);
-      matrix[task_in(turn)] = weight_load_pair(weight + c * weight_input + o * weight_output);
+      const int c = task_in(turn) / GROUP_OUTPUTS, o = task_in(turn) % GROUP_OUTPUTS;
+      const index offset =
+          (channel + c) * weight_input + min(portion.output + o, outputs - 1) * weight_output;
+      matrix[c * MATRIX_PITCH + o] = weight_load_lanes(weight + offset, live - c);
     }
 #endif
     const Lines lines = lines_of(portion, channel, inputs, x_other, x_item, x_channel);
     gather_modes(START(x, const x_bits), START(kept, spectrum_bits), lines, portion, from, channel,
                  inputs, modes, twiddles);
+#if MATRIX_UNITS
+    NO_UNROLL
+    for (int c = 0; c < (mixes ? live : 0); c += MATRIX_DEPTH) {
+      EACH(b, ITEMS) {
+        add_matrix_terms(products.of[b], modes + (b * CHANNELS + c) * MODE_PITCH + first_mode,
+                         MODE_PITCH, false, matrix + c * MATRIX_PITCH + own_output, MATRIX_PITCH,
+                         CONJUGATE);
+      }
+    }
+#else
     _Pragma("unroll 2") for (int c = 0; c < (mixes ? live : 0); c++) {
       EACH(f, ITEM_MODES) EACH(t, ITEM_OUTPUTS) {
-        const int mode = first_mode + f * MODE_SETS;
+        const int mode = first_mode + mode_in_block(f);
 #if ONE_MATRIX
-        const pair w = matrix[c * GROUP_OUTPUTS + own_output + t];
+        const pair w = matrix[c * MATRIX_PITCH + own_output + t];
 #else
         const index within = min(mode, from.modes - 1) * weight_mode +
                              min(portion.output + own_output + t, outputs - 1) * weight_output;
@@ -129,15 +156,16 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
         }
       }
     }
+#endif
   }
 
   __global y_bits* const y = START(y, y_bits);
   const int end = min(outputs, portion.output + GROUP_OUTPUTS);
   EACH(f, ITEM_MODES) {
-    const int mode = first_mode + f * MODE_SETS;
+    const int mode = first_mode + mode_in_block(f);
     if (BIAS_REALS && portion.other == biased && to.lowest + mode == 0) {
       EACH(t, ITEM_OUTPUTS) {
-        const int o = min(portion.output + own_output + t, outputs - 1);
+        const int o = min(portion.output + own_output + output_in_block(t), outputs - 1);
         const pair bias = bias_at(START(bias, const bias_bits) + o * bias_stride);
         EACH(b, ITEMS) products.of[b][f][t] += bias;
       }
@@ -146,7 +174,7 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
   }
   if (ANALYSES && SYNTHESISES && to.length != from.length) {
     group_barrier();
-    fill_twiddles(twiddles, to, to.lowest);
+    fill_twiddles(twiddles, to, to.lowest, 0);
   }
   NO_UNROLL
   for (int channel = portion.output; channel < end; channel += CHANNELS) {
@@ -155,11 +183,11 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
     for (int first = 0; first < (SYNTHESISES ? row_points(to) : 1); first += CHUNK_POINTS) {
       group_barrier();
       const int place = portion.output + own_output - channel;
-      if (mixes && place > -ITEM_OUTPUTS && place < CHANNELS) {
+      if (mixes && place > -BLOCK_OUTPUTS && place < CHANNELS) {
         EACH_PRODUCT(b, f, t) {
-          const int mode = first_mode + f * MODE_SETS;
-          if (place + t < 0 || place + t >= CHANNELS) continue;
-          modes[(b * CHANNELS + place + t) * MODE_PITCH + mode] =
+          const int mode = first_mode + mode_in_block(f), own = place + output_in_block(t);
+          if (own < 0 || own >= CHANNELS) continue;
+          modes[(b * CHANNELS + own) * MODE_PITCH + mode] =
 #if SYNTHESISES
               prepared(products.of[b][f][t], to, first, to.lowest + mode);
 #else
@@ -169,7 +197,7 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
       }
       group_barrier();
 #if SYNTHESISES
-      synthesise(y, lines, to, first, modes, twiddles, modes, false);
+      synthesise(y, lines, to, first, modes, twiddles, modes, 0, true);
 #else
       EACH_TURN(turn, MODES * LINES) {
         const int mode = task_in(turn) / LINES, line = task_in(turn) % LINES;

@@ -1,33 +1,73 @@
 // The products of product.cl on a GPU.
 //
-// A work-group has TILE_MODES modes of TILE_ROWS by TILE_COLUMNS, and takes TILE_DEPTH terms at a
-// time through local memory, while the next ones are on their way into registers. A work-item has
-// ITEM_ROWS consecutive rows by ITEM_COLUMNS spread columns of one mode.
+// A work-group has TILE_MODES modes of TILE_ROWS by TILE_COLUMNS. It takes LAYERS layers of 8 terms
+// at a time through local memory, while the next ones are on their way into registers. A work-item
+// has ITEM_ROWS rows by ITEM_COLUMNS columns of one mode.
 //
-// Further constants: A_ORDER, B_ORDER and C_ORDER say what neighbouring work-items differ in, which
-// is what is closest in that operand's memory. The pitches keep them on different banks.
+// Further constants: MATRIX_UNITS. A_ORDER, B_ORDER and C_ORDER say what neighbouring work-items
+// differ in, which is what is closest in that operand's memory; the pitches keep them on different
+// banks. PAIRED_C says that columns 2 j and 2 j + 1 of c are one aligned block.
 
 #define BY_MODE 0
 #define BY_OUTER 1  // the row in a, the column in b and c
 #define BY_DEPTH 2
 
-#define ROW_SETS (TILE_ROWS / ITEM_ROWS)
-#define COLUMN_SETS (TILE_COLUMNS / ITEM_COLUMNS)
-#define A_COUNT (TILE_MODES * TILE_ROWS * TILE_DEPTH)
-#define B_COUNT (TILE_MODES * TILE_COLUMNS * TILE_DEPTH)
+#define LAYER_DEPTH 8
+#define TILE_DEPTH (LAYERS * LAYER_DEPTH)
+#define A_COUNT (TILE_MODES * TILE_ROWS * LAYER_DEPTH)
+#define B_COUNT (TILE_MODES * TILE_COLUMNS * LAYER_DEPTH)
 
 typedef PASTE(REAL, 4) two_pairs;
+
+// A team shares a block of the tile: it is a warp on matrix units, and otherwise one work-item.
+#if MATRIX_UNITS
+#define TEAM_SIZE MATRIX_LANES
+#define BLOCK_ROWS (8 * ITEM_ROWS)
+#define BLOCK_STEP (4 * ITEM_COLUMNS)  // between the first columns of two blocks
+#define BLOCKS_ACROSS (TILE_COLUMNS / BLOCK_STEP)
+
+INLINE int row_in_block(int i) { return matrix_row(i); }
+INLINE int column_in_block(int j) { return matrix_column(j); }
+
+INLINE void add_layer(pair sums[ITEM_ROWS][ITEM_COLUMNS], const __local pair* a,
+                      const __local pair* b) {
+  add_matrix_terms(sums, a, A_DEPTH_PITCH, CONJUGATE_A, b, B_DEPTH_PITCH, CONJUGATE_B);
+}
+#else
+#define TEAM_SIZE 1
+#define BLOCK_ROWS ITEM_ROWS
+#define BLOCK_STEP 1
+#define BLOCKS_ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
+
+INLINE int row_in_block(int i) { return i; }
+INLINE int column_in_block(int j) { return j * BLOCKS_ACROSS; }
+
+INLINE void add_layer(pair sums[ITEM_ROWS][ITEM_COLUMNS], const __local pair* a,
+                      const __local pair* b) {
+  EACH(l, LAYER_DEPTH) {
+    const __local two_pairs* const rows = (const __local two_pairs*)(a + l * A_DEPTH_PITCH);
+    EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) {
+      const pair left = i % 2 ? rows[i / 2].hi : rows[i / 2].lo;
+      const pair right = b[l * B_DEPTH_PITCH + column_in_block(j)];
+      sums[i][j] = complex_fma(CONJUGATE_A ? pair_conj(left) : left,
+                               CONJUGATE_B ? pair_conj(right) : right, sums[i][j]);
+    }
+  }
+}
+#endif
+
+#define BLOCKS (TILE_ROWS / BLOCK_ROWS * BLOCKS_ACROSS)
 
 typedef struct {
   int mode, outer, depth;
 } Place;
 
-// Of an element in the tile of an operand, which has `outers` rows or columns.
+// Of an element in a layer of an operand, which has `outers` rows or columns.
 INLINE Place place_of(uint task, const int order, const uint outers) {
-  const uint rest = order == BY_MODE ? task / TILE_MODES : task % (outers * TILE_DEPTH);
-  const Place place = {order == BY_MODE ? task % TILE_MODES : task / (outers * TILE_DEPTH),
-                       order == BY_DEPTH ? rest / TILE_DEPTH : rest % outers,
-                       order == BY_DEPTH ? rest % TILE_DEPTH : rest / outers};
+  const uint rest = order == BY_MODE ? task / TILE_MODES : task % (outers * LAYER_DEPTH);
+  const Place place = {order == BY_MODE ? task % TILE_MODES : task / (outers * LAYER_DEPTH),
+                       order == BY_DEPTH ? rest / LAYER_DEPTH : rest % outers,
+                       order == BY_DEPTH ? rest % LAYER_DEPTH : rest / outers};
   return place;
 }
 
@@ -57,44 +97,47 @@ KERNEL spectral_mix(PRODUCT_PARAMETERS) {
     b_offsets[turn] =
         offset_of(b_place(turn), sizes, b_strides, corner.mode, corner.column, columns);
   }
-  const uint set = C_ORDER == BY_MODE ? member() / TILE_MODES : member() % (ROW_SETS * COLUMN_SETS);
-  const int mode = C_ORDER == BY_MODE ? member() % TILE_MODES : member() / (ROW_SETS * COLUMN_SETS);
-  const int row = set / COLUMN_SETS * ITEM_ROWS, column = set % COLUMN_SETS;
+  const uint team = member() / TEAM_SIZE;
+  const uint block = C_ORDER == BY_MODE ? team / TILE_MODES : team % BLOCKS;
+  const int mode = C_ORDER == BY_MODE ? team % TILE_MODES : team / BLOCKS;
+  const int row = block / BLOCKS_ACROSS * BLOCK_ROWS, column = block % BLOCKS_ACROSS * BLOCK_STEP;
 
-  pair sums[ITEM_ROWS][ITEM_COLUMNS], a_next[TURNS(A_COUNT)], b_next[TURNS(B_COUNT)];
+  pair sums[ITEM_ROWS][ITEM_COLUMNS];
+  pair a_next[LAYERS][TURNS(A_COUNT)], b_next[LAYERS][TURNS(B_COUNT)];
   EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) sums[i][j] = 0;
   NO_UNROLL
   for (index next = start;; next += TILE_DEPTH) {
-    const __global a_bits* const a = START(a, const a_bits) + next * a_inner;
-    const __global b_bits* const b = START(b, const b_bits) + next * b_inner;
-    EACH_TURN(turn, A_COUNT) {
-      a_next[turn] = next + a_place(turn).depth < end ? a_load_pair(a + a_offsets[turn]) : 0;
-    }
-    EACH_TURN(turn, B_COUNT) {
-      b_next[turn] = next + b_place(turn).depth < end ? b_load_pair(b + b_offsets[turn]) : 0;
+    EACH(layer, LAYERS) {
+      const index first = next + layer * LAYER_DEPTH;
+      const __global a_bits* const a = START(a, const a_bits) + first * a_inner;
+      const __global b_bits* const b = START(b, const b_bits) + first * b_inner;
+      EACH_TURN(turn, A_COUNT) {
+        a_next[layer][turn] = a_load_lanes(a + a_offsets[turn], end - first - a_place(turn).depth);
+      }
+      EACH_TURN(turn, B_COUNT) {
+        b_next[layer][turn] = b_load_lanes(b + b_offsets[turn], end - first - b_place(turn).depth);
+      }
     }
     if (next > start) {
-      EACH(l, TILE_DEPTH) {
-        const __local two_pairs* const a_row =
-            (const __local two_pairs*)(a_tile + l * A_DEPTH_PITCH + mode * A_MODE_PITCH + row);
-        const __local pair* const b_row = b_tile + l * B_DEPTH_PITCH + mode * B_MODE_PITCH + column;
-        EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) {
-          const pair left = i % 2 ? a_row[i / 2].hi : a_row[i / 2].lo;
-          const pair right = b_row[j * COLUMN_SETS];
-          sums[i][j] = complex_fma(CONJUGATE_A ? pair_conj(left) : left,
-                                   CONJUGATE_B ? pair_conj(right) : right, sums[i][j]);
-        }
+      NO_UNROLL
+      for (int l = 0; l < TILE_DEPTH; l += LAYER_DEPTH) {
+        add_layer(sums, a_tile + l * A_DEPTH_PITCH + mode * A_MODE_PITCH + row,
+                  b_tile + l * B_DEPTH_PITCH + mode * B_MODE_PITCH + column);
       }
     }
     if (next >= end) break;
     group_barrier();
-    EACH_TURN(turn, A_COUNT) {
-      const Place place = a_place(turn);
-      a_tile[place.depth * A_DEPTH_PITCH + place.mode * A_MODE_PITCH + place.outer] = a_next[turn];
-    }
-    EACH_TURN(turn, B_COUNT) {
-      const Place place = b_place(turn);
-      b_tile[place.depth * B_DEPTH_PITCH + place.mode * B_MODE_PITCH + place.outer] = b_next[turn];
+    EACH(layer, LAYERS) {
+      EACH_TURN(turn, A_COUNT) {
+        const Place place = a_place(turn);
+        const int l = layer * LAYER_DEPTH + place.depth;
+        a_tile[l * A_DEPTH_PITCH + place.mode * A_MODE_PITCH + place.outer] = a_next[layer][turn];
+      }
+      EACH_TURN(turn, B_COUNT) {
+        const Place place = b_place(turn);
+        const int l = layer * LAYER_DEPTH + place.depth;
+        b_tile[l * B_DEPTH_PITCH + place.mode * B_MODE_PITCH + place.outer] = b_next[layer][turn];
+      }
     }
     group_barrier();
   }
@@ -103,9 +146,14 @@ KERNEL spectral_mix(PRODUCT_PARAMETERS) {
   __global c_bits* const c = START(c, c_bits) + corner.run * run_stride +
                              mode_start(sizes, c_strides, corner.mode + mode);
   EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) {
-    const index down = corner.row + row + i, across = corner.column + column + j * COLUMN_SETS;
-    if (down < rows && across < columns) {
-      c_store_pair(c + down * c_outer + across * c_inner, sums[i][j]);
+    const index down = corner.row + row + row_in_block(i);
+    const index across = corner.column + column + column_in_block(j);
+    if (down >= rows || across >= columns) continue;
+    __global c_bits* const p = c + down * c_outer + across * (PAIRED_C ? 2 : c_inner);
+    if (!PAIRED_C) {
+      c_store_pair(p, sums[i][j]);
+    } else if (j % 2 == 0) {
+      *(__global two_pairs*)p = (two_pairs)(sums[i][j], sums[i][(j + 1) % ITEM_COLUMNS]);
     }
   }
 }

@@ -12,16 +12,15 @@ INLINE index place_offset(const Axis axis, int first, int row, int place) {
   return point * point_step(axis) + row * (row_points(axis) * point_step(axis));
 }
 
+// What lies past the end of a row repeats its last point.
 INLINE void read_column(const __global x_bits* x, const Lines lines, const Axis axis, int first,
                         int line, int column, Complex* z) {
-  const int live = live_width(axis, first) - 2 * column;
-  EACH(row, RADIX) z[row] = complex_zero();
-  if (live <= 0) return;
-  x += line_start(lines, line) + place_offset(axis, first, 0, 2 * column);
+  const int last = live_width(axis, first) - (PAIRED ? 2 : 1), place = min(2 * column, last);
+  x += line_start(lines, line) + place_offset(axis, first, 0, place);
   EACH(row, RADIX) {
     const __global x_bits* p = x + place_offset(axis, 0, row, 0);
-    z[row] = PAIRED ? x_load_pair(p)
-                    : complex_of(x_load_one(p), live > 1 ? x_load_one(p + point_step(axis)) : 0);
+    const index second = place < last ? point_step(axis) : 0;
+    z[row] = PAIRED ? x_load_pair(p) : complex_of(x_load_one(p), x_load_one(p + second));
   }
 }
 

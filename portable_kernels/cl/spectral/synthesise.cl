@@ -40,7 +40,10 @@ KERNEL spectral_synthesise(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y), AX
   GROUP_MEMORY Complex tile[STAGED ? TILE_SIZE : 1], modes[LINES * MODE_PITCH];
   GROUP_MEMORY Twiddle twiddles[TWIDDLE_COUNT];
   AXIS(axis);
+  const __global spectrum_bits* const spectrum = START(spectrum, const spectrum_bits);
   __global y_bits* const y = START(y, y_bits);
+  const int all_modes = BLOCKED ? axis.modes : MODES;
+  const bool refills = all_modes > MODES;  // the table, for every block of every tile
   const Bias bias = {START(bias, const bias_bits), bias_stride, channels, biased, bias_count};
   const int chunks = CEIL_DIV(row_points(axis), CHUNK_POINTS);
   const index start = (index)group_id() * tiles;
@@ -50,15 +53,19 @@ KERNEL spectral_synthesise(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y), AX
   for (index number = start; number < end; number++) {
     const Lines lines = LINES_FROM(number / chunks * TILE_LINES);
     const int first = number % chunks * CHUNK_POINTS;
+    Slots totals[BLOCKED ? TURNS(COLUMN_TASKS) : 1];
+#if BLOCKED
+    EACH_TURN(turn, COLUMN_TASKS) EACH_SLOT_OF(c, slot) totals[turn].of[c][slot] = complex_zero();
+#endif
     NO_UNROLL
-    for (int block = 0; block < (BLOCKED ? axis.modes : MODES); block += MODES) {
+    for (int block = 0; block < all_modes; block += MODES) {
       if (number > start || block) group_barrier();
-      load_modes(START(spectrum, const spectrum_bits), bias, lines, axis, first, block, modes);
-      if (number == start || (BLOCKED && axis.modes > MODES)) {
-        fill_twiddles(twiddles, axis, axis.lowest + block);
+      load_modes(spectrum, bias, lines, axis, refills ? 0 : first, block, modes);
+      if (refills || number == start) {
+        fill_twiddles(twiddles, axis, axis.lowest + block, refills ? first : 0);
       }
       group_barrier();
-      synthesise(y, lines, axis, first, modes, twiddles, tile, block > 0);
+      synthesise(y, lines, axis, first, modes, twiddles, tile, totals, block + MODES >= all_modes);
     }
 #if STAGED
     group_barrier();

@@ -54,14 +54,23 @@ INLINE int live_width(const Axis axis, int first) {
   return CHUNKED ? min(WIDTH, (row_points(axis) - first) * POINT_REALS) : WIDTH;
 }
 
+// Of a task that has a column, or one of `columns` sets of them. Neighbouring tasks are neighbours
+// in the memory that they touch.
+INLINE int2 line_and_column(uint task, const uint columns) {
+  return STAGED || ACROSS ? (int2)(task % LINES, task / LINES)
+                          : (int2)(task / columns, task % columns);
+}
+
 INLINE int slot_of(int frequency) { return (frequency % RADIX + RADIX) % RADIX; }
 
-// What multiplies F[k] of a column, and for a real line also what multiplies conj F[-k].
+// What multiplies F[k] of a column, and for a real line also what multiplies conj F[-k]. Without an
+// FFT a real line has nothing to part, and these are the factors of the column's two points.
 #if IS_REAL
 typedef PASTE(REAL, 4) Twiddle;
 
 INLINE Twiddle twiddle_of(const Axis axis, int column, int frequency) {
   const pair even = root(axis, 2 * column, frequency), odd = root(axis, 2 * column + 1, frequency);
+  if (RADIX == 1) return (Twiddle)(even, odd);
   const pair turned = (pair)(odd.y, -odd.x);
   return (Twiddle)(even + turned, even - turned) * (real)0.5f;
 }
@@ -73,12 +82,13 @@ INLINE Twiddle twiddle_of(const Axis axis, int column, int frequency) {
 }
 #endif
 
-// For the block of modes from `frequency` on. Columns count from the start of their chunk, so the
-// table serves every chunk, whose own start adds one factor to each mode.
-INLINE void fill_twiddles(GROUP_MEMORY Twiddle* twiddles, const Axis axis, int frequency) {
+// For the block of modes from `frequency` on, and the chunk from point `first` on. The first
+// chunk's table serves every other, whose own start adds one factor to each mode.
+INLINE void fill_twiddles(GROUP_MEMORY Twiddle* twiddles, const Axis axis, int frequency,
+                          int first) {
   NO_UNROLL
   for (uint entry = member(); entry < MODES * COLUMNS; entry += GROUP_SIZE) {
     const int mode = entry / COLUMNS, column = entry % COLUMNS;
-    twiddles[mode * TWIDDLE_PITCH + column] = twiddle_of(axis, column, frequency + mode);
+    twiddles[mode * TWIDDLE_PITCH + column] = twiddle_of(axis, first * POINT_REALS / 2 + column, frequency + mode);
   }
 }

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ _TETRAHEDRA = np.array([np.cumsum((0, *steps)) for steps in permutations((1, 2, 
 class FemCase(Case):
     """A grid, taken as it is or as a mesh."""
 
-    dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64")
+    dtypes: tuple[str, ...] = ("float32", "float64")
     corners: int = 0
     """Of each element of the mesh: 8 or 4, or 0 for the grid itself."""
     speedups: tuple[float | None, float | None] = (None, None)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError
+from portable_kernels.planning.prelude import has_matrix_units
 
 FUSIONS = ("none", "input", "output", "full")
 LARGEST_RADIX = 32
@@ -12,6 +13,7 @@ _RANGES = {
     "columns": (4, 64),
     "tile_rows": (2, 128),
     "tile_columns": (1, 128),
+    "sum_bytes": (32, 512),
     "items": (1, 16),
     "groups": (1, 2**20),
     "local_memory": (2**14, 2**18),
@@ -40,6 +42,10 @@ class Config:
     tile_rows: int
     tile_columns: int
     """The largest tile of the products: items of the batch by output channels."""
+    sum_bytes: int
+    """Of a work-item's registers that the sums of a product may take."""
+    matrix_units: bool
+    """Large float32 products run on NVIDIA's, three for each, which keeps their accuracy."""
     items: int
     """The most items of the batch in a fused work-group."""
     groups: int
@@ -60,6 +66,10 @@ class Config:
         for key, (least, most) in _RANGES.items():
             if not least <= getattr(self, key) <= most:
                 raise InputError(f"{key}={getattr(self, key)} must be from {least} to {most}")
+        if self.matrix_units and not has_matrix_units(profile):
+            raise InputError(
+                f"matrix_units=True needs an NVIDIA GPU of compute capability 8.0, not {profile.name}"
+            )
         if self.is_serial:
             _check_among("vector", self.vector, (4, 8, 16))
             if profile.is_gpu:

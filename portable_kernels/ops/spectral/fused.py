@@ -21,9 +21,9 @@ from portable_kernels.planning.arithmetic import (
 )
 from portable_kernels.planning.prelude import Team
 
-_SUM_BYTES = 256  # of a work-item's registers that its products may take
 _ITEM_OUTPUTS = 8
 _MOST_LINES = 64
+_LEAST_FOR_UNITS = 16  # channels
 
 
 class Shape(NamedTuple):
@@ -33,14 +33,16 @@ class Shape(NamedTuple):
     items: int
     item_modes: int
     item_outputs: int
-    output_sets: int
+    outputs: int
+    """The output channels of a work-group."""
     is_shared: bool
     analyses: bool
+    on_units: bool = False
 
     @property
-    def outputs(self) -> int:
-        """The output channels of a work-group."""
-        return self.output_sets * self.item_outputs
+    def matrix_pitch(self) -> int:
+        """From the weights of one input channel to those of the next."""
+        return padded(self.outputs, 2) if self.on_units else self.outputs
 
     @property
     def mode_pitch(self) -> int:
@@ -51,7 +53,7 @@ class Shape(NamedTuple):
     def local_pairs(self) -> int:
         """Complex numbers in local memory, with room to align them."""
         tile = self.tile
-        matrix = tile.lines // self.items * self.outputs if self.is_shared else 1
+        matrix = tile.lines // self.items * self.matrix_pitch if self.is_shared else 1
         modes = max(tile.size * self.analyses, tile.lines * self.mode_pitch)
         return sum(round_up(n, 4) for n in (modes, tile.twiddle_pairs, matrix))
 
@@ -74,7 +76,7 @@ def shape_for(problem: Problem, config: Config, sides: list[Lines]) -> Shape:
     common = math.gcd(*(lines.length for lines in sides))
     radix = best_radix(common, modes, sides[0].signal.is_real, config.radix)
     job = tiling.Job(max(sides, key=lambda lines: lines.length), modes, True, problem.pair_bytes)
-    columns = config.columns
+    columns = min(config.columns, 32)
     while columns >= 4:
         tile = tiling.outline(job, radix, columns, modes)
         if any(lines.length != common for lines in sides):
@@ -94,33 +96,61 @@ def shape_for(problem: Problem, config: Config, sides: list[Lines]) -> Shape:
 
 def _shape(problem: Problem, config: Config, tile: Tile) -> Shape:
     size, is_shared = tile.group_size, problem.weights == "shared"
-    sums = _SUM_BYTES // problem.pair_bytes
     with_tasks = tiling.with_sum_tasks(tile, max(tile.lines * tile.modes // size, 1))
     tile = with_tasks if with_tasks.modes <= size else tile
     tile = tiling.with_column_tasks(tile, tile.radix * tile.lines * tile.columns // size)
-    item_modes = 1
-    while (
-        is_shared
-        and tile.modes % (2 * item_modes) == 0
-        and 2 * item_modes * _ITEM_OUTPUTS <= sums
-        and problem.outputs > _ITEM_OUTPUTS * (size // (tile.modes // item_modes))
-    ):
-        item_modes *= 2
-    sets = min(size // (tile.modes // item_modes), problem.outputs)
-    item_outputs = _item_outputs(problem.outputs, sets, sums // item_modes)
+    shape = Shape(tile, 1, 1, 1, 1, is_shared, config.fusion != "output")
+    sums = config.sum_bytes // problem.pair_bytes
+    may_use_units = config.matrix_units and is_shared and problem.real == "float32"
+    is_large = min(problem.inputs, problem.outputs) >= _LEAST_FOR_UNITS and tile.lines >= 8
+    if may_use_units and is_large and tile.modes % 16 == 0:
+        shape = _on_units(shape, problem.outputs, sums)
+    else:
+        shape = _on_lanes(shape, problem.outputs, sums)
     others = problem.modes // problem.windows[-1].modes
-    most = [sums // (item_modes * item_outputs), config.items, tile.lines]
-    most += [problem.batch, problem.batch * others // (config.groups // 4 or 1)]
+    most = [sums // (shape.item_modes * shape.item_outputs), config.items, problem.batch]
+    most += [tile.lines // (8 if shape.on_units else 1)]
+    most += [problem.batch * others // (config.groups // 4 or 1)]
     if is_shared:  # the matrix is cheap to read again, so only few channels need more items
         most.append(tile.lines // ceil_power_of_two(min(problem.inputs, problem.outputs)))
-    items = floor_power_of_two(min(most))
-    sets = min(sets, ceil_div(problem.outputs, item_outputs))
-    return Shape(tile, items, item_modes, item_outputs, sets, is_shared, config.fusion != "output")
+    return shape._replace(items=floor_power_of_two(min(most)))
 
 
-def _item_outputs(outputs: int, sets: int, most: int) -> int:
-    """The outputs of a work-item, if as few work-groups as possible share them evenly."""
-    return ceil_div(ceil_div(outputs, ceil_div(outputs, sets * most)), sets)
+def _on_lanes(shape: Shape, outputs: int, sums: int) -> Shape:
+    """With one matrix, a work-item takes more modes rather than more than eight outputs."""
+    size, modes, item_modes = shape.tile.group_size, shape.tile.modes, 1
+    while (
+        shape.is_shared
+        and modes % (2 * item_modes) == 0
+        and 2 * item_modes * _ITEM_OUTPUTS <= sums
+        and outputs > _ITEM_OUTPUTS * (size // (modes // item_modes))
+    ):
+        item_modes *= 2
+    sets = size // (modes // item_modes)
+    each = _each_share(outputs, sets, sums // item_modes)
+    outputs = min(sets, ceil_div(outputs, each)) * each
+    return shape._replace(item_modes=item_modes, item_outputs=each, outputs=outputs)
+
+
+def _on_units(shape: Shape, outputs: int, sums: int) -> Shape:
+    """A warp takes 16 or 32 modes by a multiple of eight outputs."""
+    warps, modes = shape.tile.group_size // 32, shape.tile.modes
+    eights = ceil_div(outputs, 8)
+    is_tall = modes % 32 == 0 and (modes // 16 > warps or modes // 32 * eights >= 2 * warps)
+    item_modes = 4 if is_tall else 2
+    sets = warps // (modes // (8 * item_modes))
+    if not sets:
+        return _on_lanes(shape, outputs, sums)
+    each = _each_share(eights, sets, sums // item_modes // 2)
+    outputs = min(sets, ceil_div(eights, each)) * each * 8
+    return shape._replace(
+        item_modes=item_modes, item_outputs=2 * each, outputs=outputs, on_units=True
+    )
+
+
+def _each_share(total: int, sets: int, most: int) -> int:
+    """What each of a work-group's sets takes, if as few groups as possible share the total."""
+    return ceil_div(ceil_div(total, ceil_div(total, sets * most)), sets)
 
 
 def last_lines(signal: Signal, rank: int) -> Lines:
@@ -150,7 +180,8 @@ def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -
         "ITEMS": shape.items,
         "ITEM_MODES": shape.item_modes,
         "ITEM_OUTPUTS": shape.item_outputs,
-        "OUTPUT_SETS": shape.output_sets,
+        "GROUP_OUTPUTS": shape.outputs,
+        "MATRIX_PITCH": shape.matrix_pitch,
         "ANALYSES": analyses,
         "SYNTHESISES": synthesises,
         "KEEPS": kept is not None,
@@ -163,9 +194,12 @@ def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -
         constants,
         arrays | {"spectrum": problem.real},
         Team(tile.group_size),
+        matrix_sums=(shape.item_modes, shape.item_outputs) if shape.on_units else None,
     )
     others = problem.modes // problem.windows[last].modes
-    groups = others * ceil_div(problem.batch, shape.items) * ceil_div(problem.outputs, shape.outputs)
+    groups = (
+        others * ceil_div(problem.batch, shape.items) * ceil_div(problem.outputs, shape.outputs)
+    )
     strides = [
         signal.axes[key].stride
         for signal in (source, target)

@@ -7,6 +7,7 @@ from portable_kernels.device.profile import Profile
 from portable_kernels.ops.spectral.config import FUSIONS, Config
 from portable_kernels.ops.spectral.problem import Problem
 from portable_kernels.planning.arithmetic import clamp, floor_power_of_two
+from portable_kernels.planning.prelude import has_matrix_units
 
 _SMALL = 2**19  # products in direct DFTs, which then take less time than their launches
 _GPU_MEMORY, _CPU_MEMORY = 48 * 2**10, 2**18
@@ -40,6 +41,8 @@ def _serial(problem: Problem, profile: Profile) -> dict[str, Any]:
         "vector": clamp(2 * profile.vector_bytes // problem.pair_bytes, 4, 16),
         "tile_rows": 128,
         "tile_columns": 128,
+        "sum_bytes": 256,
+        "matrix_units": False,
         "items": 1,
         "groups": 8 * profile.compute_units,
         "local_memory": _CPU_MEMORY,
@@ -52,12 +55,14 @@ def _tiled(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> dict
     return {
         "fusion": "none",
         "radix": 17,
-        "columns": 16,
+        "columns": 64,
         "staged": "if narrow",
         "group_size": min(256, floor_power_of_two(profile.max_group_size)),
         "vector": 1,
         "tile_rows": 64,
         "tile_columns": 64,
+        "sum_bytes": 256 if profile.vendor == "nvidia" else 128,
+        "matrix_units": has_matrix_units(profile) and problem.real == "float32",
         "items": 8,
         "groups": 4 * units,
         "local_memory": min(profile.local_memory, _GPU_MEMORY) - 64,

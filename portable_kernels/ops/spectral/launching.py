@@ -42,7 +42,7 @@ class Launcher:
         arrays: dict[str, str],
         team: Team,
         vector: int = 1,
-        registers: int = 0,
+        matrix_sums: tuple[int, int] | None = None,
     ) -> Program:
         """`arrays` has the dtype of each array's real numbers."""
         profile = self._profile
@@ -52,7 +52,7 @@ class Launcher:
         return assemble(
             profile,
             ["prelude/transpose.cl", "spectral/group.cl", *named],
-            constants,
+            {**constants, "MATRIX_UNITS": matrix_sums is not None},
             team=team,
             arrays=[
                 ArrayAccess(name, part, "UNALIGNED", "UNALIGNED", pairs=True)
@@ -61,7 +61,7 @@ class Launcher:
             real=self._real,
             index=self._index,
             vector=vector,
-            registers=registers,
+            matrix_sums=matrix_sums,
         )
 
     def add(
@@ -76,7 +76,9 @@ class Launcher:
     ) -> None:
         """Appends a launch. One of its arrays stands in for those that are absent or empty."""
         exists = [self.problem.has(n) or n in self._scratch or n in self._links for n in arrays]
-        names = [n if e else arrays[exists.index(True)] for n, e in zip(arrays, exists, strict=True)]
+        names = [
+            n if e else arrays[exists.index(True)] for n, e in zip(arrays, exists, strict=True)
+        ]
         memory = local_pairs * self.problem.pair_bytes if group_size > 1 else 0
         sizes = (groups * group_size,), (group_size,)
         self._launches.append(Launch(kernel, *sizes, memory, program, (*names,), (*scalars,)))

@@ -37,7 +37,9 @@ class Signal(NamedTuple):
         """One of the call's arrays."""
         axes = {
             axis - 2: Dimension(size, stride)
-            for axis, (size, stride) in enumerate(zip(layout.shape, strides_of(layout), strict=True))
+            for axis, (size, stride) in enumerate(
+                zip(layout.shape, strides_of(layout), strict=True)
+            )
         }
         return cls(name, part_of(layout), layout.dtype not in COMPONENTS, layout.phase, axes)
 

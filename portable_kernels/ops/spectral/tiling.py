@@ -7,7 +7,7 @@ from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral.config import Config
 from portable_kernels.ops.spectral.lines import Lines
 from portable_kernels.ops.spectral.radix import best_radix
-from portable_kernels.ops.spectral.tiles import Tile
+from portable_kernels.ops.spectral.tiles import BANK_PAIRS, Tile
 from portable_kernels.planning.arithmetic import (
     ceil_div,
     ceil_power_of_two,
@@ -22,7 +22,7 @@ _WARP = 32
 _SECTOR = 32  # bytes that a GPU's memory moves at the least
 _ITEM_POINTS = 16  # complex points that a work-item should have in flight
 _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
-_LEAST_PARTS = 8
+_PASS_GROUP, _CHUNK = 128, 32  # work-items and columns, unless the lines are few or long
 _GENERAL_SIDE = 16  # columns, modes and lines of the tile that serves every shape
 
 
@@ -52,7 +52,7 @@ def tile_for(job: Job, config: Config) -> Tile:
         if _fits(tile, job, config) and (not is_crowded or columns <= 8):
             return tile
         if columns > 8:
-            columns //= 2
+            columns = max(min(columns, tile.columns) // 2, 8)
         elif most_modes > radix:
             most_modes //= 2
         elif radix > 1:
@@ -72,7 +72,7 @@ def _general(job: Job, config: Config) -> Tile:
         lines=1 if config.is_serial else side,
         group_size=config.group_size,
         vector=config.vector,
-        staged=config.is_serial or not job.analyses,
+        staged=config.is_serial,
     )
     return replace(tile, task_modes=4, task_columns=4) if config.is_serial else tile
 
@@ -130,30 +130,44 @@ def _serial(
 def _tiled(
     job: Job, config: Config, radix: int, columns: int, modes: int, most_lines: int = 128
 ) -> Tile:
-    tile, size = outline(job, radix, columns, modes), config.group_size
-    across = job.lines.lies_across
-    row_bytes = tile.width * DTYPES[job.lines.signal.part].itemsize
-    is_narrow = not across and row_bytes % _SECTOR != 0 and job.lines.has_unit_step
-    staged = config.staged == "always" or (config.staged == "if narrow" and is_narrow)
-    tile = replace(tile, across=across, staged=staged or (tile.blocked and not job.analyses))
+    lines, size = job.lines, min(config.group_size, _PASS_GROUP)
+    if job.analyses and radix % 16 == 0 and lines.signal.size < config.groups * size * radix:
+        radix //= 2  # for twice the work-items
+    tile = outline(job, radix, min(columns, _CHUNK), modes if job.analyses else modes // 2)
+    if tile.chunked and job.analyses and lines.number < config.groups * size // _CHUNK:
+        tile, size = outline(job, radix, columns, modes), config.group_size
+    tile = replace(tile, across=lines.lies_across, staged=_is_staged(job, config, radix))
     if not job.analyses:
         tile = with_column_tasks(tile, _ITEM_POINTS)
     turns = max(_ITEM_POINTS // radix, 1) if job.analyses else 1
     sets = tile.columns // tile.task_columns
-    spread = ceil_div(job.modes, tile.modes) if job.analyses else tile.chunks(job.lines.length)
-    enough = floor_power_of_two(job.lines.number * spread // config.groups)
-    enough = max(enough, ceil_power_of_two(ceil_div(_WARP, sets)), 8 if across else 1)
-    lines = min(floor_power_of_two(size * turns // sets), enough, most_lines)
-    tile = replace(tile, lines=lines, group_size=clamp(round_up(lines * sets, _WARP), _WARP, size))
-    if tile.staged:
-        tile = replace(tile, group_size=clamp(tile.group_size, 2 * _WARP, size))
-    if not job.analyses:
-        return tile
-    per_item = lines * tile.modes // tile.group_size
-    if per_item > 1 or tile.columns < _LEAST_PARTS * 2:
+    if sets > size // 8:  # too few lines would share the twiddles
+        size = config.group_size
+    spread = ceil_div(job.modes, tile.modes) if job.analyses else tile.chunks(lines.length)
+    enough = floor_power_of_two(lines.number * spread // config.groups)
+    enough = max(enough, ceil_power_of_two(ceil_div(_WARP, sets)), 8 if tile.across else 1)
+    count = min(floor_power_of_two(size * turns // sets), enough, most_lines)
+    size = clamp(round_up(count * sets, _WARP), _WARP * (1 + tile.staged), size)
+    tile = replace(tile, lines=count, group_size=size)
+    return _with_parts(tile) if job.analyses else tile
+
+
+def _is_staged(job: Job, config: Config, radix: int) -> bool:
+    """Without staging, each access of a warp covers a row of a few lines."""
+    lines = job.lines
+    if config.staged != "if narrow":
+        return config.staged == "always"
+    row_bytes = lines.length // radix * lines.point_reals * DTYPES[lines.signal.part].itemsize
+    is_narrow = row_bytes % _SECTOR != 0 or (job.analyses and row_bytes == _SECTOR)
+    return is_narrow and lines.has_unit_step
+
+
+def _with_parts(tile: Tile) -> Tile:
+    """Where there are too few sums to go round, several work-items share each."""
+    per_item = tile.lines * tile.modes // tile.group_size
+    if per_item > 1 or tile.columns < BANK_PAIRS:
         return with_sum_tasks(tile, max(per_item, 1))
-    # There are too few sums to go round, so each is shared.
     tile = with_sum_tasks(tile, 4)
-    tasks = lines // tile.task_lines * tile.modes // tile.task_modes
+    tasks = tile.lines // tile.task_lines * tile.modes // tile.task_modes
     most = floor_power_of_two(tile.group_size // tasks)
     return replace(tile, parts=dividing_power_of_two(tile.columns, most))

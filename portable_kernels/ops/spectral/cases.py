@@ -1,0 +1,108 @@
+"""The cases of the spectral convolution: layers of published models, and TurboFNO's own form."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from portable_kernels.ops.case import Case, Shape
+from portable_kernels.ops.spectral.calls import BACKWARD, FORWARD
+from portable_kernels.ops.spectral.problem import spectrum_dtype
+from portable_kernels.planning.layout import Spec
+
+FULL_SIZE = 2**26
+"""The budget from which a case has its listed shape. Below it, the batch and channels shrink."""
+_SMALL_CHANNELS = 20
+_TURBO_POINTS, _TURBO_MODES = 2**24, 64
+TURBO = "TurboFNO's form"
+
+
+@dataclass(frozen=True)
+class SpectralCase(Case):
+    """`pattern` is x's whole shape. There are as many output channels as input channels."""
+
+    modes: Shape = ()
+    is_turbo: bool = False
+    """The data is complex, and one matrix serves all modes."""
+
+    @property
+    def is_timed_on_cpu(self) -> bool:
+        """A CPU has a target for every listed layer."""
+        return self.typical or not self.is_turbo
+
+    def shape(self, dtype: str, size: int) -> Shape:
+        """The shape of x."""
+        batch, channels, *grid = (n or 1 for n in self.pattern)
+        if size >= FULL_SIZE:
+            return batch, channels, *grid
+        channels = min(channels, _SMALL_CHANNELS)
+        return min(batch, -(-size // (4 * channels * math.prod(grid)))), channels, *grid
+
+    def specs(self, dtype: str, size: int) -> list[Spec]:
+        """x, for a backward pass the result's gradient, and the weight."""
+        shape = self.shape(dtype, size)
+        x = Spec(shape, spectrum_dtype(dtype) if self.is_turbo else dtype)
+        modes = () if self.is_turbo else self.modes
+        return [x] * (1 + self.is_backward) + [
+            Spec((shape[1], shape[1], *modes), spectrum_dtype(dtype))
+        ]
+
+    def argument_shapes(self, dtype: str, size: int) -> list[Shape]:
+        """Those of `specs`."""
+        return [spec.shape for spec in self.specs(dtype, size)]
+
+    def arguments(self, dtype: str, size: int, random: Any) -> list[NDArray[Any]]:
+        """Random numbers around zero, so that no mode outweighs the rest."""
+        specs, wide = self.specs(dtype, size), "float64" if dtype == "float64" else "float32"
+        parts = random([(*s.shape, 1 + (s.dtype.kind == "c")) for s in specs], wide)
+        return [
+            (part - np.mean(part))
+            .view(s.dtype if s.dtype.kind == "c" else wide)[..., 0]
+            .astype(s.dtype)
+            for s, part in zip(specs, parts, strict=True)
+        ]
+
+
+def _sizes(sizes: Shape) -> str:
+    return "x".join(map(str, sizes))
+
+
+def _layer(shape: Shape, modes: Shape, *, typical: bool = False) -> SpectralCase:
+    name = f"{_sizes(shape)}, {_sizes(modes)} modes"
+    return SpectralCase(
+        FORWARD, name, shape, lambda shape, keywords: [], typical=typical, in_norm=True, modes=modes
+    )
+
+
+def _turbo(rank: int, length: int, channels: int) -> SpectralCase:
+    shape = (_TURBO_POINTS // (channels * length**rank), channels, *(length,) * rank)
+    case = _layer(shape, (_TURBO_MODES,) * rank, typical=(rank, length, channels) == (1, 128, 32))
+    return replace(
+        case,
+        name=f"complex {_sizes(shape)}",
+        keywords={"modes": _TURBO_MODES},
+        dtypes=("float32", "float64"),
+        is_turbo=True,
+    )
+
+
+_LAYERS = [
+    _layer((1024, 64, 256), (32,), typical=True),
+    _layer((64, 64, 8192), (16,)),
+    _layer((4096, 64, 128), (64,)),
+    _layer((32, 64, 128, 128), (32, 16)),
+    _layer((16, 32, 256, 256), (32, 16)),
+    _layer((20, 32, 85, 85), (24, 12), typical=True),
+    _layer((20, 32, 64, 64), (24, 12)),
+    _layer((4, 20, 64, 64, 40), (16, 16, 8)),
+]
+SPECTRAL_CONV: Sequence[Case] = _LAYERS + [
+    _turbo(rank, length, channels)
+    for rank in (1, 2)
+    for length in (128, 256)
+    for channels in (8, 16, 32, 64, 128)
+]
+SPECTRAL_CONV_BACKWARD: Sequence[Case] = [replace(case, op=BACKWARD) for case in _LAYERS]

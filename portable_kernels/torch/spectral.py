@@ -1,0 +1,274 @@
+"""The spectral layer of Fourier neural operators, in place of neuraloperator's."""
+
+import importlib
+import importlib.util
+import math
+import warnings
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import nn
+
+from portable_kernels.errors import InputError, UnsupportedError
+from portable_kernels.ops.spectral.calls import check_sizes
+from portable_kernels.torch.spectral_ops import spectral_conv
+
+_ORIGINAL = ("neuralop.layers.spectral_convolution", "SpectralConv")
+_NORM_POWERS = {"forward": 0.0, "ortho": 0.5, "backward": 1.0, None: 1.0}
+_HALVES = (torch.float16, torch.bfloat16)
+_warned: set[str] = set()
+
+
+class _Dense(nn.Module):  # type: ignore[misc]
+    """Holds a dense weight under the name that tensorly-torch gives it, where that is absent."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.tensor = nn.Parameter(torch.empty(shape, dtype=torch.complex64))
+
+    @property
+    def shape(self) -> Any:
+        return self.tensor.shape
+
+    def to_tensor(self) -> Any:
+        return self.tensor
+
+    def normal_(self, mean: float, std: float) -> None:
+        self.tensor.data.normal_(mean, std)
+
+
+class SpectralConv(nn.Module):  # type: ignore[misc]
+    """neuraloperator 2.0's `SpectralConv`, with its arguments and its `state_dict`.
+
+    Pass the class as `FNO(conv_module=...)`, or call `convert` on a model. Where the original is
+    wrong, this follows `numpy.fft` and warns once.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        n_modes: int | Sequence[int],
+        complex_data: bool = False,
+        max_n_modes: int | Sequence[int] | None = None,
+        bias: bool = True,
+        separable: bool = False,
+        resolution_scaling_factor: float | Sequence[float] | None = None,
+        fno_block_precision: str = "full",
+        rank: Any = 0.5,
+        factorization: str | None = None,
+        implementation: str = "reconstructed",
+        fixed_rank_modes: Any = False,
+        decomposition_kwargs: dict[str, Any] | None = None,
+        init_std: float | str = "auto",
+        fft_norm: str = "forward",
+        device: Any = None,
+    ) -> None:
+        super().__init__()
+        self.order = len(n_modes) if isinstance(n_modes, Sequence) else _count(n_modes)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.complex_data, self.separable = complex_data, separable
+        self.fno_block_precision, self.fft_norm = fno_block_precision, fft_norm
+        self.rank, self.factorization, self.implementation = rank, factorization, implementation
+        self.dtype, self.device = None, device
+        if lack := _lacking(self):
+            raise InputError(lack)
+        if separable and in_channels != out_channels:
+            raise InputError(
+                f"separable=True needs as many in_channels as out_channels, not {in_channels} and "
+                f"{out_channels}"
+            )
+        self.n_modes = n_modes
+        self.max_n_modes = (
+            self.n_modes
+            if max_n_modes is None
+            else list(check_sizes("max_n_modes", max_n_modes, self.order))
+        )
+        self.resolution_scaling_factor = _scaling(resolution_scaling_factor, self.order)
+
+        std = (2 / (in_channels + out_channels)) ** 0.5 if init_std == "auto" else init_std
+        if not isinstance(std, Real):
+            raise InputError(f"init_std={init_std!r} must be a number or 'auto'")
+        shape = (in_channels, *[out_channels] * (not separable), *self.max_n_modes)
+        if isinstance(fixed_rank_modes, bool):
+            fixed_rank_modes = [0] if fixed_rank_modes else None
+        options = {"rank": rank, "fixed_rank_modes": fixed_rank_modes}
+        self.weight = _new_weight(shape, factorization, options | (decomposition_kwargs or {}))
+        self.weight.normal_(0, std)
+        ones = (1,) * self.order
+        self.bias = nn.Parameter(std * torch.randn(out_channels, *ones)) if bias else None
+        self.to(device)
+
+    @property
+    def n_modes(self) -> list[int]:
+        """The modes in use. For real data, setting the last axis to n keeps `n // 2 + 1`."""
+        return self._n_modes
+
+    @n_modes.setter
+    def n_modes(self, n_modes: int | Sequence[int]) -> None:
+        modes = list(check_sizes("n_modes", n_modes, self.order))
+        if not self.complex_data:
+            modes[-1] = modes[-1] // 2 + 1
+        self._n_modes = modes
+
+    def forward(self, x: Any, output_shape: Sequence[int] | None = None) -> Any:
+        """x is `[B, in_channels, *grid]`. `output_shape` overrides the scaling factor."""
+        x, dtype = self._prepared(x)
+        grid = x.shape[2:]
+        shape = self._output_shape(grid, output_shape)
+        if not torch.jit.is_tracing():
+            self._note_differences(grid, shape)
+        weight = self._weight_in_use(grid)
+        if shape is not None and (power := _NORM_POWERS[self.fft_norm]):
+            weight = weight * (math.prod(grid) / max(math.prod(shape), 1)) ** power
+        bias = None if self.bias is None else self.bias.flatten()
+        y = spectral_conv(x, weight, bias, None, shape, self.separable)
+        return y if y.dtype == dtype else y.to(dtype)
+
+    def transform(self, x: Any, output_shape: Sequence[int] | None = None) -> Any:
+        """A skip connection on the result's grid, resampled by neuraloperator if that differs."""
+        shape = self._output_shape(x.shape[2:], output_shape)
+        if shape is None or list(shape) == list(x.shape[2:]):
+            return x
+        try:
+            from neuralop.layers.resample import resample
+        except ImportError:
+            raise UnsupportedError(
+                "resampling a skip connection needs neuraloperator: pip install neuraloperator"
+            ) from None
+        return resample(x, 1.0, list(range(2, x.ndim)), output_shape=tuple(shape))
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, modes={self.n_modes}"
+
+    def _prepared(self, x: Any) -> tuple[Any, Any]:
+        """x as the kernels take it, and the result's dtype."""
+        if not isinstance(x, torch.Tensor):
+            raise InputError(f"x is a {type(x).__name__}; a module takes a torch tensor")
+        if x.ndim != self.order + 2:
+            raise InputError(
+                f"x has shape {tuple(x.shape)}; with n_modes for {self.order} axes it must be "
+                f"[batch, {self.in_channels}] and that many more"
+            )
+        if x.is_complex() and not self.complex_data:
+            raise InputError(f"x is {x.dtype}; make the layer with complex_data=True")
+        if self.fno_block_precision != "full":  # the original's bias widens its half result
+            dtype = torch.float16 if self.bias is None else self.bias.dtype
+            return x.half() if self.fno_block_precision == "half" else x, dtype
+        if x.dtype in _HALVES and torch.is_autocast_enabled(x.device.type):
+            x = x.float()
+        if self.complex_data and not x.is_complex():
+            x = x.to(torch.promote_types(x.dtype, torch.complex64))
+        return x, x.dtype
+
+    def _output_shape(self, grid: Sequence[int], given: Any) -> Sequence[int] | None:
+        if given is not None:
+            is_symbolic = torch.compiler.is_compiling() or torch.jit.is_tracing()
+            return list(given) if is_symbolic else check_sizes("output_shape", given, self.order)
+        factors = self.resolution_scaling_factor
+        return factors and [round(int(n) * f) for n, f in zip(grid, factors, strict=True)]
+
+    def _weight_in_use(self, grid: Sequence[int]) -> Any:
+        """The middle of each axis, or the start of a real last one, as the original slices it."""
+        weight = self.weight if isinstance(self.weight, torch.Tensor) else self.weight.to_tensor()
+        for axis, (wanted, most) in enumerate(zip(self.n_modes, self.max_n_modes, strict=True)):
+            if wanted == most:  # the operator drops what the grid cannot hold
+                continue
+            is_half, n = axis == self.order - 1 and not self.complex_data, grid[axis]
+            held = n // 2 + 1 if is_half else n
+            if wanted > most and held > most:
+                raise InputError(
+                    f"n_modes keeps {wanted} modes along axis {axis}, and the weight has {most}; "
+                    "make the layer with a larger max_n_modes"
+                )
+            if held < wanted and not is_half:
+                continue
+            kept = min(wanted, most)
+            weight = weight.narrow(axis - self.order, 0 if is_half else (most - kept) // 2, kept)
+        return weight
+
+    def _note_differences(self, grid: Sequence[int], shape: Sequence[int] | None) -> None:
+        if self.complex_data:
+            _warn_once("complex data")
+        elif any(n % 2 == 1 for n in grid[:-1]):
+            _warn_once("an odd size along any axis but the last")
+        elif shape is not None and list(shape[:-1]) != list(grid[:-1]):
+            _warn_once("resizing any axis but the last")
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _warn_once(case: str) -> bool:
+    if case not in _warned:
+        _warned.add(case)
+        warnings.warn(
+            f"neuraloperator 2.0.0 misplaces frequencies with {case}. portable-kernels follows "
+            "numpy.fft, so a model trained there gives other numbers here; train or fine-tune it "
+            "with this layer",
+            stacklevel=4,
+        )
+    return True
+
+
+def _count(n_modes: Any) -> int:
+    return len(n_modes) if getattr(n_modes, "ndim", 0) else 1
+
+
+def _lacking(layer: Any) -> str | None:
+    """Why this module cannot be the layer, if there is a reason."""
+    choices = {
+        "fft_norm": tuple(_NORM_POWERS),
+        "implementation": ("reconstructed", "factorized"),
+        "fno_block_precision": ("full", "half", "mixed"),
+    }
+    for name, known in choices.items():
+        if getattr(layer, name) not in known:
+            return f"{name}={getattr(layer, name)!r} must be one of {', '.join(map(repr, known))}"
+    if not 1 <= layer.order <= 3:
+        return f"n_modes has {layer.order} axes, and the kernels transform one to three"
+    if layer.complex_data and layer.fno_block_precision != "full":
+        return (
+            f"fno_block_precision={layer.fno_block_precision!r} with complex_data=True would need "
+            "complex32, which the kernels lack; use 'full'"
+        )
+    return None
+
+
+def _scaling(factor: Any, order: int) -> list[float] | None:
+    if factor is None:
+        return None
+    factors = list(factor) if isinstance(factor, Sequence) else [factor] * order
+    if len(factors) != order or not all(
+        isinstance(f, Real) and 0 < float(f) < math.inf for f in factors
+    ):
+        raise InputError(
+            f"resolution_scaling_factor={factor!r} must be a positive number, or one for each of "
+            f"the {order} axes"
+        )
+    return [float(f) for f in factors]
+
+
+def _new_weight(shape: tuple[int, ...], factorization: Any, options: dict[str, Any]) -> Any:
+    """One of tensorly-torch's, which neuraloperator's trainers expect."""
+    name = "Dense" if factorization is None else factorization
+    if importlib.util.find_spec("tltorch") is None:
+        if str(name).lower() == "dense":
+            return _Dense(shape)
+        raise UnsupportedError(
+            f"factorization={name!r} needs tensorly-torch: pip install tensorly-torch"
+        )
+    kind = importlib.import_module("tltorch").FactorizedTensor
+    try:
+        return kind.new(shape, factorization=name, dtype=torch.complex64, **options)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"factorization={name!r} with {options} failed: {error}") from error
+
+
+def convert_layer(layer: Any) -> None:
+    """Turns neuraloperator's layer into this module, unless it has an option that this lacks."""
+    kind = type(layer)
+    is_known = (kind.__module__, kind.__name__) == _ORIGINAL and "_n_modes" in vars(layer)
+    if is_known and _lacking(layer) is None:
+        vars(layer).pop("_contract", None)
+        layer.__class__ = SpectralConv
