@@ -124,10 +124,11 @@ class SpectralBench:
                 for _ in range(count)
             ]
             clock = partial(self._event_seconds, out=sets[0][0]._new_like_me())
-        whole = partial(self._layers.whole, is_backward=True) if case.is_backward else lambda f: f
 
         def make(config: Any) -> Call:
-            turns, function = cycle(sets), whole(partial(layer, config=config))
+            turns, function = cycle(sets), partial(layer, config=config)
+            if case.is_backward:
+                function = self._layers.whole(function, True)
             return lambda **keywords: function(*next(turns), **keywords)
 
         return make, clock

@@ -168,7 +168,9 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
             is_symbolic = torch.compiler.is_compiling() or torch.jit.is_tracing()
             return list(given) if is_symbolic else check_sizes("output_shape", given, self.order)
         factors = self.resolution_scaling_factor
-        return factors and [round(int(n) * f) for n, f in zip(grid, factors, strict=True)]
+        if factors is None:
+            return None
+        return [round(int(n) * f) for n, f in zip(grid, factors, strict=True)]
 
     def _weight_in_use(self, grid: Sequence[int]) -> Any:
         """The middle of each axis, or the start of a real last one, as the original slices it."""

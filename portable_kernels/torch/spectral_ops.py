@@ -110,8 +110,8 @@ def _gradient(context: Any, dy: Any, _: Any) -> tuple[Any, ...]:
         return (None,) * 8
     (weight, spectrum, x), wants = context.saved_tensors, context.needs_input_grad[:3]
     if wants[1] and spectrum is None:
-        settings = (context.settings[1], list(dy.shape[2:]), context.settings[2], True)
-        spectrum = _FORWARD.apply((x.detach(), weight.detach(), None), settings, context.place)[1]
+        again = (context.settings[1], list(dy.shape[2:]), context.settings[2], True)
+        spectrum = _FORWARD.apply((x.detach(), weight.detach(), None), again, context.place)[1]
     tensors = (dy, weight, spectrum if wants[1] else None)
     settings = (*context.settings, wants[0], context.bias_dtype if wants[2] else None)
     gradients = _BACKWARD.apply(tensors, settings, context.place)

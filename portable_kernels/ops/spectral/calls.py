@@ -172,11 +172,11 @@ def _check_bias(bias: Layout, outputs: int, dtype: str) -> None:
         raise InputError(f"bias has dtype {bias.dtype!r}; use a float or a complex one")
     if bias.shape != (outputs,):
         raise InputError(
-            f"bias has shape {bias.shape}; it must be ({outputs},), a number for each output channel"
+            f"bias has shape {bias.shape}; it must be ({outputs},), one for each output channel"
         )
     if bias.dtype in COMPONENTS and dtype not in COMPONENTS:
         raise InputError(
-            f"bias is {bias.dtype} and the result is real, {dtype}; pass a real bias, or a complex x"
+            f"bias is {bias.dtype} and the result is {dtype}; pass a real bias, or a complex x"
         )
 
 

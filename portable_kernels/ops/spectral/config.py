@@ -27,7 +27,7 @@ class Config:
     kernel: str
     """"tiled", with work-groups that share local memory, or "serial", with a CPU's vectors."""
     fusion: str
-    """Which transforms of the last axis share the mix's launch: "input", "output", "full", "none"."""
+    """The last axis's transforms that share the mix's launch: "none", "input", "output", "full"."""
     specialised: bool
     """False takes direct DFTs whose programs serve every shape, so that few are ever compiled."""
     radix: int
@@ -68,7 +68,7 @@ class Config:
                 raise InputError(f"{key}={getattr(self, key)} must be from {least} to {most}")
         if self.matrix_units and not has_matrix_units(profile):
             raise InputError(
-                f"matrix_units=True needs an NVIDIA GPU of compute capability 8.0, not {profile.name}"
+                f"matrix_units=True needs NVIDIA's compute capability 8.0, not {profile.name}"
             )
         if self.is_serial:
             _check_among("vector", self.vector, (4, 8, 16))

@@ -56,7 +56,7 @@ class Signal(NamedTuple):
         return math.prod(axis.size for axis in self.axes.values())
 
     def in_memory_order(self) -> list[int]:
-        """The keys of the axes, outermost first. Those with no step of their own keep their place."""
+        """The axes' keys, outermost first. Those with no step of their own keep their place."""
         sizes, strides = zip(*self.axes.values(), strict=True)
         keys = list(self.axes)
         return [keys[place] for place in Layout(sizes, strides, self.part).order()]

@@ -14,7 +14,7 @@ def _widened(array: Array) -> Array:
 
 
 def _places(modes: Sequence[int], grids: Sequence[Sequence[int]], is_real: bool) -> list[Any]:
-    """Indices of the frequencies that every grid holds: into the weight, then into each spectrum."""
+    """Where the frequencies that every grid holds are: in the weight, then in each spectrum."""
     places: list[list[Array]] = [[] for _ in range(len(grids) + 1)]
     for axis, count in enumerate(modes):
         is_half = is_real and axis == len(modes) - 1
@@ -34,7 +34,7 @@ def _dense(weight: Array, modes: Any, rank: int, separable: bool) -> Array:
     """The weight as `[Cin, Cout, *modes]`."""
     weight = weight.astype(np.complex128)
     if separable:
-        return np.einsum("io,i...->io...", np.eye(len(weight)), weight)
+        return np.asarray(np.einsum("io,i...->io...", np.eye(len(weight)), weight))
     if weight.ndim > 2:
         return weight
     counts = tuple(np.broadcast_to(modes, rank))

@@ -23,6 +23,7 @@ _SECTOR = 32  # bytes that a GPU's memory moves at the least
 _ITEM_POINTS = 16  # complex points that a work-item should have in flight
 _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
 _PASS_GROUP, _CHUNK = 128, 32  # work-items and columns, unless the lines are few or long
+_PADDING = 1.15  # the most that larger tasks may add to the work
 _GENERAL_SIDE = 16  # columns, modes and lines of the tile that serves every shape
 
 
@@ -97,17 +98,20 @@ def outline(job: Job, radix: int, most_columns: int, most_modes: int, multiple: 
 def with_sum_tasks(tile: Tile, per_item: int) -> Tile:
     """The tile with tasks of about `per_item` sums, which share as many loads as they can."""
     rounds = ceil_div(tile.modes, tile.radix)
-    wasted = lambda count: round_up(rounds, count) * tile.radix > 1.15 * tile.modes  # noqa: E731
-    task_modes = next((n for n in (4, 3, 2) if n <= per_item and not wasted(n)), 1)
+    even = [n for n in (4, 3, 2) if round_up(rounds, n) * tile.radix <= _PADDING * tile.modes]
+    task_modes = next((n for n in even if n <= per_item), 1)
     modes = round_up(tile.modes, tile.radix * task_modes) if task_modes > 1 else tile.modes
     task_lines = min(floor_power_of_two(per_item // task_modes), tile.lines, 4)
+    if tile.staged and tile.vector == 1 and tile.radix > 1 and tile.columns < BANK_PAIRS:
+        # No pitch suits both the staging and reads of several rows at once.
+        task_lines = min(task_lines, ceil_div(tile.lines, BANK_PAIRS))
     return replace(tile, modes=modes, task_modes=task_modes, task_lines=task_lines)
 
 
 def with_column_tasks(tile: Tile, points: int) -> Tile:
     """The tile with inverse tasks of about this many points."""
     count = min(floor_power_of_two(points // tile.radix), 8)
-    while round_up(tile.columns, count) > 1.15 * tile.columns or (
+    while round_up(tile.columns, count) > _PADDING * tile.columns or (
         tile.chunked and tile.columns % count
     ):
         count //= 2
