@@ -128,7 +128,7 @@ class Guarded:
     def surroundings(self):
         memory = pk.to_numpy(self._memory).copy()
         self._view(memory)[...] = np.nan
-        return memory.astype(np.float64)
+        return memory.astype(np.complex128)
 
 
 def assert_close(result, reference, *, gradient=False):

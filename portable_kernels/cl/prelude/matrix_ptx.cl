@@ -17,11 +17,10 @@ typedef struct {
   uint high, low;
 } Split;
 
+// A NaN may overflow in the rounding, but it is in `low` as well.
 INLINE Split split(float value) {
-  const uint high = as_uint(value) & 0xffffe000u;
-  // The units cut the rest off at 11 bits, and half of their last makes that a rounding. A NaN
-  // may overflow here, but it is in `high` as well.
-  const Split parts = {high, as_uint(value - as_float(high)) + 0x1000u};
+  const uint high = (as_uint(value) + 0x1000u) & 0xffffe000u;
+  const Split parts = {high, as_uint(value - as_float(high))};
   return parts;
 }
 

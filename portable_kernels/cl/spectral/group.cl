@@ -13,7 +13,7 @@ INLINE void group_barrier(void) {}
 #else
 #define GROUP_MEMORY __local
 #define UNROLL_TURNS UNROLL
-INLINE uint member(void) { return local_id(); }
+INLINE uint member(void) { return local_id() % GROUP_SIZE; }  // a bound spares many divisions
 INLINE void group_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE); }
 #endif
 

@@ -108,14 +108,14 @@ KERNEL spectral_mix(PRODUCT_PARAMETERS) {
   NO_UNROLL
   for (index next = start;; next += TILE_DEPTH) {
     EACH(layer, LAYERS) {
-      const index first = next + layer * LAYER_DEPTH;
-      const __global a_bits* const a = START(a, const a_bits) + first * a_inner;
-      const __global b_bits* const b = START(b, const b_bits) + first * b_inner;
+      const index first = next + layer * LAYER_DEPTH, left = end - first;
       EACH_TURN(turn, A_COUNT) {
-        a_next[layer][turn] = a_load_lanes(a + a_offsets[turn], end - first - a_place(turn).depth);
+        const __global a_bits* p = START(a, const a_bits) + (a_offsets[turn] + first * a_inner);
+        a_next[layer][turn] = a_load_lanes(p, a_place(turn).depth < left);
       }
       EACH_TURN(turn, B_COUNT) {
-        b_next[layer][turn] = b_load_lanes(b + b_offsets[turn], end - first - b_place(turn).depth);
+        const __global b_bits* p = START(b, const b_bits) + (b_offsets[turn] + first * b_inner);
+        b_next[layer][turn] = b_load_lanes(p, b_place(turn).depth < left);
       }
     }
     if (next > start) {
@@ -149,7 +149,7 @@ KERNEL spectral_mix(PRODUCT_PARAMETERS) {
     const index down = corner.row + row + row_in_block(i);
     const index across = corner.column + column + column_in_block(j);
     if (down >= rows || across >= columns) continue;
-    __global c_bits* const p = c + down * c_outer + across * (PAIRED_C ? 2 : c_inner);
+    __global c_bits* const p = c + (down * c_outer + across * (PAIRED_C ? 2 : c_inner));
     if (!PAIRED_C) {
       c_store_pair(p, sums[i][j]);
     } else if (j % 2 == 0) {

@@ -3,7 +3,7 @@
 // They mix channels, forward and backward, and form the weight's gradient. A mode m is a flat index
 // into up to three axes. The sum over l may be split into runs, each with a c of its own.
 //
-// Constants: CONJUGATE_A, CONJUGATE_B.
+// Constants: CONJUGATE_A, CONJUGATE_B, FLAT_MODES (their axes act as one in every operand).
 
 typedef struct {
   index modes, middle, inner;  // the last two are sizes of the modes' axes
@@ -30,8 +30,10 @@ typedef struct {
 
 // The offset of a mode, or of the last one if it does not exist.
 INLINE index mode_start(const Sizes sizes, const Strides strides, index mode) {
-  return strides.start + offset_of_mode(min(mode, sizes.modes - 1), sizes.middle, sizes.inner,
-                                        strides.mode[0], strides.mode[1], strides.mode[2]);
+  mode = min(mode, sizes.modes - 1);
+  if (FLAT_MODES) return strides.start + mode * strides.mode[2];
+  return strides.start + offset_of_mode(mode, sizes.middle, sizes.inner, strides.mode[0],
+                                        strides.mode[1], strides.mode[2]);
 }
 
 // Where a work-group's tile starts.

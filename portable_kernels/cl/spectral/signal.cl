@@ -40,25 +40,26 @@ INLINE void write_column(__global y_bits* y, const Lines lines, const Axis axis,
   }
 }
 
-// A tile moves in pieces, a pair or a single number. SPAN neighbouring work-items take consecutive
-// pieces of one line, and then the same pieces of further lines, which leaves little to compute.
+// A tile moves in pieces, a pair or a single number. A span of neighbouring work-items takes
+// SPAN_PIECES consecutive pieces of one line, which are on different banks, and then the same
+// pieces of further lines, which leaves little to compute.
 #define PIECE (PAIRED ? 2 : 1)
 #define LINE_PIECES (RADIX * WIDTH / PIECE)
 #define SPANS (GROUP_SIZE / SPAN)
-#define EACH_PIECE(piece, line)                                                       \
-  EACH(step, CEIL_DIV(LINE_PIECES, SPAN))                                             \
-  EACH(lap, CEIL_DIV(LINES, SPANS))                                                   \
-  for (uint piece = step * SPAN + member() % SPAN, line = lap * SPANS + member() / SPAN, \
-            once = 1;                                                                 \
-       once && (LINE_PIECES % SPAN == 0 || piece < LINE_PIECES) &&                    \
-       (LINES % SPANS == 0 || line < LINES);                                          \
-       once = 0)
+#define EACH_PIECE(step, lap)                                       \
+  EACH(step, CEIL_DIV(LINE_PIECES, SPAN_PIECES))                    \
+  EACH(lap, CEIL_DIV(LINES, SPANS))                                 \
+  if (member() % SPAN < SPAN_PIECES && piece_in(step) < LINE_PIECES && line_in(lap) < LINES)
+
+INLINE uint piece_in(int step) { return step * SPAN_PIECES + member() % SPAN; }
+INLINE uint line_in(int lap) { return lap * SPANS + member() / SPAN; }
 
 INLINE void read_tile(const __global x_bits* x, const Lines lines, const Axis axis, int first,
                       __local Complex* tile) {
 #if STAGED
-  EACH_PIECE(piece, line) {
-    const int row = piece * PIECE / WIDTH, place = piece * PIECE % WIDTH;
+  EACH_PIECE(step, lap) {
+    const int row = piece_in(step) * PIECE / WIDTH, place = piece_in(step) * PIECE % WIDTH;
+    const int line = line_in(lap);
     const int existing = min(place, live_width(axis, first) - PIECE);
     const __global x_bits* p =
         x + line_start(lines, line) + place_offset(axis, first, row, existing);
@@ -74,8 +75,9 @@ INLINE void read_tile(const __global x_bits* x, const Lines lines, const Axis ax
 INLINE void write_tile(__global y_bits* y, const Lines lines, const Axis axis, int first,
                        __local Complex* tile) {
 #if STAGED
-  EACH_PIECE(piece, line) {
-    const int row = piece * PIECE / WIDTH, place = piece * PIECE % WIDTH;
+  EACH_PIECE(step, lap) {
+    const int row = piece_in(step) * PIECE / WIDTH, place = piece_in(step) * PIECE % WIDTH;
+    const int line = line_in(lap);
     if (place >= live_width(axis, first) || !line_exists(lines, line)) continue;
     __global y_bits* p = y + line_start(lines, line) + place_offset(axis, first, row, place);
     if (PAIRED) {

@@ -19,17 +19,32 @@ INLINE Complex with_bias(Complex mode, const Bias bias, index line) {
   return complex_of(x.whole, y.whole);
 }
 
+INLINE Complex read_mode(const __global spectrum_bits* spectrum, const Lines lines, const Axis axis,
+                         int block, uint task) {
+  const int mode = block + task / LINES;
+  const index number = lines.first + task % LINES * VECTOR;
+  const __global spectrum_bits* p = spectrum + 2 * (mode * lines.count + number);
+  if (VECTOR > 1) EACH(k, 2) prefetch_line(p + 2 * TILE_LINES + k * VECTOR);
+  return spectrum_load_lanes(p, mode < axis.modes ? lines.count - number : 0);
+}
+
 INLINE void load_modes(const __global spectrum_bits* spectrum, const Bias bias, const Lines lines,
                        const Axis axis, int first, int block, GROUP_MEMORY Complex* modes) {
+#if GROUP_SIZE > 1
+  Complex values[TURNS(MODES * LINES)];  // all on their way at once
+  EACH_TURN(turn, MODES * LINES) {
+    values[turn] = read_mode(spectrum, lines, axis, block, task_in(turn));
+  }
+#endif
   EACH_TURN(turn, MODES * LINES) {
     const int mode = task_in(turn) / LINES, line = task_in(turn) % LINES;
     const int frequency = axis.lowest + block + mode;
-    const index number = lines.first + line * VECTOR;
-    const index live = block + mode < axis.modes ? lines.count - number : 0;
-    const __global spectrum_bits* p = spectrum + 2 * ((block + mode) * lines.count + number);
-    Complex value = spectrum_load_lanes(p, live);
-    if (VECTOR > 1) EACH(k, 2) prefetch_line(p + 2 * TILE_LINES + k * VECTOR);
-    if (BIAS_REALS && frequency == 0) value = with_bias(value, bias, number);
+#if GROUP_SIZE > 1
+    Complex value = values[turn];
+#else
+    Complex value = read_mode(spectrum, lines, axis, block, task_in(turn));
+#endif
+    if (BIAS_REALS && frequency == 0) value = with_bias(value, bias, lines.first + line * VECTOR);
     modes[line * MODE_PITCH + mode] = prepared(value, axis, first, frequency);
   }
 }

@@ -170,13 +170,14 @@ def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -
     bias_part, bias_constants, bias_stride = passes.bias_of(launcher, adds=True)
     weight = weight_factor(problem, "weight")
     weight = weight.turned() if problem.is_backward else weight
+    longest = max(lines.length for lines in sides)
+    paired = all(lines.is_paired(tile.radix) for lines in sides)
     constants = {
-        **tile.constants(max(lines.length for lines in sides), problem.windows[last].lowest),
+        **tile.constants(longest, problem.windows[last].lowest, paired=paired),
         **roots,
         **bias_constants,
         "MODE_PITCH": shape.mode_pitch,
         "UNIT_STEP": all(lines.has_unit_step for lines in sides),
-        "PAIRED": all(lines.is_paired(tile.radix) for lines in sides),
         "ITEMS": shape.items,
         "ITEM_MODES": shape.item_modes,
         "ITEM_OUTPUTS": shape.item_outputs,

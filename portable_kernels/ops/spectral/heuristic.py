@@ -1,17 +1,28 @@
-"""The default configuration of a spectral convolution."""
+"""The default configuration of a spectral convolution.
+
+The rules for GPUs were measured on an H100. Other GPUs get them with half the sums for each
+work-item, which is what Intel's compiler keeps in registers.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.spectral.config import FUSIONS, Config
+from portable_kernels.ops.spectral.lines import Signal
 from portable_kernels.ops.spectral.problem import Problem
 from portable_kernels.planning.arithmetic import clamp, floor_power_of_two
 from portable_kernels.planning.prelude import has_matrix_units
 
 _SMALL = 2**19  # products in direct DFTs, which then take less time than their launches
 _GPU_MEMORY, _CPU_MEMORY = 48 * 2**10, 2**18
+_ALIGNMENT_ROOM = 64  # bytes that a compiler may put between local arrays
 _INTEL_UNITS = 8  # vector engines that do about the work of another vendor's compute unit
+_GPU_GROUP, _FUSED_GROUP = 256, 128
+_FUSED_MODES, _FUSED_LENGTH, _FUSED_MULTIPLE = 64, 256, 32  # of the last axis
+_FUSED_MATRIX = 512  # weights at a mode; each fused work-group reads them all for its few items
+_SHORT_ITEM = 2**12  # points in an item of the batch, which one work-group gets through quickly
+_SHAPING = {"radix", "columns", "staged", "tile_rows", "tile_columns", "sum_bytes", "matrix_units"}
 
 
 def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Config:
@@ -19,10 +30,20 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
     is_tiled = profile.is_gpu or fixed.get("fusion", "none") != "none"
     is_tiled |= fixed.get("group_size", 1) != 1 or fixed.get("vector") == 1
     kernel = fixed.get("kernel", "tiled" if is_tiled else "serial")
-    entries = _serial(problem, profile) if kernel == "serial" else _tiled(problem, profile, fixed)
-    is_tuned = bool(fixed.keys() & {"radix", "columns", "staged", "tile_rows", "tile_columns"})
-    entries |= {"kernel": kernel, "specialised": is_tuned or _direct_products(problem) > _SMALL}
-    return Config(**{**entries, **fixed})
+    is_large = _direct_products(problem) > _SMALL
+    entries = {"kernel": kernel, "specialised": is_large or bool(fixed.keys() & _SHAPING)}
+    if kernel == "serial":
+        return Config(**{**entries, **_serial(problem, profile), **fixed})
+    entries |= {**_tiled(problem, profile), **fixed}
+    if "fusion" not in fixed:  # whether it is possible depends on every other entry
+        entries["fusion"] = (
+            "full" if not fixed and is_large and _fuses(problem, entries) else "none"
+        )
+    if "group_size" not in fixed:
+        is_narrow = entries["fusion"] != "none" and problem.windows[-1].modes <= _FUSED_MODES
+        wanted = _FUSED_GROUP if is_narrow else _GPU_GROUP
+        entries["group_size"] = min(wanted, floor_power_of_two(profile.max_group_size))
+    return Config(**entries)
 
 
 def _direct_products(problem: Problem) -> int:
@@ -34,7 +55,7 @@ def _direct_products(problem: Problem) -> int:
 def _serial(problem: Problem, profile: Profile) -> dict[str, Any]:
     return {
         "fusion": "none",
-        "radix": 16,
+        "radix": 17,
         "columns": 16,
         "staged": "always",
         "group_size": 1,
@@ -49,35 +70,72 @@ def _serial(problem: Problem, profile: Profile) -> dict[str, Any]:
     }
 
 
-def _tiled(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> dict[str, Any]:
+def _tiled(problem: Problem, profile: Profile) -> dict[str, Any]:
     is_intel = profile.is_gpu and profile.subgroups == "intel"
     units = max(profile.compute_units // (_INTEL_UNITS if is_intel else 1), 1)
     return {
-        "fusion": "none",
         "radix": 17,
         "columns": 64,
         "staged": "if narrow",
-        "group_size": min(256, floor_power_of_two(profile.max_group_size)),
         "vector": 1,
-        "tile_rows": 64,
+        "tile_rows": 128,
         "tile_columns": 64,
         "sum_bytes": 256 if profile.vendor == "nvidia" else 128,
         "matrix_units": has_matrix_units(profile) and problem.real == "float32",
         "items": 8,
         "groups": 4 * units,
-        "local_memory": min(profile.local_memory, _GPU_MEMORY) - 64,
+        "local_memory": min(profile.local_memory, _GPU_MEMORY) - _ALIGNMENT_ROOM,
     }
+
+
+def _fuses(problem: Problem, entries: Mapping[str, Any]) -> bool:
+    """Fusing saves the spectra's traffic, but leaves a work-group few items to share weights."""
+    if not problem.mixes or problem.target is None or problem.weights == "separable":
+        return False
+    modes, length = problem.windows[-1].modes, problem.source_grid[-1]
+    for name in (problem.source, problem.target):
+        signal = Signal.of(name, problem.layouts[name])
+        size, step = signal.axes[problem.rank - 1]
+        if size != length or step != 2 - signal.is_real:
+            return False
+    if (
+        modes > _FUSED_MODES
+        or length % _FUSED_MULTIPLE
+        or length > _FUSED_LENGTH * (1 + problem.is_real)
+    ):
+        return False
+    bundles = problem.batch * problem.modes // modes
+    if bundles < entries["groups"] // 4 and problem.inputs * length > _SHORT_ITEM:
+        return False
+    if problem.rank > 1 and (problem.is_real or 2 * modes < length):
+        return False  # the passes along the other axes would gain less than they lose
+    if problem.weights == "per mode":
+        return problem.inputs * problem.outputs <= _FUSED_MATRIX
+    sums = _FUSED_GROUP * entries["sum_bytes"] // problem.pair_bytes
+    return bool(modes * problem.outputs <= sums)
 
 
 def candidates(problem: Problem, profile: Profile) -> Iterator[Mapping[str, Any]]:
     """Each fusion, and then smaller and smaller work-groups."""
     if profile.is_gpu:
         yield from ({"fusion": fusion} for fusion in FUSIONS)
-        yield from ({"fusion": "none", "group_size": size, "radix": 8} for size in (128, 64, 32))
+        yield from ({"group_size": size, "radix": 8} for size in (128, 64, 32))
     else:
         yield from ({"radix": radix} for radix in (8, 32))
 
 
 def explain(problem: Problem, config: Config) -> str:
     """The plan's reason."""
-    return "todo"
+    modes = " x ".join(str(window.modes) for window in problem.windows)
+    if not config.specialised and config.fusion == "none":
+        return f"Direct DFTs, whose programs serve every shape, give the {modes} kept modes."
+    transforms = f"FFTs of up to {config.radix} points in registers give the {modes} kept modes"
+    if config.is_serial:
+        return f"{transforms}, for {config.vector} lines at once in the lanes of a vector."
+    joined = {
+        "none": "the mix has a launch of its own, in which many items share each weight",
+        "input": "the last axis's transform feeds the mix in one launch",
+        "output": "the mix feeds the last axis's inverse transform in one launch",
+        "full": "one launch transforms the last axis, mixes and transforms back",
+    }
+    return f"{transforms}; {joined[config.fusion]}."

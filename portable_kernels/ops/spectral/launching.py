@@ -43,6 +43,7 @@ class Launcher:
         team: Team,
         vector: int = 1,
         matrix_sums: tuple[int, int] | None = None,
+        registers: int = 0,
     ) -> Program:
         """`arrays` has the dtype of each array's real numbers."""
         profile = self._profile
@@ -62,6 +63,7 @@ class Launcher:
             index=self._index,
             vector=vector,
             matrix_sums=matrix_sums,
+            registers=registers,
         )
 
     def add(

@@ -108,13 +108,12 @@ def _program(
     access = {
         "RANK": len(lines.merged()) if is_special else _MOST_RANK,
         "UNIT_STEP": lines.has_unit_step and (is_special or config.is_serial),
-        "PAIRED": not tile.is_real
-        or (is_special and not config.is_serial and lines.is_paired(tile.radix)),
     }
+    paired = not tile.is_real or (is_special and tile.vector == 1 and lines.is_paired(tile.radix))
     return launcher.program(
         [*first_files, "lines", "signal_cpu" if config.is_serial else "signal", *files],
         {
-            **tile.constants(lines.length, problem.windows[lines.axis].lowest),
+            **tile.constants(lines.length, problem.windows[lines.axis].lowest, paired=paired),
             **roots,
             **access,
             **constants,

@@ -14,6 +14,7 @@ _SHORTEST_RUN, _LONGEST_RUN = 64, 2048  # terms; a longer sum would lose accurac
 _SERIAL_ROWS = 256  # that make up for gathering the weight
 _SECTOR_MODES = 4  # of the weight, which a GPU's memory moves together
 _WARP = 32
+_LEAST_FOR_UNITS = 2**15  # multiplications for each work-group that the device holds
 _ITEM_SHAPES = ((8, 4), (4, 4), (4, 2), (2, 2), (2, 1))
 _UNIT_SHAPES = ((4, 8), (4, 4), (2, 4))
 
@@ -53,7 +54,7 @@ class MixTile(NamedTuple):
         """The terms that a work-group sums."""
         if not sizes.may_split:
             return sizes.depth
-        wanted = ceil_div(sizes.depth, ceil_div(config.groups // 2 or 1, self.count_for(sizes)))
+        wanted = ceil_div(sizes.depth, ceil_div(config.groups, self.count_for(sizes)))
         return round_up(clamp(wanted, _SHORTEST_RUN, _LONGEST_RUN), _LAYER_DEPTH * self.layers)
 
     def pitches(self, outers: int) -> tuple[int, int]:
@@ -76,7 +77,8 @@ def tile_for(sizes: Sizes, config: Config) -> MixTile:
         return MixTile(1, 8, config.group_size // 4, 2, 1)
     for tile in _tiles(sizes, config):
         groups = tile.count_for(sizes) * ceil_div(sizes.depth, tile.run_for(sizes, config))
-        if groups * tile.group_size >= config.groups * config.group_size // 5:
+        is_enough = groups * tile.group_size >= config.groups * config.group_size // 5
+        if is_enough and tile.group_size >= min(2 * _WARP, config.group_size):
             break
     return _deepened(tile, sizes, config)
 
@@ -84,14 +86,14 @@ def tile_for(sizes: Sizes, config: Config) -> MixTile:
 def _tiles(sizes: Sizes, config: Config) -> Iterator[MixTile]:
     # Matrix units would scatter a weight's gradient in single elements, unless it is split.
     scatters = sizes.may_split and sizes.modes > 1 and sizes.depth <= _SHORTEST_RUN
-    if config.matrix_units and sizes.pair_bytes == 8 and not scatters:
+    is_large = math.prod(sizes[:4]) >= _LEAST_FOR_UNITS * config.groups
+    if config.matrix_units and sizes.pair_bytes == 8 and is_large and not scatters:
         for rows, columns in _UNIT_SHAPES:
             if sizes.rows > 6 * rows and sizes.columns > 3 * columns:
                 yield _arranged(sizes, config, rows, columns, on_units=True)
     for rows, columns in _ITEM_SHAPES:
-        if rows * columns * sizes.pair_bytes <= config.sum_bytes and (
-            rows <= sizes.rows or rows == 2
-        ):
+        fits = rows * columns * sizes.pair_bytes <= config.sum_bytes
+        if fits and rows <= max(sizes.rows, 2):
             yield _arranged(sizes, config, rows, columns, on_units=False)
 
 

@@ -28,6 +28,11 @@ class Factor(NamedTuple):
     start: int = 0
     conjugate: bool = False
 
+    def is_flat(self, modes: tuple[int, ...]) -> bool:
+        """Whether the flat index of these modes, times the last stride, is their offset."""
+        spans = (stride * size for stride, size in zip(self.modes[1:], modes[1:], strict=True))
+        return self.modes[:-1] == tuple(spans)
+
     def turned(self) -> "Factor":
         """The transpose at each mode."""
         return self._replace(outer=self.inner, inner=self.outer)
@@ -152,9 +157,12 @@ def _program(
     matrix_sums: tuple[int, int] | None = None,
 ) -> Program:
     conjugates = {"CONJUGATE_A": product.a.conjugate, "CONJUGATE_B": product.b.conjugate}
+    is_flat = launcher.config.specialised and all(f.is_flat(product.modes) for f in product[:3])
     arrays = {"a": product.a.part, "b": product.b.part, "c": product.c.part}
     files: list[str | Part] = ["product", file]
-    return launcher.program(files, {**constants, **conjugates}, arrays, team, vector, matrix_sums)
+    return launcher.program(
+        files, {**constants, **conjugates, "FLAT_MODES": is_flat}, arrays, team, vector, matrix_sums
+    )
 
 
 def _arguments(launcher: Launcher, product: Product, run: int, run_stride: int) -> list[Scalar]:

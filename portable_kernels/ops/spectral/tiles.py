@@ -78,9 +78,15 @@ class Tile:
             entries = (self.size if self.staged else 1) + self.lines * (self.modes | 1)
         return entries * self.vector + self.twiddle_pairs
 
-    def constants(self, length: int, lowest: int) -> Constants:
+    def constants(self, length: int, lowest: int, *, paired: bool) -> Constants:
         """For lines of up to this length, whose modes start at this frequency."""
+        span = BANK_PAIRS if paired else 2 * BANK_PAIRS
+        # A row of odd width leaves half a pair empty, so fewer numbers fill the banks.
+        rows = BANK_PAIRS // self.columns if self.width % 2 else 0
         return {
+            "PAIRED": paired,
+            "SPAN": span,
+            "SPAN_PIECES": rows * self.width or span,
             "IS_REAL": self.is_real,
             "RADIX": self.radix,
             "WIDTH": self.width,
@@ -94,7 +100,6 @@ class Tile:
             "MODE_PITCH": self.modes | 1,
             "STAGED": self.staged,
             "ACROSS": self.across,
-            "SPAN": min(32 if self.radix * self.width > 48 else BANK_PAIRS, self.group_size),
             "TASK_LINES": self.task_lines,
             "TASK_MODES": self.task_modes,
             "PARTS": self.parts,

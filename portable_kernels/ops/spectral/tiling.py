@@ -138,6 +138,8 @@ def _tiled(
     if job.analyses and radix % 16 == 0 and lines.signal.size < config.groups * size * radix:
         radix //= 2  # for twice the work-items
     tile = outline(job, radix, min(columns, _CHUNK), modes if job.analyses else modes // 2)
+    if tile.blocked and not job.analyses:  # many lines should share each block's twiddles
+        tile, size = outline(job, radix, min(columns, 8), modes // 2), config.group_size
     if tile.chunked and job.analyses and lines.number < config.groups * size // _CHUNK:
         tile, size = outline(job, radix, columns, modes), config.group_size
     tile = replace(tile, across=lines.lies_across, staged=_is_staged(job, config, radix))
@@ -145,11 +147,12 @@ def _tiled(
         tile = with_column_tasks(tile, _ITEM_POINTS)
     turns = max(_ITEM_POINTS // radix, 1) if job.analyses else 1
     sets = tile.columns // tile.task_columns
-    if sets > size // 8:  # too few lines would share the twiddles
+    least = BANK_PAIRS if tile.across or tile.staged else 1
+    if sets * max(least, 8) > size * turns:  # too few lines would share twiddles, banks or sectors
         size = config.group_size
     spread = ceil_div(job.modes, tile.modes) if job.analyses else tile.chunks(lines.length)
     enough = floor_power_of_two(lines.number * spread // config.groups)
-    enough = max(enough, ceil_power_of_two(ceil_div(_WARP, sets)), 8 if tile.across else 1)
+    enough = max(enough, ceil_power_of_two(ceil_div(_WARP, sets)), least)
     count = min(floor_power_of_two(size * turns // sets), enough, most_lines)
     size = clamp(round_up(count * sets, _WARP), _WARP * (1 + tile.staged), size)
     tile = replace(tile, lines=count, group_size=size)
@@ -162,7 +165,8 @@ def _is_staged(job: Job, config: Config, radix: int) -> bool:
     if config.staged != "if narrow":
         return config.staged == "always"
     row_bytes = lines.length // radix * lines.point_reals * DTYPES[lines.signal.part].itemsize
-    is_narrow = row_bytes % _SECTOR != 0 or (job.analyses and row_bytes == _SECTOR)
+    # The first-level cache joins the parts of a sector that are read, but not those written.
+    is_narrow = row_bytes < 2 * _SECTOR if job.analyses else row_bytes % _SECTOR != 0
     return is_narrow and lines.has_unit_step
 
 
