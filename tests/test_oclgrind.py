@@ -57,6 +57,14 @@ CALLS = {
         mesh(530, 2, 3, False, group_size=8, elements=3)
     """,
 }
+SPECTRAL = """
+spectral((2, 2, 5, 7), 3, (3, 3), "float32", "per mode", specialised=False, group_size=32)
+spectral((3, 2, 85), 2, (7,), "float16", "shared", radix=5, group_size=64, groups=1)
+spectral((1, 2, 600), 2, (5,), "complex64", "separable", radix=4, columns=32)
+spectral((3, 5, 24), 7, (5,), "float32", "per mode", fusion="full", group_size=32, groups=1)
+spectral((2, 3, 4, 9), 2, (2, 4), "complex64", "shared", fusion="input", group_size=32)
+spectral((2, 3, 20), 2, (6,), "complex64", "shared", fusion="output", group_size=32)
+"""
 
 # Each array has a buffer of its exact size here, so the simulator sees every overrun.
 VERIFY = """
@@ -105,6 +113,13 @@ def mesh(count, corners, block, deterministic, **config):
     assert np.isfinite(op.diagonal(scale)).all()
     work = harness.BACKWARD["element_operator_backward"]
     fem.assert_close(work.run(u, u, ke, dofs), work.reference(u, u, ke, dofs))
+import spectral_harness
+def spectral(shape, outputs, modes, dtype, weights, **config):
+    (x, weight, bias), keywords = spectral_harness.layer(shape, outputs, modes, dtype, weights)
+    arrays = x, spectral_harness.random((shape[0], outputs, *shape[2:]), dtype, 3), weight, bias
+    operator = harness.BACKWARD["spectral_conv_backward"]
+    result = operator.run(*arrays, **keywords, config={"kernel": "tiled", **config})
+    spectral_harness.assert_close(result, operator.reference(*arrays, **keywords))
 def optimize(shape):
     from portable_kernels import topopt
     from portable_kernels.backends.opencl_runtime import runtime_for
@@ -133,6 +148,11 @@ def test_the_log_is_empty(name, tmp_path):
 def test_the_optimiser_has_no_race_or_overrun(tmp_path):
     """Its arrays start as zeros. Oclgrind 21.10 crashes on it with `--uninitialized`."""
     assert _log(VERIFY + "optimize((5, 3, 2))", tmp_path, ["--data-races"]) == ""
+
+
+def test_the_spectral_kernels_have_no_race_or_overrun(tmp_path):
+    """Oclgrind 21.10 crashes on them too with `--uninitialized`."""
+    assert _log(VERIFY + SPECTRAL, tmp_path, ["--data-races"]) == ""
 
 
 def test_a_missing_barrier_is_reported(tmp_path):

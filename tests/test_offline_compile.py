@@ -97,8 +97,16 @@ def _fem_selection():
             yield pytest.param(case, "float32", None, id=f"{case.op} {case.name}")
 
 
+def _spectral_selection():
+    forward = cases_of(["spectral_conv"], typical=True)
+    backward = cases_of(["spectral_conv"], typical=True, backward=True)
+    for case, dtype in zip([*forward, backward[0]], ["float32", "float16"] * 2, strict=True):
+        yield pytest.param(case, dtype, None, id=f"{case.op} {case.name} {dtype}")
+
+
 @pytest.mark.parametrize(
-    ("case", "dtype", "backend"), [*_selection(), *_roi_selection(), *_fem_selection()]
+    ("case", "dtype", "backend"),
+    [*_selection(), *_roi_selection(), *_fem_selection(), *_spectral_selection()],
 )
 def test_intel_plans_compile_without_spills(case, dtype, backend, target_of, tmp_path):
     jobs = {
@@ -168,7 +176,9 @@ def test_other_gpus_programs_pass_clang(name, dtype):
     cases = cases_of(["layer_norm", "mvn"], typical=True)
     cases += cases_of(["layer_norm"], typical=True, backward=True)
     cases += [cases_of(["roi_align"], typical=True, backward=b)[0] for b in (False, True)]
-    cases += [case for case in cases_of(FEM, typical=True) if dtype in case.dtypes]
+    cases += [
+        case for case in cases_of([*FEM, "spectral_conv"], typical=True) if dtype in case.dtypes
+    ]
     programs = {program for case in cases for program in _programs(case, dtype, name)}
     for program in (*programs, *(_topopt_programs(name) if dtype == "float64" else ())):
         command = [clang, "-x", "cl", program.options, *CLANG_TARGETS[PROFILES[name].vendor]]
@@ -180,4 +190,4 @@ def test_other_gpus_programs_pass_clang(name, dtype):
             timeout=120,
         )
         assert done.returncode == 0, done.stderr
-        assert re.search(r"define .*@(norm_|roi_|grid_|element_|prolong)", done.stdout)
+        assert re.search(r"define .*@(norm_|roi_|grid_|element_|spectral_|prolong)", done.stdout)

@@ -148,6 +148,7 @@ def spectral_conv(
         calls.check_rank("x", x.shape)
     sizes = (_listed("modes", modes, rank), _listed("output_shape", output_shape, rank))
     keeps = isinstance(weight, torch.Tensor) and weight.requires_grad and torch.is_grad_enabled()
+    keeps = keeps and not torch.jit.is_tracing()  # a trace must not depend on the grad mode
     return _FORWARD((x, weight, bias), (*sizes, separable, keeps), out, *place)[0]
 
 

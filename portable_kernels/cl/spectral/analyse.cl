@@ -1,6 +1,7 @@
 // The truncated transform along one axis: from the lines of x to a spectrum of [modes, lines].
 //
-// A work-group has one block of modes, for `tiles` consecutive tiles of lines.
+// A work-group has one block of modes, for `tiles` consecutive tiles of lines. With FEW_REGISTERS
+// that is one, or the compiler would keep what the tiles have in common.
 
 // The sums of the parts meet in the tile's memory.
 #define PARTS_PITCH (PARTS | 1)
@@ -53,5 +54,6 @@ KERNEL spectral_analyse(UNALIASED_INPUT(x), OUTPUT(spectrum), AXIS_PARAMETERS(ax
       store_mode(spectrum, lines, axis, block + task / LINES, task % LINES, sum);
     }
 #endif
+    if (FEW_REGISTERS) break;
   }
 }

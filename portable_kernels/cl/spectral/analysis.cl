@@ -25,7 +25,9 @@ INLINE Share share_of(uint task) {
   return share;
 }
 
-#define EACH_SUM(t, r) EACH(t, TASK_LINES) EACH(r, TASK_MODES)
+#define EACH_SUM(t, r) \
+  EACH(t, TASK_LINES)  \
+    EACH(r, TASK_MODES)
 
 INLINE void transform_columns(const __global x_bits* x, const Lines lines, const Axis axis,
                               int first, GROUP_MEMORY Complex* tile) {
@@ -65,7 +67,8 @@ INLINE Sums sum_columns(const Share share, int frequency, const GROUP_MEMORY Com
   const int slot = slot_of(frequency + share.mode), mirror = slot ? RADIX - slot : 0;
   Sums sums;
   EACH_SUM(t, r) sums.of[t][r] = complex_zero();
-  _Pragma("unroll 4") for (int k = 0; k < COLUMNS / PARTS; k++) {
+  UNROLL_SOME
+  for (int k = 0; k < COLUMNS / PARTS; k++) {
     const int column = share.part + k * PARTS;
     EACH_SUM(t, r) {
       const Twiddle w = twiddles[(share.mode + r * RADIX) * TWIDDLE_PITCH + column];

@@ -19,7 +19,8 @@ KERNEL spectral_contract(PRODUCT_PARAMETERS, index a_depth, index b_depth) {
       START(b, const b_bits) + mode_start(sizes, b_strides, mode) + i * b_outer + j * b_inner;
 
   pair sum = 0, excess = 0;
-  _Pragma("unroll 4") for (index l = lane_id(); l < depth; l += LANES) {
+  UNROLL_SOME
+  for (index l = lane_id(); l < depth; l += LANES) {
     pair term = a_load_pair(a + l * a_depth);
     if (CONJUGATE_A) term = pair_conj(term);
     if (HAS_B) {

@@ -3,16 +3,19 @@
 // its epilogue.
 //
 // A work-group has ITEMS items of the batch at one mode of the other axes, every mode of this axis,
-// and GROUP_OUTPUTS output channels. A work-item keeps the sums of ITEM_MODES modes and ITEM_OUTPUTS
-// outputs, for all those items, in registers.
+// and GROUP_OUTPUTS output channels. A work-item keeps the sums of ITEM_MODES modes and
+// ITEM_OUTPUTS outputs, for all those items, in registers.
 //
 // Further constants: ANALYSES (else x is a spectrum already), SYNTHESISES (else y is the mixed
 // spectrum), KEEPS (x's spectrum is stored for the backward pass), ONE_MATRIX (all modes have one
-// matrix, which MATRIX_UNITS need), CONJUGATE (the weight is conjugated). A spectrum in global memory is [modes of the other
-// axes, modes, batch, channels].
+// matrix, which MATRIX_UNITS need), CONJUGATE (the weight is conjugated). A spectrum in global
+// memory is [modes of the other axes, modes, batch, channels].
 
 #define MODES_SIZE (LINES * MODE_PITCH)
-#define EACH_PRODUCT(b, f, t) EACH(b, ITEMS) EACH(f, ITEM_MODES) EACH(t, ITEM_OUTPUTS)
+#define EACH_PRODUCT(b, f, t) \
+  EACH(b, ITEMS)              \
+    EACH(f, ITEM_MODES)       \
+      EACH(t, ITEM_OUTPUTS)
 
 // A team shares a block of products: it is a warp on matrix units, and otherwise one work-item.
 #if MATRIX_UNITS
@@ -140,21 +143,23 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
       }
     }
 #else
-    _Pragma("unroll 2") for (int c = 0; c < (mixes ? live : 0); c++) {
-      EACH(f, ITEM_MODES) EACH(t, ITEM_OUTPUTS) {
-        const int mode = first_mode + mode_in_block(f);
+    UNROLL_SOME
+    for (int c = 0; c < (mixes ? live : 0); c++) {
+      EACH(f, ITEM_MODES)
+        EACH(t, ITEM_OUTPUTS) {
+          const int mode = first_mode + mode_in_block(f);
 #if ONE_MATRIX
-        const pair w = matrix[c * MATRIX_PITCH + own_output + t];
+          const pair w = matrix[c * MATRIX_PITCH + own_output + t];
 #else
-        const index within = min(mode, from.modes - 1) * weight_mode +
-                             min(portion.output + own_output + t, outputs - 1) * weight_output;
-        const pair w = weight_load_pair(weight + (channel + c) * weight_input + within);
+          const index within = min(mode, from.modes - 1) * weight_mode +
+                               min(portion.output + own_output + t, outputs - 1) * weight_output;
+          const pair w = weight_load_pair(weight + (channel + c) * weight_input + within);
 #endif
-        EACH(b, ITEMS) {
-          products.of[b][f][t] = complex_fma(modes[(b * CHANNELS + c) * MODE_PITCH + mode],
-                                             CONJUGATE ? pair_conj(w) : w, products.of[b][f][t]);
+          EACH(b, ITEMS) {
+            products.of[b][f][t] = complex_fma(modes[(b * CHANNELS + c) * MODE_PITCH + mode],
+                                               CONJUGATE ? pair_conj(w) : w, products.of[b][f][t]);
+          }
         }
-      }
     }
 #endif
   }
@@ -170,7 +175,9 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
         EACH(b, ITEMS) products.of[b][f][t] += bias;
       }
     }
-    if (mode >= to.modes) EACH(b, ITEMS) EACH(t, ITEM_OUTPUTS) products.of[b][f][t] = 0;
+    if (mode >= to.modes)
+      EACH(b, ITEMS)
+        EACH(t, ITEM_OUTPUTS) products.of[b][f][t] = 0;
   }
   if (ANALYSES && SYNTHESISES && to.length != from.length) {
     group_barrier();

@@ -4,8 +4,8 @@
 #define CHANNELS (LINES / ITEMS)
 
 typedef struct {
-  index start;             // of the first line
-  int items, channels;     // that exist from there on
+  index start;          // of the first line
+  int items, channels;  // that exist from there on
   index item_stride, channel_stride;
 } Lines;
 

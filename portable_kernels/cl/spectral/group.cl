@@ -2,6 +2,8 @@
 // turn, keeps the group's arrays in private memory, and needs no barrier.
 //
 // Offsets and strides count real numbers throughout this folder, so two for a complex element.
+//
+// Constant: FEW_REGISTERS.
 
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
@@ -15,6 +17,13 @@ INLINE void group_barrier(void) {}
 #define UNROLL_TURNS UNROLL
 INLINE uint member(void) { return local_id() % GROUP_SIZE; }  // a bound spares many divisions
 INLINE void group_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE); }
+#endif
+
+// For loops of loads and sums. Unrolled, they overlap both, which takes registers.
+#if FEW_REGISTERS
+#define UNROLL_SOME NO_UNROLL
+#else
+#define UNROLL_SOME _Pragma("unroll 4")
 #endif
 
 // A work-item's tasks, out of a constant `count`, are task_in(turn) for the turns that EACH_TURN

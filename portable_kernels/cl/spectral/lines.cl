@@ -10,11 +10,13 @@ typedef struct {
   index stride[4];  // innermost first
 } Lines;
 
-#define LINES_PARAMETERS                                                                      \
+#define LINES_PARAMETERS                                                                 \
   index line_count, index size0, index size1, index size2, index stride0, index stride1, \
       index stride2, index stride3
-#define LINES_FROM(first) \
-  {line_count, first, {size0, size1, size2}, {stride0, stride1, stride2, stride3}}
+#define LINES_FROM(first)                                                            \
+  {                                                                                  \
+    line_count, first, {size0, size1, size2}, { stride0, stride1, stride2, stride3 } \
+  }
 
 #define TILE_LINES (LINES * VECTOR)
 

@@ -46,12 +46,13 @@ INLINE void add_layer(pair sums[ITEM_ROWS][ITEM_COLUMNS], const __local pair* a,
                       const __local pair* b) {
   EACH(l, LAYER_DEPTH) {
     const __local two_pairs* const rows = (const __local two_pairs*)(a + l * A_DEPTH_PITCH);
-    EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) {
-      const pair left = i % 2 ? rows[i / 2].hi : rows[i / 2].lo;
-      const pair right = b[l * B_DEPTH_PITCH + column_in_block(j)];
-      sums[i][j] = complex_fma(CONJUGATE_A ? pair_conj(left) : left,
-                               CONJUGATE_B ? pair_conj(right) : right, sums[i][j]);
-    }
+    EACH(i, ITEM_ROWS)
+      EACH(j, ITEM_COLUMNS) {
+        const pair left = i % 2 ? rows[i / 2].hi : rows[i / 2].lo;
+        const pair right = b[l * B_DEPTH_PITCH + column_in_block(j)];
+        sums[i][j] = complex_fma(CONJUGATE_A ? pair_conj(left) : left,
+                                 CONJUGATE_B ? pair_conj(right) : right, sums[i][j]);
+      }
   }
 }
 #endif
@@ -104,7 +105,8 @@ KERNEL spectral_mix(PRODUCT_PARAMETERS) {
 
   pair sums[ITEM_ROWS][ITEM_COLUMNS];
   pair a_next[LAYERS][TURNS(A_COUNT)], b_next[LAYERS][TURNS(B_COUNT)];
-  EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) sums[i][j] = 0;
+  EACH(i, ITEM_ROWS)
+    EACH(j, ITEM_COLUMNS) sums[i][j] = 0;
   NO_UNROLL
   for (index next = start;; next += TILE_DEPTH) {
     EACH(layer, LAYERS) {
@@ -143,17 +145,18 @@ KERNEL spectral_mix(PRODUCT_PARAMETERS) {
   }
 
   if (corner.mode + mode >= modes) return;
-  __global c_bits* const c = START(c, c_bits) + corner.run * run_stride +
-                             mode_start(sizes, c_strides, corner.mode + mode);
-  EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) {
-    const index down = corner.row + row + row_in_block(i);
-    const index across = corner.column + column + column_in_block(j);
-    if (down >= rows || across >= columns) continue;
-    __global c_bits* const p = c + (down * c_outer + across * (PAIRED_C ? 2 : c_inner));
-    if (!PAIRED_C) {
-      c_store_pair(p, sums[i][j]);
-    } else if (j % 2 == 0) {
-      *(__global two_pairs*)p = (two_pairs)(sums[i][j], sums[i][(j + 1) % ITEM_COLUMNS]);
+  __global c_bits* const c =
+      START(c, c_bits) + corner.run * run_stride + mode_start(sizes, c_strides, corner.mode + mode);
+  EACH(i, ITEM_ROWS)
+    EACH(j, ITEM_COLUMNS) {
+      const index down = corner.row + row + row_in_block(i);
+      const index across = corner.column + column + column_in_block(j);
+      if (down >= rows || across >= columns) continue;
+      __global c_bits* const p = c + (down * c_outer + across * (PAIRED_C ? 2 : c_inner));
+      if (!PAIRED_C) {
+        c_store_pair(p, sums[i][j]);
+      } else if (j % 2 == 0) {
+        *(__global two_pairs*)p = (two_pairs)(sums[i][j], sums[i][(j + 1) % ITEM_COLUMNS]);
+      }
     }
-  }
 }

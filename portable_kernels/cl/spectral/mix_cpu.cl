@@ -107,12 +107,13 @@ KERNEL spectral_mix_serial(PRODUCT_PARAMETERS, index tile_rows) {
               }
             }
           }
-          EACH(i, ITEM_ROWS) EACH(j, ITEM_COLUMNS) {
-            if (row + i > last_row) continue;
-            __global c_bits* const c =
-                START(c, c_bits) + c_starts[m] + (row + i) * c_outer + j * VECTOR * c_inner;
-            store_sums(c, c_inner, live - j * VECTOR, sums[i][j], first > start);
-          }
+          EACH(i, ITEM_ROWS)
+            EACH(j, ITEM_COLUMNS) {
+              if (row + i > last_row) continue;
+              __global c_bits* const c =
+                  START(c, c_bits) + c_starts[m] + (row + i) * c_outer + j * VECTOR * c_inner;
+              store_sums(c, c_inner, live - j * VECTOR, sums[i][j], first > start);
+            }
         }
       }
     }

@@ -19,7 +19,7 @@ typedef struct {
 #define SIZES_PARAMETERS \
   index modes, index middle, index inner, index rows, index columns, index depth, index run
 #define SIZES {modes, middle, inner, rows, columns, depth, run}
-#define STRIDES_PARAMETERS(name)                                                             \
+#define STRIDES_PARAMETERS(name)                                                  \
   index name##_start, index name##_mode0, index name##_mode1, index name##_mode2, \
       index name##_outer, index name##_inner
 #define STRIDES(name) \

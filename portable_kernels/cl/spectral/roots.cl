@@ -34,7 +34,7 @@ typedef struct {
   index point_step;  // between a line's points in memory
 } Axis;
 
-#define AXIS_PARAMETERS(name)                                                                   \
+#define AXIS_PARAMETERS(name)                                                                     \
   int name##_length, int name##_lowest, int name##_modes, int name##_nyquist, int name##_doubled, \
       real name##_gain, real name##_unit_angle, index name##_point_step
 #define AXIS(name)                                                                     \
@@ -46,19 +46,27 @@ INLINE real gain_of(const Axis axis, int frequency) {
 }
 
 #define SERIES_TERMS (sizeof(real) == 8 ? 9 : 5)  // of Taylor's, enough for angles up to pi / 4
-#define SMALL_FREQUENCY 4096  // up to which floats tell the nearest quarter turn well enough
+#define SMALL_FACTOR 4096                         // up to which floats find a quotient well enough
 
-// exp(-2 pi i point frequency / length), to about an ulp at any length: the whole quarter turns
-// are taken off in integers, where overflow cancels.
+// point * factor = x * length + y, with y at most about half the length. The remainder is exact,
+// because overflow cancels in it.
+INLINE int2 divided(const Axis axis, int point, int factor) {
+  const float inverse = (float)axis.unit_angle * M_2_PI_F;
+  const int quotient = convert_int_rte((float)point * (float)factor * inverse);
+  return (int2)(quotient, as_int((uint)point * factor - (uint)quotient * axis.length));
+}
+
+// exp(-2 pi i point frequency / length), to about an ulp at any length, since the whole quarter
+// turns are taken off in integers.
 INLINE pair root(const Axis axis, int point, int frequency) {
-  if (abs(frequency) > SMALL_FREQUENCY) {
-    point = (long)point * frequency % axis.length;
+  if (abs(frequency) > SMALL_FACTOR) {
+    const int high = divided(axis, point, frequency / SMALL_FACTOR).y;
+    point = divided(axis, high, SMALL_FACTOR).y + divided(axis, point, frequency % SMALL_FACTOR).y;
     frequency = 1;
   }
-  const float quarters_per_point = (float)axis.unit_angle * (4 * M_2_PI_F);
-  const int quarters = convert_int_rte((float)point * (float)frequency * quarters_per_point);
-  const int rest = as_int(4u * point * frequency - (uint)quarters * axis.length);
-  const real angle = rest * axis.unit_angle, square = angle * angle;
+  const int2 division = divided(axis, point, 4 * frequency);
+  const int quarters = division.x;
+  const real angle = division.y * axis.unit_angle, square = angle * angle;
   real cosine = 1, sine = 1;
   UNROLL
   for (int n = 2 * SERIES_TERMS; n > 0; n -= 2) {

@@ -46,10 +46,10 @@ INLINE void write_column(__global y_bits* y, const Lines lines, const Axis axis,
 #define PIECE (PAIRED ? 2 : 1)
 #define LINE_PIECES (RADIX * WIDTH / PIECE)
 #define SPANS (GROUP_SIZE / SPAN)
-#define EACH_PIECE(step, lap)                                       \
-  EACH(step, CEIL_DIV(LINE_PIECES, SPAN_PIECES))                    \
-  EACH(lap, CEIL_DIV(LINES, SPANS))                                 \
-  if (member() % SPAN < SPAN_PIECES && piece_in(step) < LINE_PIECES && line_in(lap) < LINES)
+#define EACH_PIECE(step, lap)                    \
+  EACH(step, CEIL_DIV(LINE_PIECES, SPAN_PIECES)) \
+    EACH(lap, CEIL_DIV(LINES, SPANS))            \
+      if (member() % SPAN < SPAN_PIECES && piece_in(step) < LINE_PIECES && line_in(lap) < LINES)
 
 INLINE uint piece_in(int step) { return step * SPAN_PIECES + member() % SPAN; }
 INLINE uint line_in(int lap) { return lap * SPANS + member() / SPAN; }

@@ -7,7 +7,9 @@
 
 #define COLUMN_SETS (COLUMNS / TASK_COLUMNS)
 #define COLUMN_TASKS (LINES * COLUMN_SETS)
-#define EACH_SLOT_OF(c, slot) EACH(c, TASK_COLUMNS) EACH(slot, RADIX)
+#define EACH_SLOT_OF(c, slot) \
+  EACH(c, TASK_COLUMNS)       \
+    EACH(slot, RADIX)
 
 typedef struct {
   Complex of[TASK_COLUMNS][RADIX];
@@ -54,6 +56,7 @@ INLINE void synthesise(__global y_bits* y, const Lines lines, const Axis axis, i
     Complex z[TASK_COLUMNS][RADIX];
     EACH_SLOT_OF(c, slot) z[c][slot] = complex_zero();
     const int whole = MODES - MODES % RADIX;
+    UNROLL_SOME
     for (int mode = 0; mode < whole; mode += RADIX) {
       add_modes(z, own + mode, twiddles + mode * TWIDDLE_PITCH + set, RADIX);
     }

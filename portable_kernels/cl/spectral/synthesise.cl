@@ -1,7 +1,9 @@
-// The zero-padded inverse transform along one axis: from a spectrum of [modes, lines] to lines of y.
+// The zero-padded inverse transform along one axis: from a spectrum of [modes, lines] to lines of
+// y.
 //
 // A work-group has `tiles` consecutive tiles, the chunks of the same lines following each other.
-// With a bias, the lines from `biased` on are [batch, channels] at frequency zero of the other axes.
+// With a bias, the lines from `biased` on are [batch, channels] at frequency zero of the other
+// axes.
 
 typedef struct {
   const __global bias_bits* first;
@@ -24,7 +26,8 @@ INLINE Complex read_mode(const __global spectrum_bits* spectrum, const Lines lin
   const int mode = block + task / LINES;
   const index number = lines.first + task % LINES * VECTOR;
   const __global spectrum_bits* p = spectrum + 2 * (mode * lines.count + number);
-  if (VECTOR > 1) EACH(k, 2) prefetch_line(p + 2 * TILE_LINES + k * VECTOR);
+  if (VECTOR > 1)
+    EACH(k, 2) prefetch_line(p + 2 * TILE_LINES + k * VECTOR);
   return spectrum_load_lanes(p, mode < axis.modes ? lines.count - number : 0);
 }
 
@@ -70,7 +73,8 @@ KERNEL spectral_synthesise(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y), AX
     const int first = number % chunks * CHUNK_POINTS;
     Slots totals[BLOCKED ? TURNS(COLUMN_TASKS) : 1];
 #if BLOCKED
-    EACH_TURN(turn, COLUMN_TASKS) EACH_SLOT_OF(c, slot) totals[turn].of[c][slot] = complex_zero();
+    EACH_TURN(turn, COLUMN_TASKS)
+      EACH_SLOT_OF(c, slot) totals[turn].of[c][slot] = complex_zero();
 #endif
     NO_UNROLL
     for (int block = 0; block < all_modes; block += MODES) {

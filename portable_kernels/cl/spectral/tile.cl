@@ -89,6 +89,7 @@ INLINE void fill_twiddles(GROUP_MEMORY Twiddle* twiddles, const Axis axis, int f
   NO_UNROLL
   for (uint entry = member(); entry < MODES * COLUMNS; entry += GROUP_SIZE) {
     const int mode = entry % MODES, column = entry / MODES;
-    twiddles[mode * TWIDDLE_PITCH + column] = twiddle_of(axis, first * POINT_REALS / 2 + column, frequency + mode);
+    twiddles[mode * TWIDDLE_PITCH + column] =
+        twiddle_of(axis, first * POINT_REALS / 2 + column, frequency + mode);
   }
 }

@@ -8,6 +8,7 @@ from portable_kernels.planning.prelude import has_matrix_units
 
 FUSIONS = ("none", "input", "output", "full")
 LARGEST_RADIX = 32
+_AMPLE_SUMS = 128  # bytes
 _RANGES = {
     "radix": (1, LARGEST_RADIX),
     "columns": (4, 64),
@@ -57,6 +58,11 @@ class Config:
     def is_serial(self) -> bool:
         """Whether a work-group is a single work-item with wide vectors."""
         return self.kernel == "serial"
+
+    @property
+    def has_few_registers(self) -> bool:
+        """Whether loops should stay rolled, to spare them."""
+        return self.sum_bytes < _AMPLE_SUMS
 
     def check(self, profile: Profile) -> None:
         """Raises `InputError` unless the entries suit each other and the device."""

@@ -81,7 +81,7 @@ def shape_for(problem: Problem, config: Config, sides: list[Lines]) -> Shape:
         tile = tiling.outline(job, radix, columns, modes)
         if any(lines.length != common for lines in sides):
             tile = replace(tile, chunked=True, width=2 * tile.columns)
-        turns = max(16 // radix, 1)
+        turns = max(tiling.item_points(config, problem.pair_bytes) // radix, 1)
         most = min(floor_power_of_two(size * turns // tile.columns), _MOST_LINES)
         for lines in (most >> halvings for halvings in range(most.bit_length())):
             shape = _shape(problem, config, replace(tile, lines=lines, group_size=size))

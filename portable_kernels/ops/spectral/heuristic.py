@@ -18,6 +18,8 @@ _SMALL = 2**19  # products in direct DFTs, which then take less time than their 
 _GPU_MEMORY, _CPU_MEMORY = 48 * 2**10, 2**18
 _ALIGNMENT_ROOM = 64  # bytes that a compiler may put between local arrays
 _INTEL_UNITS = 8  # vector engines that do about the work of another vendor's compute unit
+_INTEL_RADIX = 10
+_SUM_BYTES = {"nvidia": 256, "intel": 64}
 _GPU_GROUP, _FUSED_GROUP = 256, 128
 _FUSED_MODES, _FUSED_LENGTH, _FUSED_MULTIPLE = 64, 256, 32  # of the last axis
 _FUSED_MATRIX = 512  # weights at a mode; each fused work-group reads them all for its few items
@@ -74,13 +76,13 @@ def _tiled(problem: Problem, profile: Profile) -> dict[str, Any]:
     is_intel = profile.is_gpu and profile.subgroups == "intel"
     units = max(profile.compute_units // (_INTEL_UNITS if is_intel else 1), 1)
     return {
-        "radix": 17,
+        "radix": (_INTEL_RADIX if is_intel else 17) * 8 // problem.pair_bytes,
         "columns": 64,
         "staged": "if narrow",
         "vector": 1,
         "tile_rows": 128,
         "tile_columns": 64,
-        "sum_bytes": 256 if profile.vendor == "nvidia" else 128,
+        "sum_bytes": _SUM_BYTES.get(profile.vendor, 128),
         "matrix_units": has_matrix_units(profile) and problem.real == "float32",
         "items": 8,
         "groups": 4 * units,

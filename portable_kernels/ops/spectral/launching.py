@@ -53,7 +53,11 @@ class Launcher:
         return assemble(
             profile,
             ["prelude/transpose.cl", "spectral/group.cl", *named],
-            {**constants, "MATRIX_UNITS": matrix_sums is not None},
+            {
+                **constants,
+                "MATRIX_UNITS": matrix_sums is not None,
+                "FEW_REGISTERS": self.config.has_few_registers,
+            },
             team=team,
             arrays=[
                 ArrayAccess(name, part, "UNALIGNED", "UNALIGNED", pairs=True)

@@ -1,10 +1,11 @@
 """From a configuration to the launches of a spectral convolution, forward or backward."""
 
 from portable_kernels.device.profile import Profile
+from portable_kernels.errors import UnsupportedError
 from portable_kernels.ops.spectral import fused, mixing, passes
 from portable_kernels.ops.spectral.config import Config
 from portable_kernels.ops.spectral.launching import Launcher
-from portable_kernels.ops.spectral.lines import Lines, Signal, chain_of
+from portable_kernels.ops.spectral.lines import Lines, Signal, chain_of, part_of
 from portable_kernels.ops.spectral.problem import Problem
 from portable_kernels.planning.plan import Schedule
 
@@ -14,6 +15,7 @@ Chain = list[tuple[Lines, Signal]]
 def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
     """Passes along the source's axes, the mix, and passes back along the target's."""
     config.check(profile)
+    _check_gradients(problem, profile)
     launcher = Launcher(problem, config, profile)
     fusion = config.fusion if problem.mixes and problem.target else "none"
     if fusion != "none":
@@ -45,6 +47,17 @@ def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
     if analyses and kept:
         mixing.parameter_gradients(launcher, kept)
     return launcher.schedule()
+
+
+def _check_gradients(problem: Problem, profile: Profile) -> None:
+    """A device without doubles can read such parameters, but not write their gradients."""
+    for name in ("weight", "bias"):
+        gradient = problem.layouts.get(f"d{name}")
+        if gradient and part_of(gradient) == "float64" and not profile.fp64:
+            raise UnsupportedError(
+                f"{name} is {gradient.dtype} and needs a gradient, which {profile.name} cannot "
+                "write; convert it to single precision"
+            )
 
 
 def _kept_spectrum(launcher: Launcher, is_fused: bool) -> str | None:

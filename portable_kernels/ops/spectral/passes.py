@@ -51,7 +51,7 @@ def analyse(launcher: Launcher, lines: Lines, spectrum: str) -> None:
     tile, modes = _tile(launcher, lines, analyses=True), launcher.problem.windows[lines.axis].modes
     program = _program(launcher, lines, tile, ["analysis", "analyse"], {}, {})
     count, blocks = ceil_div(lines.number, tile.lines * tile.vector), ceil_div(modes, tile.modes)
-    each = _tiles_for_each(launcher, count * blocks)
+    each = 1 if launcher.config.has_few_registers else _tiles_for_each(launcher, count * blocks)
     launcher.add(
         *("spectral_analyse", program, ceil_div(count, each) * blocks, tile.group_size),
         (lines.signal.name, spectrum),

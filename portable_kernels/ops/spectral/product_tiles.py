@@ -9,7 +9,6 @@ from portable_kernels.ops.spectral.tiles import BANK_PAIRS, padded
 from portable_kernels.planning.arithmetic import ceil_div, clamp, floor_power_of_two, round_up
 
 _LAYER_DEPTH, _MOST_LAYERS = 8, 4
-_FETCHED = 16  # pairs that a work-item may have on their way
 _SHORTEST_RUN, _LONGEST_RUN = 64, 2048  # terms; a longer sum would lose accuracy
 _SERIAL_ROWS = 256  # that make up for gathering the weight
 _SECTOR_MODES = 4  # of the weight, which a GPU's memory moves together
@@ -46,6 +45,12 @@ class MixTile(NamedTuple):
         """On a GPU."""
         return self.modes * (self.rows // self.item_rows) * (self.columns // self.item_columns)
 
+    @property
+    def fetched(self) -> int:
+        """The pairs of one layer that a work-item has on their way."""
+        layers = (self.modes * outers * _LAYER_DEPTH for outers in (self.rows, self.columns))
+        return sum(ceil_div(pairs, self.group_size) for pairs in layers)
+
     def count_for(self, sizes: Sizes) -> int:
         """How many tiles the product has."""
         return math.prod(map(ceil_div, sizes[:3], self[:3]))
@@ -78,7 +83,8 @@ def tile_for(sizes: Sizes, config: Config) -> MixTile:
     for tile in _tiles(sizes, config):
         groups = tile.count_for(sizes) * ceil_div(sizes.depth, tile.run_for(sizes, config))
         is_enough = groups * tile.group_size >= config.groups * config.group_size // 5
-        if is_enough and tile.group_size >= min(2 * _WARP, config.group_size):
+        is_full = tile.group_size >= min(2 * _WARP, config.group_size)
+        if is_enough and is_full and tile.fetched * sizes.pair_bytes <= config.sum_bytes:
             break
     return _deepened(tile, sizes, config)
 
@@ -121,10 +127,9 @@ def _even_share(total: int, *limits: int) -> int:
 
 def _deepened(tile: MixTile, sizes: Sizes, config: Config) -> MixTile:
     """Work-items with few sums have registers to fetch more terms at once, and so wait less."""
-    fetched = tile.modes * (tile.rows + tile.columns) * _LAYER_DEPTH / tile.group_size
     most = min(
         _MOST_LAYERS,
-        int(_FETCHED * config.sum_bytes / 256 * 8 / sizes.pair_bytes / fetched),
+        config.sum_bytes // 2 // (tile.fetched * sizes.pair_bytes),
         config.local_memory // (tile.local_pairs * sizes.pair_bytes),
     )
     return tile._replace(layers=_even_share(ceil_div(sizes.depth, _LAYER_DEPTH), most))

@@ -20,7 +20,6 @@ from portable_kernels.planning.layout import DTYPES
 
 _WARP = 32
 _SECTOR = 32  # bytes that a GPU's memory moves at the least
-_ITEM_POINTS = 16  # complex points that a work-item should have in flight
 _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
 _PASS_GROUP, _CHUNK = 128, 32  # work-items and columns, unless the lines are few or long
 _PADDING = 1.15  # the most that larger tasks may add to the work
@@ -76,6 +75,11 @@ def _general(job: Job, config: Config) -> Tile:
         staged=config.is_serial,
     )
     return replace(tile, task_modes=4, task_columns=4) if config.is_serial else tile
+
+
+def item_points(config: Config, pair_bytes: int) -> int:
+    """The complex points that a GPU's work-item should have in flight."""
+    return config.sum_bytes // pair_bytes // 2
 
 
 def outline(job: Job, radix: int, most_columns: int, most_modes: int, multiple: int = 4) -> Tile:
@@ -135,6 +139,7 @@ def _tiled(
     job: Job, config: Config, radix: int, columns: int, modes: int, most_lines: int = 128
 ) -> Tile:
     lines, size = job.lines, min(config.group_size, _PASS_GROUP)
+    points = item_points(config, job.pair_bytes)
     if job.analyses and radix % 16 == 0 and lines.signal.size < config.groups * size * radix:
         radix //= 2  # for twice the work-items
     tile = outline(job, radix, min(columns, _CHUNK), modes if job.analyses else modes // 2)
@@ -144,8 +149,8 @@ def _tiled(
         tile, size = outline(job, radix, columns, modes), config.group_size
     tile = replace(tile, across=lines.lies_across, staged=_is_staged(job, config, radix))
     if not job.analyses:
-        tile = with_column_tasks(tile, _ITEM_POINTS)
-    turns = max(_ITEM_POINTS // radix, 1) if job.analyses else 1
+        tile = with_column_tasks(tile, points)
+    turns = max(points // radix, 1) if job.analyses else 1
     sets = tile.columns // tile.task_columns
     least = BANK_PAIRS if tile.across or tile.staged else 1
     if sets * max(least, 8) > size * turns:  # too few lines would share twiddles, banks or sectors
@@ -156,7 +161,7 @@ def _tiled(
     count = min(floor_power_of_two(size * turns // sets), enough, most_lines)
     size = clamp(round_up(count * sets, _WARP), _WARP * (1 + tile.staged), size)
     tile = replace(tile, lines=count, group_size=size)
-    return _with_parts(tile) if job.analyses else tile
+    return _with_parts(tile, points) if job.analyses else tile
 
 
 def _is_staged(job: Job, config: Config, radix: int) -> bool:
@@ -170,11 +175,11 @@ def _is_staged(job: Job, config: Config, radix: int) -> bool:
     return is_narrow and lines.has_unit_step
 
 
-def _with_parts(tile: Tile) -> Tile:
+def _with_parts(tile: Tile, most_sums: int) -> Tile:
     """Where there are too few sums to go round, several work-items share each."""
     per_item = tile.lines * tile.modes // tile.group_size
     if per_item > 1 or tile.columns < BANK_PAIRS:
-        return with_sum_tasks(tile, max(per_item, 1))
+        return with_sum_tasks(tile, clamp(per_item, 1, most_sums))
     tile = with_sum_tasks(tile, 4)
     tasks = tile.lines // tile.task_lines * tile.modes // tile.task_modes
     most = floor_power_of_two(tile.group_size // tasks)
