@@ -15,7 +15,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code):
-    for package in re.findall(r"^import (torch|dpnp)$", code, re.M):
+    for package in re.findall(r"^import (torch|dpnp|neuralop)$", code, re.M):
         harness.need(package, x86_only=package == "dpnp")
     names = {}
     exec(code, names)

@@ -1,6 +1,6 @@
-// Transform, mix and inverse transform along the last axis in one launch, after TurboFNO (Wu et
-// al., arXiv 2504.11681): the FFT feeds the product's loop over input channels, and the inverse is
-// its epilogue.
+// Transform, mix and inverse transform along the last axis in one launch, after TurboFNO (arXiv
+// 2504.11681): the FFT feeds the product's loop over input channels, and the inverse is its
+// epilogue.
 //
 // A work-group has ITEMS items of the batch at one mode of the other axes, every mode of this axis,
 // and GROUP_OUTPUTS output channels. A work-item keeps the sums of ITEM_MODES modes and
@@ -143,7 +143,7 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
       }
     }
 #else
-    UNROLL_SOME
+#pragma unroll(FEW_REGISTERS ? 1 : 2)
     for (int c = 0; c < (mixes ? live : 0); c++) {
       EACH(f, ITEM_MODES)
         EACH(t, ITEM_OUTPUTS) {

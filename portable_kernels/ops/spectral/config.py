@@ -7,10 +7,11 @@ from portable_kernels.errors import InputError
 from portable_kernels.planning.prelude import has_matrix_units
 
 FUSIONS = ("none", "input", "output", "full")
-LARGEST_RADIX = 32
+SMALL_GROUP = 128
+"""What most launches take of `group_size`: two such groups hide each other's barriers."""
 _AMPLE_SUMS = 128  # bytes
 _RANGES = {
-    "radix": (1, LARGEST_RADIX),
+    "radix": (1, 32),
     "columns": (4, 64),
     "tile_rows": (2, 128),
     "tile_columns": (1, 128),
@@ -38,6 +39,7 @@ class Config:
     staged: str
     """Whether a tile's points move through local memory: "always", "never" or "if narrow"."""
     group_size: int
+    """The largest work-group."""
     vector: int
     """The lines that a serial work-item transforms at once."""
     tile_rows: int

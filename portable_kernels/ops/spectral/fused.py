@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral import passes, tiling
-from portable_kernels.ops.spectral.config import Config
+from portable_kernels.ops.spectral.config import SMALL_GROUP, Config
 from portable_kernels.ops.spectral.launching import Launcher, whole
 from portable_kernels.ops.spectral.lines import BATCH, CHANNEL, Lines, Signal
 from portable_kernels.ops.spectral.mixing import weight_factor
@@ -23,7 +23,8 @@ from portable_kernels.planning.prelude import Team
 
 _ITEM_OUTPUTS = 8
 _MOST_LINES = 64
-_LEAST_FOR_UNITS = 16  # channels
+_REGISTERS = 128  # on NVIDIA, for four work-groups in a compute unit, even at the price of a spill
+_LEAST_FOR_UNITS = 24  # channels
 
 
 class Shape(NamedTuple):
@@ -73,6 +74,7 @@ def check_fusable(problem: Problem, config: Config) -> None:
 def shape_for(problem: Problem, config: Config, sides: list[Lines]) -> Shape:
     """The largest that fits. `sides` are the lines that the kernel transforms, from and to."""
     modes, size = problem.windows[-1].modes, config.group_size
+    size = min(size, SMALL_GROUP) if 2 * modes <= SMALL_GROUP else size
     common = math.gcd(*(lines.length for lines in sides))
     radix = best_radix(common, modes, sides[0].signal.is_real, config.radix)
     job = tiling.Job(max(sides, key=lambda lines: lines.length), modes, True, problem.pair_bytes)
@@ -190,12 +192,14 @@ def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -
         "CONJUGATE": problem.is_backward,
     }
     arrays = {"x": source.part, "y": target.part, "weight": weight.part, "bias": bias_part}
+    is_heavy = shape.items * shape.item_modes * shape.item_outputs > 16 and problem.pair_bytes == 8
     program = launcher.program(
         [*files, "fused_lines", "signal", "analysis", "synthesis", "bias", "fused"],
         constants,
         arrays | {"spectrum": problem.real},
         Team(tile.group_size),
         matrix_sums=(shape.item_modes, shape.item_outputs) if shape.on_units else None,
+        registers=_REGISTERS if is_heavy else 0,
     )
     others = problem.modes // problem.windows[last].modes
     groups = (

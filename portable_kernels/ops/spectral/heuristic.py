@@ -1,14 +1,14 @@
 """The default configuration of a spectral convolution.
 
-The rules for GPUs were measured on an H100. Other GPUs get them with half the sums for each
-work-item, which is what Intel's compiler keeps in registers.
+The rules for GPUs were measured on an H100. Intel's get them with the radix and the sums that
+their compiler keeps in registers.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from portable_kernels.device.profile import Profile
-from portable_kernels.ops.spectral.config import FUSIONS, Config
+from portable_kernels.ops.spectral.config import FUSIONS, SMALL_GROUP, Config
 from portable_kernels.ops.spectral.lines import Signal
 from portable_kernels.ops.spectral.problem import Problem
 from portable_kernels.planning.arithmetic import clamp, floor_power_of_two
@@ -18,9 +18,9 @@ _SMALL = 2**19  # products in direct DFTs, which then take less time than their 
 _GPU_MEMORY, _CPU_MEMORY = 48 * 2**10, 2**18
 _ALIGNMENT_ROOM = 64  # bytes that a compiler may put between local arrays
 _INTEL_UNITS = 8  # vector engines that do about the work of another vendor's compute unit
-_INTEL_RADIX = 10
-_SUM_BYTES = {"nvidia": 256, "intel": 64}
-_GPU_GROUP, _FUSED_GROUP = 256, 128
+_RADIX, _INTEL_RADIX, _MANY_MODES = 17, 10, 96
+_SUM_BYTES = {"nvidia": 256, "amd": 128, "intel": 64, "unknown": 64}
+_GPU_GROUP = 256
 _FUSED_MODES, _FUSED_LENGTH, _FUSED_MULTIPLE = 64, 256, 32  # of the last axis
 _FUSED_MATRIX = 512  # weights at a mode; each fused work-group reads them all for its few items
 _SHORT_ITEM = 2**12  # points in an item of the batch, which one work-group gets through quickly
@@ -41,10 +41,6 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
         entries["fusion"] = (
             "full" if not fixed and is_large and _fuses(problem, entries) else "none"
         )
-    if "group_size" not in fixed:
-        is_narrow = entries["fusion"] != "none" and problem.windows[-1].modes <= _FUSED_MODES
-        wanted = _FUSED_GROUP if is_narrow else _GPU_GROUP
-        entries["group_size"] = min(wanted, floor_power_of_two(profile.max_group_size))
     return Config(**entries)
 
 
@@ -54,10 +50,15 @@ def _direct_products(problem: Problem) -> int:
     return max(array.size for array in arrays) * max(most_modes, problem.outputs // 4)
 
 
+def _radix(problem: Problem) -> int:
+    """A longer FFT takes more registers, which pays only where it halves many sums."""
+    return 32 if max(window.modes for window in problem.windows) > _MANY_MODES else _RADIX
+
+
 def _serial(problem: Problem, profile: Profile) -> dict[str, Any]:
     return {
         "fusion": "none",
-        "radix": 17,
+        "radix": _radix(problem),
         "columns": 16,
         "staged": "always",
         "group_size": 1,
@@ -76,13 +77,14 @@ def _tiled(problem: Problem, profile: Profile) -> dict[str, Any]:
     is_intel = profile.is_gpu and profile.subgroups == "intel"
     units = max(profile.compute_units // (_INTEL_UNITS if is_intel else 1), 1)
     return {
-        "radix": (_INTEL_RADIX if is_intel else 17) * 8 // problem.pair_bytes,
+        "radix": (_INTEL_RADIX if is_intel else _radix(problem)) * 8 // problem.pair_bytes,
         "columns": 64,
         "staged": "if narrow",
+        "group_size": min(_GPU_GROUP, floor_power_of_two(profile.max_group_size)),
         "vector": 1,
         "tile_rows": 128,
         "tile_columns": 64,
-        "sum_bytes": _SUM_BYTES.get(profile.vendor, 128),
+        "sum_bytes": _SUM_BYTES[profile.vendor],
         "matrix_units": has_matrix_units(profile) and problem.real == "float32",
         "items": 8,
         "groups": 4 * units,
@@ -113,8 +115,9 @@ def _fuses(problem: Problem, entries: Mapping[str, Any]) -> bool:
         return False  # the passes along the other axes would gain less than they lose
     if problem.weights == "per mode":
         return problem.inputs * problem.outputs <= _FUSED_MATRIX
-    sums = _FUSED_GROUP * entries["sum_bytes"] // problem.pair_bytes
-    return bool(modes * problem.outputs <= sums)
+    # Outputs that a work-group has no sums for repeat the transform, which matrix units can afford.
+    sums = SMALL_GROUP * entries["sum_bytes"] // problem.pair_bytes
+    return bool(modes * problem.outputs <= sums * (1 + entries["matrix_units"]))
 
 
 def candidates(problem: Problem, profile: Profile) -> Iterator[Mapping[str, Any]]:

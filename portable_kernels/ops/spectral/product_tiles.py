@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from portable_kernels.ops.spectral.config import Config
+from portable_kernels.ops.spectral.config import SMALL_GROUP, Config
 from portable_kernels.ops.spectral.tiles import BANK_PAIRS, padded
 from portable_kernels.planning.arithmetic import ceil_div, clamp, floor_power_of_two, round_up
 
@@ -14,7 +14,8 @@ _SERIAL_ROWS = 256  # that make up for gathering the weight
 _SECTOR_MODES = 4  # of the weight, which a GPU's memory moves together
 _WARP = 32
 _LEAST_FOR_UNITS = 2**15  # multiplications for each work-group that the device holds
-_ITEM_SHAPES = ((8, 4), (4, 4), (4, 2), (2, 2), (2, 1))
+_TALLEST = 8
+_ITEM_SHAPES = ((_TALLEST, 4), (4, 4), (4, 2), (2, 2), (2, 1))
 _UNIT_SHAPES = ((4, 8), (4, 4), (2, 4))
 
 
@@ -82,7 +83,7 @@ def tile_for(sizes: Sizes, config: Config) -> MixTile:
         return MixTile(1, 8, config.group_size // 4, 2, 1)
     for tile in _tiles(sizes, config):
         groups = tile.count_for(sizes) * ceil_div(sizes.depth, tile.run_for(sizes, config))
-        is_enough = groups * tile.group_size >= config.groups * config.group_size // 5
+        is_enough = groups * tile.group_size >= config.groups * SMALL_GROUP // 3
         is_full = tile.group_size >= min(2 * _WARP, config.group_size)
         if is_enough and is_full and tile.fetched * sizes.pair_bytes <= config.sum_bytes:
             break
@@ -106,7 +107,8 @@ def _tiles(sizes: Sizes, config: Config) -> Iterator[MixTile]:
 def _arranged(sizes: Sizes, config: Config, rows: int, columns: int, *, on_units: bool) -> MixTile:
     """A work-group's teams make a square at each of a few modes, or else at more of them."""
     height, width = (8 * rows, 4 * columns) if on_units else (rows, columns)
-    teams = config.group_size // (_WARP if on_units else 1)
+    size = config.group_size if rows == _TALLEST else min(config.group_size, SMALL_GROUP)
+    teams = size // (_WARP if on_units else 1)
     modes = min(floor_power_of_two(sizes.modes), _SECTOR_MODES, teams)
     tall = min(ceil_div(sizes.rows, height), math.isqrt(teams // modes))
     most = (config.tile_columns // width, teams // modes // tall)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from portable_kernels.errors import InputError
-from portable_kernels.ops.spectral.config import Config
+from portable_kernels.ops.spectral.config import SMALL_GROUP, Config
 from portable_kernels.ops.spectral.lines import Lines
 from portable_kernels.ops.spectral.radix import best_radix
 from portable_kernels.ops.spectral.tiles import BANK_PAIRS, Tile
@@ -19,9 +19,10 @@ from portable_kernels.planning.arithmetic import (
 from portable_kernels.planning.layout import DTYPES
 
 _WARP = 32
+_EVEN = True
 _SECTOR = 32  # bytes that a GPU's memory moves at the least
 _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
-_PASS_GROUP, _CHUNK = 128, 32  # work-items and columns, unless the lines are few or long
+_CHUNK = 32  # columns, unless the lines are few and long
 _PADDING = 1.15  # the most that larger tasks may add to the work
 _GENERAL_SIDE = 16  # columns, modes and lines of the tile that serves every shape
 
@@ -138,7 +139,7 @@ def _serial(
 def _tiled(
     job: Job, config: Config, radix: int, columns: int, modes: int, most_lines: int = 128
 ) -> Tile:
-    lines, size = job.lines, min(config.group_size, _PASS_GROUP)
+    lines, size = job.lines, min(config.group_size, SMALL_GROUP)
     points = item_points(config, job.pair_bytes)
     if job.analyses and radix % 16 == 0 and lines.signal.size < config.groups * size * radix:
         radix //= 2  # for twice the work-items
@@ -155,11 +156,16 @@ def _tiled(
     least = BANK_PAIRS if tile.across or tile.staged else 1
     if sets * max(least, 8) > size * turns:  # too few lines would share twiddles, banks or sectors
         size = config.group_size
+    if job.analyses and not tile.staged and sets * _WARP == config.group_size * turns:
+        size = config.group_size  # each mode is then written for a warp's worth of lines
     spread = ceil_div(job.modes, tile.modes) if job.analyses else tile.chunks(lines.length)
     enough = floor_power_of_two(lines.number * spread // config.groups)
     enough = max(enough, ceil_power_of_two(ceil_div(_WARP, sets)), least)
     count = min(floor_power_of_two(size * turns // sets), enough, most_lines)
-    size = clamp(round_up(count * sets, _WARP), _WARP * (1 + tile.staged), size)
+    busy = (
+        ceil_power_of_two(count * sets) if tile.staged and _EVEN else round_up(count * sets, _WARP)
+    )
+    size = clamp(busy, _WARP * (1 + tile.staged), size)
     tile = replace(tile, lines=count, group_size=size)
     return _with_parts(tile, points) if job.analyses else tile
 
