@@ -23,7 +23,7 @@ from portable_kernels.planning.prelude import Team
 
 _ITEM_OUTPUTS = 8
 _MOST_LINES = 64
-_REGISTERS = 128  # on NVIDIA, for four work-groups in a compute unit, even at the price of a spill
+_REGISTERS = (128, 96)  # on NVIDIA: four or five work-groups in a compute unit are worth a spill
 _LEAST_FOR_UNITS = 24  # channels
 
 
@@ -192,14 +192,14 @@ def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -
         "CONJUGATE": problem.is_backward,
     }
     arrays = {"x": source.part, "y": target.part, "weight": weight.part, "bias": bias_part}
-    is_heavy = shape.items * shape.item_modes * shape.item_outputs > 16 and problem.pair_bytes == 8
+    is_light = shape.items * shape.item_modes * shape.item_outputs <= _ITEM_OUTPUTS
     program = launcher.program(
         [*files, "fused_lines", "signal", "analysis", "synthesis", "bias", "fused"],
         constants,
         arrays | {"spectrum": problem.real},
         Team(tile.group_size),
         matrix_sums=(shape.item_modes, shape.item_outputs) if shape.on_units else None,
-        registers=_REGISTERS if is_heavy else 0,
+        registers=0 if tile.is_long else _REGISTERS[is_light],
     )
     others = problem.modes // problem.windows[last].modes
     groups = (

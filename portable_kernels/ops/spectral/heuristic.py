@@ -111,7 +111,7 @@ def _fuses(problem: Problem, entries: Mapping[str, Any]) -> bool:
     bundles = problem.batch * problem.modes // modes
     if bundles < entries["groups"] // 4 and problem.inputs * length > _SHORT_ITEM:
         return False
-    if problem.rank > 1 and (problem.is_real or 2 * modes < length):
+    if problem.rank > 1 and (problem.is_real or 4 * modes < length):
         return False  # the passes along the other axes would gain less than they lose
     if problem.weights == "per mode":
         return problem.inputs * problem.outputs <= _FUSED_MATRIX

@@ -45,7 +45,7 @@ class Launcher:
         matrix_sums: tuple[int, int] | None = None,
         registers: int = 0,
     ) -> Program:
-        """`arrays` has the dtype of each array's real numbers."""
+        """`arrays` has the dtype of each array's real numbers; `registers` is for float32."""
         profile = self._profile
         if profile.is_gpu and profile.subgroups == "intel":  # the least has most registers for each
             team = team._replace(subgroup=min(profile.subgroup_sizes))
@@ -67,7 +67,7 @@ class Launcher:
             index=self._index,
             vector=vector,
             matrix_sums=matrix_sums,
-            registers=registers,
+            registers=registers if self._real == "float" else 0,
         )
 
     def add(

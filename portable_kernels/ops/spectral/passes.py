@@ -14,6 +14,8 @@ from portable_kernels.planning.prelude import Team
 from portable_kernels.planning.program import Constants, Part, Program
 
 _MOST_RANK = 4
+# Given no limit, NVIDIA's compiler starves a short forward pass and overfeeds a long inverse one.
+_REGISTERS = 128
 _MOST_TILES = 4  # that a GPU's work-group takes in turn, for one table of twiddles
 _WAVES = 8  # of work-groups that should be left after that
 
@@ -121,6 +123,7 @@ def _program(
         {"x": part, "y": part, "spectrum": problem.real} | arrays,
         Team(tile.group_size),
         tile.vector,
+        registers=_REGISTERS if tile.is_long != ("analyse" in files) else 0,
     )
 
 

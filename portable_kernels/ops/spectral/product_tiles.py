@@ -14,8 +14,8 @@ _SERIAL_ROWS = 256  # that make up for gathering the weight
 _SECTOR_MODES = 4  # of the weight, which a GPU's memory moves together
 _WARP = 32
 _LEAST_FOR_UNITS = 2**15  # multiplications for each work-group that the device holds
-_TALLEST = 8
-_ITEM_SHAPES = ((_TALLEST, 4), (4, 4), (4, 2), (2, 2), (2, 1))
+_ITEM_SHAPES = ((8, 4), (4, 4), (4, 2), (2, 2), (2, 1))
+_WIDE = (_ITEM_SHAPES[0], _ITEM_SHAPES[-1])  # measured to gain from the largest work-group
 _UNIT_SHAPES = ((4, 8), (4, 4), (2, 4))
 
 
@@ -107,7 +107,7 @@ def _tiles(sizes: Sizes, config: Config) -> Iterator[MixTile]:
 def _arranged(sizes: Sizes, config: Config, rows: int, columns: int, *, on_units: bool) -> MixTile:
     """A work-group's teams make a square at each of a few modes, or else at more of them."""
     height, width = (8 * rows, 4 * columns) if on_units else (rows, columns)
-    size = config.group_size if rows == _TALLEST else min(config.group_size, SMALL_GROUP)
+    size = config.group_size if (rows, columns) in _WIDE else min(config.group_size, SMALL_GROUP)
     teams = size // (_WARP if on_units else 1)
     modes = min(floor_power_of_two(sizes.modes), _SECTOR_MODES, teams)
     tall = min(ceil_div(sizes.rows, height), math.isqrt(teams // modes))

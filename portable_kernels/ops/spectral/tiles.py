@@ -7,6 +7,7 @@ from portable_kernels.planning.program import Constants
 
 BANK_PAIRS = 16
 """Local memory serves this many consecutive pairs at once, on every vendor's GPUs or twice over."""
+_SHORT_RADIX = 20
 _PLAIN_CHUNKS = 64  # that are summed without compensation
 
 
@@ -37,6 +38,11 @@ class Tile:
     def chunk_points(self) -> int:
         """The points in a row of the chunk."""
         return self.width if self.is_real else self.width // 2
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a column alone takes a large part of a work-item's registers."""
+        return self.radix > _SHORT_RADIX
 
     def chunks(self, length: int) -> int:
         """How many chunks a line of this length has."""

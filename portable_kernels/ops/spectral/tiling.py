@@ -19,7 +19,6 @@ from portable_kernels.planning.arithmetic import (
 from portable_kernels.planning.layout import DTYPES
 
 _WARP = 32
-_EVEN = True
 _SECTOR = 32  # bytes that a GPU's memory moves at the least
 _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
 _CHUNK = 32  # columns, unless the lines are few and long
@@ -162,10 +161,7 @@ def _tiled(
     enough = floor_power_of_two(lines.number * spread // config.groups)
     enough = max(enough, ceil_power_of_two(ceil_div(_WARP, sets)), least)
     count = min(floor_power_of_two(size * turns // sets), enough, most_lines)
-    busy = (
-        ceil_power_of_two(count * sets) if tile.staged and _EVEN else round_up(count * sets, _WARP)
-    )
-    size = clamp(busy, _WARP * (1 + tile.staged), size)
+    size = clamp(round_up(count * sets, _WARP), _WARP * (1 + tile.staged), size)
     tile = replace(tile, lines=count, group_size=size)
     return _with_parts(tile, points) if job.analyses else tile
 
@@ -177,7 +173,8 @@ def _is_staged(job: Job, config: Config, radix: int) -> bool:
         return config.staged == "always"
     row_bytes = lines.length // radix * lines.point_reals * DTYPES[lines.signal.part].itemsize
     # The first-level cache joins the parts of a sector that are read, but not those written.
-    is_narrow = row_bytes < 2 * _SECTOR if job.analyses else row_bytes % _SECTOR != 0
+    is_narrow = row_bytes < 2 * _SECTOR + lines.signal.is_real
+    is_narrow = is_narrow if job.analyses else row_bytes % _SECTOR != 0
     return is_narrow and lines.has_unit_step
 
 
