@@ -64,6 +64,26 @@ def test_bench_of_roi_align(cli, tmp_path):
     assert (status, "vs torchvision" in text) == (0, True)
 
 
+def test_plan_of_the_spectral_convolution(cli):
+    line = "plan spectral_conv --shape 512,16,128 --dtype complex64 --device h100 --json"
+    x, weight = pk.Spec((512, 16, 128), "complex64"), pk.Spec((16, 8), "complex64")
+    wanted = pk.plan("spectral_conv", x, weight, modes=64, output_shape=96, device="h100")
+    found = cli(line + " --modes 64 --shared --out-channels 8 --output-shape 96")[1]
+    assert json.loads(found) == wanted.to_dict()
+    assert json.loads(cli(line, "--backward")[1])["op"] == "spectral_conv_backward"
+
+
+def test_bench_of_the_spectral_convolution(cli, tmp_path):
+    harness.need("neuralop")
+    line = ("bench spectral_conv --mib 1 --dtype float32 --case", "1024x64x256, 32 modes")
+    (result,) = json.loads(cli(*line, "--json", "--plot", tmp_path / "a.svg")[1])["results"]
+    assert result["passed"]
+    assert result["peer_errors"].keys() == {"torch", "neuraloperator"}
+    assert sum(seconds > 0 for seconds in result["variant_seconds"].values()) == 4
+    status, text, _ = cli(*line, "--backward")
+    assert (status, "the faster peer" in text) == (0, True)
+
+
 def test_the_finite_element_operators(cli):
     harness.need("scipy")
     plan = json.loads(
@@ -129,6 +149,8 @@ def test_bench_of_a_float16_gradient_over_many_rows(cli):
     ("line", "message"),
     [
         ("plan softmax --shape 4,4", "no operator 'softmax'"),
+        ("plan rms_norm --shape 4,4 --modes 2", "are for spectral_conv"),
+        ("plan spectral_conv --shape 4,4,8,8 --modes 2,2,2", "--modes="),
         ("plan rms_norm --shape 4,a", "--shape '4,a'"),
         ("plan rms_norm --shape 4,4 --dtype int8", "int8"),
         ("plan rms_norm --shape 4,4 --axes 1", "axes"),

@@ -88,7 +88,7 @@ def test_any_config_is_planned_or_refused(call, config):
 
 
 @pytest.mark.parametrize("name", ["h100", "arc-a770"])
-@pytest.mark.parametrize("case", CASES[:8] + CASES[8::5], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES[:8] + CASES[8:28:5], ids=lambda case: case.name)
 def test_every_fusion_fits_48_and_64_kib(case, name):
     specs = case.specs("float32", 2**28)
     unfused = 2 * len(case.modes) + 1

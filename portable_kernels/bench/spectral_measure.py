@@ -21,7 +21,7 @@ from portable_kernels.ops.registry import plan
 from portable_kernels.ops.spectral import reference
 from portable_kernels.ops.spectral.api import spectral_conv
 from portable_kernels.ops.spectral.calls import FORWARD
-from portable_kernels.ops.spectral.cases import FULL_SIZE, TURBO, SpectralCase
+from portable_kernels.ops.spectral.cases import FULL_SIZE, SpectralCase
 from portable_kernels.ops.spectral.config import FUSIONS
 from portable_kernels.transfer import to_device, to_numpy
 
@@ -84,6 +84,7 @@ class SpectralBench:
                 memory = {n: self._layers.extra_memory(calls[n]) for n in (_OURS, "torch")}
         speedups = {name: seconds[name] / seconds[_OURS] for name in peers}
         has_target = dtype == "float32" and self._size >= FULL_SIZE and self._is_gpu
+        has_target &= not (case.is_backward or case.series)
         return Result(
             *(case.op, case.name, x.shape, dtype),
             bytes=traffic + x.nbytes * (1 + case.is_backward),
@@ -98,11 +99,9 @@ class SpectralBench:
             peer_errors=errors,
             peak_memory=memory,
             speedups=speedups | ({FASTER_PEER: min(speedups.values())} if peers else {}),
-            speedup_target=_LEAST_SPEEDUP
-            if has_target and not case.is_backward and not case.is_turbo
-            else None,
+            speedup_target=_LEAST_SPEEDUP if has_target else None,
             variant_seconds=self._fusions(case, arrays, ours, clock),
-            series=f"{case.op}, {TURBO}" if case.is_turbo else "",
+            series=case.series and f"{case.op}, {case.series}",
         )
 
     def _tensors(self, arrays: Sequence[Any]) -> list[Any]:

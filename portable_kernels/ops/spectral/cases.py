@@ -17,7 +17,7 @@ FULL_SIZE = 2**26
 """The budget from which a case has its listed shape. Below it, the batch and channels shrink."""
 _SMALL_CHANNELS = 20
 _TURBO_POINTS, _TURBO_MODES = 2**24, 64
-TURBO = "TurboFNO's form"
+TURBO, OTHERS = "TurboFNO's form", "other shapes"
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,17 @@ class SpectralCase(Case):
     """`pattern` is x's whole shape. There are as many output channels as input channels."""
 
     modes: Shape = ()
-    is_turbo: bool = False
-    """The data is complex, and one matrix serves all modes."""
+    series: str = ""
+    """What it is averaged under, unless it is one of the layers that the main targets are for."""
+
+    @property
+    def is_turbo(self) -> bool:
+        """Whether the data is complex, and one matrix serves all modes."""
+        return self.series == TURBO
 
     @property
     def is_timed_on_cpu(self) -> bool:
-        """A CPU has a target for every listed layer."""
+        """Every real layer is."""
         return self.typical or not self.is_turbo
 
     def shape(self, dtype: str, size: int) -> Shape:
@@ -85,7 +90,7 @@ def _turbo(rank: int, length: int, channels: int) -> SpectralCase:
         name=f"complex {_sizes(shape)}",
         keywords={"modes": _TURBO_MODES},
         dtypes=("float32", "float64"),
-        is_turbo=True,
+        series=TURBO,
     )
 
 
@@ -99,10 +104,20 @@ _LAYERS = [
     _layer((20, 32, 64, 64), (24, 12)),
     _layer((4, 20, 64, 64, 40), (16, 16, 8)),
 ]
-SPECTRAL_CONV: Sequence[Case] = _LAYERS + [
+_OTHERS = [
+    _layer((20, 32, 141, 141), (24, 12)),
+    _layer((8, 32, 421, 421), (24, 12)),
+    _layer((20, 64, 8192), (16,)),
+    _layer((8, 16, 32, 32), (16, 9)),
+    _layer((256, 64, 1024), (256,)),
+    _layer((32, 32, 8192), (1024,)),
+    _layer((32, 32, 4099), (512,)),
+]
+_TURBO = [
     _turbo(rank, length, channels)
     for rank in (1, 2)
     for length in (128, 256)
     for channels in (8, 16, 32, 64, 128)
 ]
+SPECTRAL_CONV: Sequence[Case] = [*_LAYERS, *_TURBO, *(replace(c, series=OTHERS) for c in _OTHERS)]
 SPECTRAL_CONV_BACKWARD: Sequence[Case] = [replace(case, op=BACKWARD) for case in _LAYERS]
