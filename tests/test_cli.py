@@ -84,6 +84,16 @@ def test_bench_of_the_spectral_convolution(cli, tmp_path):
     assert (status, "the faster peer" in text) == (0, True)
 
 
+def test_a_wrong_fusion_fails_the_bench(cli, monkeypatch):
+    def faulty(*arrays, config, **keywords):
+        return pk.spectral_conv(*arrays, **keywords) * (2 if config == {"fusion": "input"} else 1)
+
+    monkeypatch.setattr("portable_kernels.bench.spectral_measure.spectral_conv", faulty)
+    line = "bench spectral_conv --mib 1 --dtype float32 --peers none --case"
+    status, text, _ = cli(line, "1024x64x256, 32 modes")
+    assert (status, "WRONG" in text) == (1, True)
+
+
 def test_the_finite_element_operators(cli):
     harness.need("scipy")
     plan = json.loads(

@@ -22,10 +22,10 @@ WANTED = reference.spectral_conv(X, WEIGHT, BIAS)
         ({"x": X[:, :2]}, "2 channels.*weight takes 3"),
         ({"x": X.tolist()}, "x is a builtins.list"),
         ({"weight": WEIGHT.real}, "weight has dtype float32; it must be complex"),
-        ({"weight": WEIGHT[..., 0]}, "grid's 2 axes"),
+        ({"weight": WEIGHT[..., 0]}, "each axis of the grid, which has 2"),
         ({"weight": WEIGHT[..., 0, 0]}, "pass modes="),
         ({"modes": (4, 4)}, r"not what weight has, \(4, 5\)"),
-        ({"weight": WEIGHT[..., 0, 0], "modes": (4, 4, 4)}, "modes=.*2 axes"),
+        ({"weight": WEIGHT[..., 0, 0], "modes": (4, 4, 4)}, "modes=.*which has 2"),
         ({"weight": WEIGHT[..., 0, 0], "modes": -1}, "modes=-1"),
         ({"output_shape": (8, 2.5)}, "output_shape="),
         ({"output_shape": True}, "output_shape="),
@@ -53,6 +53,10 @@ def test_limits_are_refused_without_a_device():
         pk.plan("spectral_conv", pk.Spec((1, 1, 2**24 + 1), "f4"), one, modes=4, device="h100")
     with pytest.raises(pk.DeviceError, match=r"complex128.*convert it to complex64"):
         pk.plan("spectral_conv", pk.Spec((1, 1, 8), "c16"), one, modes=4, device="arc-a770")
+    with pytest.raises(pk.InputError, match="limit for either"):
+        pk.plan(
+            "spectral_conv", pk.Spec((1, 1, 2**16, 2**16), "c8"), one, modes=2**16, device="h100"
+        )
     x, config = pk.Spec((1, 1, 4096), "f4"), {"fusion": "full"}
     with pytest.raises(pk.InputError, match="each of the last axis's 600 modes"):
         pk.plan("spectral_conv", x, one, modes=600, device="h100", config=config)

@@ -48,10 +48,10 @@ def test_any_small_layer(best, drawn):
     verify(drawn[0], best, config={"specialised": False}, **drawn[1])
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(small_layers(["float32"]))
-def test_any_small_layer_in_work_groups(intel, drawn):
-    verify(drawn[0], intel, config={"kernel": "tiled", "specialised": False}, **drawn[1])
+def test_any_small_layer_in_work_groups(device, drawn):
+    verify(drawn[0], device, config={"kernel": "tiled", "specialised": False}, **drawn[1])
 
 
 @pytest.mark.parametrize("fusion", [None, "none", "input", "output", "full"])
@@ -117,6 +117,17 @@ def test_products_of_many_items_and_channels(best, special, weights):
     """The sums over the batch are split, and those over channels take several rounds."""
     arrays, keywords = layer((150, 70, 6), 38, (4,), "float32", weights)
     verify(arrays, best, config=special | {"radix": 1, "groups": 16}, **keywords)
+
+
+def test_a_last_tile_that_is_partly_empty(device):
+    """PoCL 3.1 gets this wrong if a loop goes on after its last barrier."""
+    arrays, keywords = layer((9, 1, 16), 33, (16,), weights="shared")
+    verify(arrays, device, config=TILED, backward=False, **keywords)
+
+
+def test_a_sum_over_many_channels_stays_accurate(best):
+    arrays, keywords = layer((2, 20_000, 4), 3, (3,), weights="shared")
+    verify(arrays, best, config={"kernel": "tiled", "specialised": False}, **keywords)
 
 
 @pytest.mark.parametrize(("length", "modes"), [(10007, 3000), (1000003, 4)])

@@ -141,6 +141,8 @@ def test_half_precision_off_powers_of_two(precision, bias):
         ({"fno_block_precision": "mixed", "complex_data": True}, "complex32"),
         ({"resolution_scaling_factor": [2, 2, 2]}, "resolution_scaling_factor="),
         ({"init_std": "small"}, "init_std="),
+        ({"init_std": -1}, "init_std="),
+        ({"decomposition_kwargs": 3}, "decomposition_kwargs="),
     ],
 )
 def test_an_option_that_it_lacks_is_named(options, words):
@@ -149,6 +151,8 @@ def test_an_option_that_it_lacks_is_named(options, words):
 
 
 def test_bad_input_is_named():
+    with pytest.raises(pk.InputError, match="in_channels=0"):
+        SpectralConv(0, 0, 4)
     conv = SpectralConv(2, 3, (4, 4))
     with pytest.raises(pk.InputError, match="2 axes"):
         conv(torch.ones(1, 2, 8))
@@ -195,6 +199,25 @@ def test_it_survives_torchs_tools(place, way):
                 "trace": lambda: torch.jit.trace(conv, x),
             }[way]()
         assert torch.equal(made(x), conv(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex128"])
+def test_a_change_of_dtype_keeps_the_imaginary_parts(dtype):
+    conv, dtype = SpectralConv(2, 3, 4), getattr(torch, dtype)
+    before = conv.weight.to_tensor().detach().clone()
+    torch.nn.Sequential(conv).to("cpu", dtype)
+    assert (conv.weight.to_tensor() == before).all()
+    assert (
+        conv.bias.dtype == conv(torch.ones(1, 2, 8, dtype=dtype.to_real())).dtype == dtype.to_real()
+    )
+
+
+def test_a_resizing_layer_is_exported_for_any_grid():
+    conv, x = SpectralConv(2, 3, 8, resolution_scaling_factor=2), torch.randn(2, 2, 16)
+    sizes = ({2: torch.export.Dim.DYNAMIC},)
+    exported, x = torch.export.export(conv, (x,), dynamic_shapes=sizes), torch.randn(2, 2, 21)
+    assert torch.equal(exported.module()(x), conv(x))
+    assert torch.equal(torch.compile(conv, backend="eager", fullgraph=True)(x, 12), conv(x, 12))
 
 
 def test_the_original_two_blocks_map_as_documented():

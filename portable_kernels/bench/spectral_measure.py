@@ -1,6 +1,6 @@
 """Times the spectral convolution, at each fusion, beside torch's and neuraloperator's layers."""
 
-import math
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import cycle
@@ -73,7 +73,9 @@ class SpectralBench:
         }
         ours, clock = self._ours(case, arrays, sets, count)
         calls = {_OURS: ours(None), **peers}
-        errors = self._errors(case, arrays, sets, calls)
+        fusions = {name: ours(config) for name, config in self._fusions(case, arrays).items()}
+        errors = self._errors(case, arrays, sets, calls | fusions)
+        worst = max(errors.pop(name) for name in (_OURS, *fusions))
         waiting = {name: self._finished(call) for name, call in calls.items()}
         seconds = walls = timing.wall_seconds(waiting, on_cpu=not self._is_gpu)
         memory = {}
@@ -88,8 +90,8 @@ class SpectralBench:
         return Result(
             *(case.op, case.name, x.shape, dtype),
             bytes=traffic + x.nbytes * (1 + case.is_backward),
-            error=errors[_OURS],
-            passed=errors.pop(_OURS) <= TOLERANCE[dtype],
+            error=worst,
+            passed=worst <= TOLERANCE[dtype],
             seconds=seconds[_OURS],
             wall_seconds=walls[_OURS],
             copy_bandwidth=max(self.copies.values()),
@@ -100,7 +102,7 @@ class SpectralBench:
             peak_memory=memory,
             speedups=speedups | ({FASTER_PEER: min(speedups.values())} if peers else {}),
             speedup_target=_LEAST_SPEEDUP if has_target else None,
-            variant_seconds=self._fusions(case, arrays, ours, clock),
+            variant_seconds={name: clock(call) for name, call in fusions.items()},
             series=case.series and f"{case.op}, {case.series}",
         )
 
@@ -122,7 +124,8 @@ class SpectralBench:
                 [to_device(array, self._device).with_queue(self._queue) for array in arrays]
                 for _ in range(count)
             ]
-            clock = partial(self._event_seconds, out=sets[0][0]._new_like_me())
+            out = to_device(arrays[0], self._device).with_queue(self._queue)
+            clock = partial(self._event_seconds, out=out)
 
         def make(config: Any) -> Call:
             turns, function = cycle(sets), partial(layer, config=config)
@@ -139,27 +142,15 @@ class SpectralBench:
 
         return timing.device_seconds(lambda: call(out=out).events[-1], backlog)
 
-    def _fusions(
-        self,
-        case: SpectralCase,
-        arrays: Sequence[Any],
-        ours: Callable[[Any], Call],
-        clock: Callable[[Call], float],
-    ) -> dict[str, float]:
-        """The forward pass's time at each fusion that is possible and gives the same result."""
-        seconds: dict[str, float] = {}
-        if case.is_backward:
-            return seconds
-        planned = _ends(ours(None)())
-        for config in ({"fusion": fusion} for fusion in FUSIONS):
-            try:
+    def _fusions(self, case: SpectralCase, arrays: Sequence[Any]) -> dict[str, dict[str, str]]:
+        """The config of each fusion that is possible, for a forward case."""
+        configs = {}
+        for fusion in () if case.is_backward else FUSIONS:
+            config = {"fusion": fusion}
+            with contextlib.suppress(InputError):
                 plan(FORWARD, *arrays, **case.keywords, device=self._device, config=config)
-            except InputError:
-                continue
-            call = ours(config)
-            agrees = norm_error(_ends(call()), planned) <= 2 * TOLERANCE[planned.real.dtype.name]
-            seconds[f"fusion {config['fusion']}"] = clock(call) if agrees else math.nan
-        return seconds
+                configs[f"fusion {fusion}"] = config
+        return configs
 
     def _errors(
         self, case: SpectralCase, arrays: Sequence[Any], sets: Sequence[Any], calls: dict[str, Call]

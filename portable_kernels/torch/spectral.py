@@ -4,8 +4,8 @@ import importlib
 import importlib.util
 import math
 import warnings
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch import nn
 
 from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.ops.spectral.calls import check_sizes
-from portable_kernels.torch.spectral_ops import spectral_conv
+from portable_kernels.torch.spectral_ops import listed_sizes, spectral_conv
 
 _ORIGINAL = ("neuralop.layers.spectral_convolution", "SpectralConv")
 _NORM_POWERS = {"forward": 0.0, "ortho": 0.5, "backward": 1.0, None: 1.0}
@@ -75,6 +75,13 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         self.dtype, self.device = None, device
         if lack := _lacking(self):
             raise InputError(lack)
+        if not all(isinstance(n, Integral) and int(n) > 0 for n in (in_channels, out_channels)):
+            raise InputError(
+                f"in_channels={in_channels!r} and out_channels={out_channels!r} must be positive "
+                "whole numbers"
+            )
+        if not isinstance(decomposition_kwargs, dict | None):
+            raise InputError(f"decomposition_kwargs={decomposition_kwargs!r} must be a dict")
         if separable and in_channels != out_channels:
             raise InputError(
                 f"separable=True needs as many in_channels as out_channels, not {in_channels} and "
@@ -89,8 +96,8 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         self.resolution_scaling_factor = _scaling(resolution_scaling_factor, self.order)
 
         std = (2 / (in_channels + out_channels)) ** 0.5 if init_std == "auto" else init_std
-        if not isinstance(std, Real):
-            raise InputError(f"init_std={init_std!r} must be a number or 'auto'")
+        if not isinstance(std, Real) or not 0 <= float(std) < math.inf:
+            raise InputError(f"init_std={init_std!r} must be 'auto', or a number from 0 on")
         shape = (in_channels, *[out_channels] * (not separable), *self.max_n_modes)
         if isinstance(fixed_rank_modes, bool):
             fixed_rank_modes = [0] if fixed_rank_modes else None
@@ -165,12 +172,14 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
 
     def _output_shape(self, grid: Sequence[int], given: Any) -> Sequence[int] | None:
         if given is not None:
-            is_symbolic = torch.compiler.is_compiling() or torch.jit.is_tracing()
-            return list(given) if is_symbolic else check_sizes("output_shape", given, self.order)
+            return listed_sizes("output_shape", given, self.order)
         factors = self.resolution_scaling_factor
         if factors is None:
             return None
-        return [round(int(n) * f) for n, f in zip(grid, factors, strict=True)]
+        sizes = map(int, grid) if torch.jit.is_tracing() else grid
+        return [
+            n * int(f) if f == int(f) else round(n * f) for n, f in zip(sizes, factors, strict=True)
+        ]
 
     def _weight_in_use(self, grid: Sequence[int]) -> Any:
         """The middle of each axis, or the start of a real last one, as the original slices it."""
@@ -194,10 +203,26 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
     def _note_differences(self, grid: Sequence[int], shape: Sequence[int] | None) -> None:
         if self.complex_data:
             _warn_once("complex data")
-        elif any(n % 2 == 1 for n in grid[:-1]):
+        if any(n % 2 == 1 for n in grid[:-1]):
             _warn_once("an odd size along any axis but the last")
-        elif shape is not None and list(shape[:-1]) != list(grid[:-1]):
+        if shape is not None and list(shape[:-1]) != list(grid[:-1]):
             _warn_once("resizing any axis but the last")
+
+    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
+        """Left to itself, `.to(torch.float32)` would discard the weight's imaginary parts."""
+
+        def keeping_its_kind(tensor: Any) -> Any:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                probe = fn(tensor.new_empty(0))
+            if probe.is_complex() == tensor.is_complex():
+                return fn(tensor)
+            if probe.is_complex():
+                return fn(tensor) if self.complex_data else tensor.to(probe.real)
+            wide = torch.complex128 if probe.dtype == torch.float64 else torch.complex64
+            return tensor.to(probe.device, wide)
+
+        return super()._apply(keeping_its_kind, recurse)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -146,13 +146,14 @@ def spectral_conv(
     rank = x.ndim - 2
     if not 1 <= rank <= 3:
         calls.check_rank("x", x.shape)
-    sizes = (_listed("modes", modes, rank), _listed("output_shape", output_shape, rank))
+    sizes = (listed_sizes("modes", modes, rank), listed_sizes("output_shape", output_shape, rank))
     keeps = isinstance(weight, torch.Tensor) and weight.requires_grad and torch.is_grad_enabled()
     keeps = keeps and not torch.jit.is_tracing()  # a trace must not depend on the grad mode
     return _FORWARD((x, weight, bias), (*sizes, separable, keeps), out, *place)[0]
 
 
-def _listed(name: str, sizes: Any, rank: int) -> list[int] | None:
+def listed_sizes(name: str, sizes: Any, rank: int) -> list[int] | None:
+    """A size for each axis. Those that torch traces may be symbols, and are checked later."""
     if sizes is None:
         return None
     if torch.compiler.is_compiling() or torch.jit.is_tracing():

@@ -29,11 +29,9 @@ KERNEL spectral_analyse(UNALIASED_INPUT(x), OUTPUT(spectrum), AXIS_PARAMETERS(ax
 
   NO_UNROLL
   for (index first = start; first < end; first += TILE_LINES) {
-    if (first > start) group_barrier();
     const Lines lines = LINES_FROM(first);
     Sums sums[TURNS(SUM_TASKS)];
     analyse(START(x, const x_bits), lines, axis, axis.lowest + block, tile, twiddles, sums);
-    if (PARTS > 1) group_barrier();
     EACH_TURN(turn, SUM_TASKS) {
       const Share share = share_of(task_in(turn));
       EACH_SUM(t, r) {
@@ -54,6 +52,7 @@ KERNEL spectral_analyse(UNALIASED_INPUT(x), OUTPUT(spectrum), AXIS_PARAMETERS(ax
       store_mode(spectrum, lines, axis, block + task / LINES, task % LINES, sum);
     }
 #endif
+    group_barrier();
     if (FEW_REGISTERS) break;
   }
 }

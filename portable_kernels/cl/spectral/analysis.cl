@@ -89,8 +89,8 @@ INLINE Sums sum_columns(const Share share, int frequency, const GROUP_MEMORY Com
   return sums;
 }
 
-// Fills `sums`, one for each turn, for the block of modes from `frequency` on. The tile may still
-// be in use on return.
+// Fills `sums`, one for each turn, for the block of modes from `frequency` on. The tile is free on
+// return.
 INLINE void analyse(const __global x_bits* x, const Lines lines, const Axis axis, int frequency,
                     GROUP_MEMORY Complex* tile, const GROUP_MEMORY Twiddle* twiddles, Sums* sums) {
 #if CHUNKED
@@ -100,7 +100,6 @@ INLINE void analyse(const __global x_bits* x, const Lines lines, const Axis axis
   }
   NO_UNROLL
   for (int first = 0; first < row_points(axis); first += CHUNK_POINTS) {
-    if (first) group_barrier();
     transform_columns(x, lines, axis, first, tile);
     EACH_TURN(turn, SUM_TASKS) {
       const Share share = share_of(task_in(turn));
@@ -117,11 +116,13 @@ INLINE void analyse(const __global x_bits* x, const Lines lines, const Axis axis
         }
       }
     }
+    group_barrier();
   }
 #else
   transform_columns(x, lines, axis, 0, tile);
   EACH_TURN(turn, SUM_TASKS) {
     sums[turn] = sum_columns(share_of(task_in(turn)), frequency, tile, twiddles);
   }
+  group_barrier();
 #endif
 }

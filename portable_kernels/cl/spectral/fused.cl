@@ -67,7 +67,6 @@ INLINE void gather_modes(const __global x_bits* x, __global spectrum_bits* kept,
 #if ANALYSES
   Sums sums[TURNS(SUM_TASKS)];
   analyse(x, lines, axis, axis.lowest, modes, twiddles, sums);
-  group_barrier();
   EACH_TURN(turn, SUM_TASKS) {
     const Share share = share_of(task_in(turn));
     EACH_SUM(t, r) {
@@ -121,7 +120,6 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
   NO_UNROLL
   for (int channel = 0; channel < inputs; channel += CHANNELS) {
     const int live = min(CHANNELS, inputs - channel);
-    if (channel) group_barrier();
 #if ONE_MATRIX
     EACH_TURN(turn, CHANNELS * GROUP_OUTPUTS) {
       const int c = task_in(turn) / GROUP_OUTPUTS, o = task_in(turn) % GROUP_OUTPUTS;
@@ -162,6 +160,7 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
         }
     }
 #endif
+    group_barrier();
   }
 
   __global y_bits* const y = START(y, y_bits);
@@ -180,7 +179,6 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
         EACH(t, ITEM_OUTPUTS) products.of[b][f][t] = 0;
   }
   if (ANALYSES && SYNTHESISES && to.length != from.length) {
-    group_barrier();
     fill_twiddles(twiddles, to, to.lowest, 0);
   }
   NO_UNROLL
@@ -188,7 +186,6 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
     const Lines lines = lines_of(portion, channel, end, y_other, y_item, y_channel);
     NO_UNROLL
     for (int first = 0; first < (SYNTHESISES ? row_points(to) : 1); first += CHUNK_POINTS) {
-      group_barrier();
       const int place = portion.output + own_output - channel;
       if (mixes && place > -BLOCK_OUTPUTS && place < CHANNELS) {
         EACH_PRODUCT(b, f, t) {
@@ -214,6 +211,7 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
                      modes[line * MODE_PITCH + mode]);
       }
 #endif
+      group_barrier();
     }
   }
 }

@@ -127,8 +127,8 @@ KERNEL spectral_mix(PRODUCT_PARAMETERS) {
                   b_tile + l * B_DEPTH_PITCH + mode * B_MODE_PITCH + column);
       }
     }
-    if (next >= end) break;
     group_barrier();
+    if (next >= end) break;
     EACH(layer, LAYERS) {
       EACH_TURN(turn, A_COUNT) {
         const Place place = a_place(turn);

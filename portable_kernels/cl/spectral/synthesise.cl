@@ -78,17 +78,17 @@ KERNEL spectral_synthesise(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y), AX
 #endif
     NO_UNROLL
     for (int block = 0; block < all_modes; block += MODES) {
-      if (number > start || block) group_barrier();
       load_modes(spectrum, bias, lines, axis, refills ? 0 : first, block, modes);
       if (refills || number == start) {
         fill_twiddles(twiddles, axis, axis.lowest + block, refills ? first : 0);
       }
       group_barrier();
       synthesise(y, lines, axis, first, modes, twiddles, tile, totals, block + MODES >= all_modes);
+      group_barrier();
     }
 #if STAGED
-    group_barrier();
     write_tile(y, lines, axis, first, tile);
+    group_barrier();
 #endif
   }
 }

@@ -1,6 +1,7 @@
 """Checks the arguments of the spectral convolution and of its backward pass."""
 
 import contextlib
+import math
 import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -52,12 +53,12 @@ def forward_call(
     _check_channels("x", first.shape, channels[0], "takes")
     grid = first.shape[2:]
     shape = grid if output_shape is None else check_sizes("output_shape", output_shape, rank)
-    settings = _settings(weights, counts, grid, shape, first.dtype)
+    settings = _settings(weights, channels, counts, grid, shape, first.dtype)
     if bias is not None:
         inputs["bias"] = describe("bias", bias, complexes=True)
         _check_bias(inputs["bias"].layout, channels[1], first.dtype)
     like = first._replace(layout=Layout.packed((first.shape[0], channels[1], *shape), first.dtype))
-    outputs = {"y": describe_output("out", out, like)}
+    outputs = {"y": describe_output("the result" if out is None else "out", out, like)}
     if _keeps:
         outputs["spectrum"] = new_output("spectrum", first, _spectrum(settings, first, channels[0]))
     return dispatch.Call(FORWARD, PLANNER, settings, inputs, outputs)
@@ -84,7 +85,7 @@ def backward_call(
     weights, channels, counts = check_weight(layout.shape, modes, rank, separable)
     _check_channels("dy", first.shape, channels[1], "gives")
     grid = check_sizes("grid", grid, rank)
-    settings = _settings(weights, counts, grid, first.shape[2:], first.dtype)
+    settings = _settings(weights, channels, counts, grid, first.shape[2:], first.dtype)
     layouts = {}
     if "x" in wanted:
         layouts["dx"] = Layout.packed((first.shape[0], channels[0], *grid), first.dtype)
@@ -117,8 +118,8 @@ def check_sizes(name: str, sizes: Any, rank: int) -> tuple[int, ...]:
         if len(numbers) == rank and all(0 <= n <= LONGEST_AXIS for n in numbers):
             return numbers
     raise InputError(
-        f"{name}={sizes!r} must be a whole number from 0 to {LONGEST_AXIS:,}, or one for each of "
-        f"the grid's {rank} axes"
+        f"{name}={sizes!r} must be a whole number from 0 to {LONGEST_AXIS:,}, or one for each axis "
+        f"of the grid, which has {rank}"
     )
 
 
@@ -137,8 +138,8 @@ def check_weight(
     if len(shape) != rank + 2 - separable:
         forms = "[C, *modes]" if separable else "[Cin, Cout] with modes=, or [Cin, Cout, *modes]"
         raise InputError(
-            f"weight has shape {shape}; it must be {forms} with modes for each of the grid's "
-            f"{rank} axes"
+            f"weight has shape {shape}; it must be {forms} with modes for each axis of the grid, "
+            f"which has {rank}"
         )
     if modes is not None and check_sizes("modes", modes, rank) != shape[-rank:]:
         raise InputError(
@@ -182,6 +183,7 @@ def _check_bias(bias: Layout, outputs: int, dtype: str) -> None:
 
 def _settings(
     weights: Weights,
+    channels: Sequence[int],
     modes: Sequence[int],
     grid: tuple[int, ...],
     output_shape: tuple[int, ...],
@@ -192,7 +194,15 @@ def _settings(
             f"the grid is {max(grid, output_shape, key=max)}; an axis may have {LONGEST_AXIS:,} "
             "points at most"
         )
-    return Settings(windows_of(modes, grid, output_shape, dtype not in COMPONENTS), weights, grid)
+    windows = windows_of(modes, grid, output_shape, dtype not in COMPONENTS)
+    kept = math.prod(window.modes for window in windows)
+    all_modes = kept if weights == "shared" else math.prod(modes)
+    if max(*channels, all_modes) > _MOST_COUNTED:
+        raise InputError(
+            f"weight has {max(channels):,} channels and {all_modes:,} modes, and the limit for "
+            f"either is {_MOST_COUNTED:,}"
+        )
+    return Settings(windows, weights, grid)
 
 
 def _spectrum(settings: Settings, first: Operand, channels: int) -> Layout:

@@ -131,6 +131,8 @@ def candidates(problem: Problem, profile: Profile) -> Iterator[Mapping[str, Any]
 
 def explain(problem: Problem, config: Config) -> str:
     """The plan's reason."""
+    if not problem.mixes:
+        return "No mode is kept, so nothing of the input reaches the result."
     modes = " x ".join(str(window.modes) for window in problem.windows)
     if not config.specialised and config.fusion == "none":
         return f"Direct DFTs, whose programs serve every shape, give the {modes} kept modes."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from portable_kernels.device.profile import Profile
+from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral.config import Config
 from portable_kernels.ops.spectral.problem import Problem
 from portable_kernels.planning.layout import COMPONENTS
@@ -29,7 +30,7 @@ class Launcher:
 
     def reserve(self, name: str, pairs: int) -> None:
         """Makes a temporary array of complex numbers that lasts for the whole call."""
-        self._scratch[name] = pairs * self.problem.pair_bytes
+        self._scratch[name] = max(pairs * self.problem.pair_bytes, self._scratch.get(name, 0))
 
     def link(self, name: str, pairs: int) -> None:
         """Makes one that lasts until the next link has been written."""
@@ -86,6 +87,12 @@ class Launcher:
             n if e else arrays[exists.index(True)] for n, e in zip(arrays, exists, strict=True)
         ]
         memory = local_pairs * self.problem.pair_bytes if group_size > 1 else 0
+        if memory > min(self.config.local_memory, self._profile.local_memory):
+            raise InputError(
+                f"{kernel} would need {memory} bytes, with local_memory={self.config.local_memory} "
+                f"and {self._profile.local_memory} on {self._profile.name}; change local_memory "
+                "or lower group_size"
+            )
         sizes = (groups * group_size,), (group_size,)
         self._launches.append(Launch(kernel, *sizes, memory, program, (*names,), (*scalars,)))
 

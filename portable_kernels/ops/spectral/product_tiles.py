@@ -9,7 +9,8 @@ from portable_kernels.ops.spectral.tiles import BANK_PAIRS, padded
 from portable_kernels.planning.arithmetic import ceil_div, clamp, floor_power_of_two, round_up
 
 _LAYER_DEPTH, _MOST_LAYERS = 8, 4
-_SHORTEST_RUN, _LONGEST_RUN = 64, 2048  # terms; a longer sum would lose accuracy
+_SHORTEST_RUN, LONGEST_RUN = 64, 2048  # terms; a longer sum would lose accuracy
+_MOST_PARTIALS = 2**28  # sums of all runs together, whose offsets then fit 32 bits
 _SERIAL_ROWS = 256  # that make up for gathering the weight
 _SECTOR_MODES = 4  # of the weight, which a GPU's memory moves together
 _WARP = 32
@@ -61,7 +62,9 @@ class MixTile(NamedTuple):
         if not sizes.may_split:
             return sizes.depth
         wanted = ceil_div(sizes.depth, ceil_div(config.groups, self.count_for(sizes)))
-        return round_up(clamp(wanted, _SHORTEST_RUN, _LONGEST_RUN), _LAYER_DEPTH * self.layers)
+        least = ceil_div(sizes.depth, max(_MOST_PARTIALS // math.prod(sizes[:3]), 1))
+        run = max(clamp(wanted, _SHORTEST_RUN, LONGEST_RUN), least)
+        return round_up(run, _LAYER_DEPTH * self.layers)
 
     def pitches(self, outers: int) -> tuple[int, int]:
         """From mode to mode and from term to term, in the tile of an operand. Both are even."""

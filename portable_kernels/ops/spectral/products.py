@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from portable_kernels.ops.spectral.launching import Launcher
-from portable_kernels.ops.spectral.product_tiles import MixTile, Sizes, tile_for
+from portable_kernels.ops.spectral.product_tiles import LONGEST_RUN, MixTile, Sizes, tile_for
 from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.plan import Scalar
 from portable_kernels.planning.prelude import Team
@@ -51,7 +51,8 @@ class Product(NamedTuple):
 
 
 def multiply(launcher: Launcher, product: Product, *, may_split: bool = False) -> None:
-    """With `may_split`, a long sum is split into runs, which a second launch joins."""
+    """A long sum is split into runs, which a second launch joins. `may_split` allows it for any."""
+    may_split |= product.depth > LONGEST_RUN
     config, pair_bytes = launcher.config, launcher.problem.pair_bytes
     sizes = Sizes(math.prod(product.modes), *product[4:], pair_bytes, may_split)
     tile = tile_for(sizes, config)
