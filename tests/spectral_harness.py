@@ -2,6 +2,7 @@
 
 import harness
 import numpy as np
+import pytest
 from harness import Guarded
 
 import portable_kernels as pk
@@ -41,6 +42,11 @@ def assert_close(result, wanted, arithmetic=None):
         assert found <= limit, f"the error is {found:.3g}, and the limit {limit:.3g}"
 
 
+def needs_tiles(device):
+    if device.profile.confuses_work_items:
+        pytest.skip("PoCL miscompiles the tiled kernels")
+
+
 def _run_guarded(call, device, config, arrange):
     outputs = {}
     for key, output in call.outputs.items():
@@ -66,6 +72,9 @@ def verify(
     backward=True,
 ):
     """`arrange` gives x, dy and the results their strides, and `shift` misaligns the inputs."""
+    entries = {"kernel": "serial", "fusion": "none"} | (config or {})
+    if (entries["kernel"], entries["fusion"]) != ("serial", "none"):
+        needs_tiles(device)
     x, weight, bias = arrays
     kind, arithmetic = {"modes": modes, "separable": separable}, spectrum_dtype(x.dtype.name)
     wanted = reference.spectral_conv(x, weight, bias, output_shape=output_shape, **kind)

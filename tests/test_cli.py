@@ -6,6 +6,7 @@ import sys
 import harness
 import numpy as np
 import pytest
+from spectral_harness import needs_tiles
 
 import portable_kernels as pk
 from portable_kernels.cli.main import main
@@ -73,7 +74,8 @@ def test_plan_of_the_spectral_convolution(cli):
     assert json.loads(cli(line, "--backward")[1])["op"] == "spectral_conv_backward"
 
 
-def test_bench_of_the_spectral_convolution(cli, tmp_path):
+def test_bench_of_the_spectral_convolution(cli, tmp_path, best):
+    needs_tiles(best)
     harness.need("neuralop")
     line = ("bench spectral_conv --mib 1 --dtype float32 --case", "1024x64x256, 32 modes")
     (result,) = json.loads(cli(*line, "--json", "--plot", tmp_path / "a.svg")[1])["results"]
@@ -84,7 +86,9 @@ def test_bench_of_the_spectral_convolution(cli, tmp_path):
     assert (status, "the faster peer" in text) == (0, True)
 
 
-def test_a_wrong_fusion_fails_the_bench(cli, monkeypatch):
+def test_a_wrong_fusion_fails_the_bench(cli, monkeypatch, best):
+    needs_tiles(best)
+
     def faulty(*arrays, config, **keywords):
         return pk.spectral_conv(*arrays, **keywords) * (2 if config == {"fusion": "input"} else 1)
 

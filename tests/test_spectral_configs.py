@@ -48,16 +48,19 @@ def test_any_small_layer(best, drawn):
     verify(drawn[0], best, config={"specialised": False}, **drawn[1])
 
 
-@settings(max_examples=12)
+@settings(max_examples=25)
 @given(small_layers(["float32"]))
-def test_any_small_layer_in_work_groups(device, drawn):
-    verify(drawn[0], device, config={"kernel": "tiled", "specialised": False}, **drawn[1])
+def test_any_small_layer_in_work_groups(intel, drawn):
+    verify(drawn[0], intel, config={"kernel": "tiled", "specialised": False}, **drawn[1])
 
 
-@pytest.mark.parametrize("fusion", [None, "none", "input", "output", "full"])
-def test_each_fusion_on_each_device(device, fusion):
-    arrays, _ = layer((3, 5, 48), 6, (10,))
-    verify(arrays, device, config=TILED | {"fusion": fusion} if fusion else SPECIAL)
+def test_each_device(device):
+    verify(layer((3, 5, 48), 6, (10,))[0], device, config=SPECIAL)
+
+
+@pytest.mark.parametrize("fusion", ["none", "input", "output", "full"])
+def test_each_fusion(best, fusion):
+    verify(layer((3, 5, 48), 6, (10,))[0], best, config=TILED | {"fusion": fusion})
 
 
 @pytest.mark.parametrize(
@@ -119,10 +122,12 @@ def test_products_of_many_items_and_channels(best, special, weights):
     verify(arrays, best, config=special | {"radix": 1, "groups": 16}, **keywords)
 
 
-def test_a_last_tile_that_is_partly_empty(device):
-    """PoCL 3.1 gets this wrong if a loop goes on after its last barrier."""
-    arrays, keywords = layer((9, 1, 16), 33, (16,), weights="shared")
-    verify(arrays, device, config=TILED, backward=False, **keywords)
+@pytest.mark.parametrize("config", [{"kernel": "tiled"}, {"fusion": "full"}, {"group_size": 64}])
+def test_pocl_is_refused_the_kernels_that_it_miscompiles(config):
+    with pytest.raises(pk.InputError, match="PoCL miscompiles"):
+        pk.spectral_conv(
+            *layer((2, 3, 8), 3, (4,))[0], device=harness.find_device("pocl"), config=config
+        )
 
 
 def test_a_sum_over_many_channels_stays_accurate(best):

@@ -52,6 +52,8 @@ def probe(device: cl.Device) -> Profile:
         # Oclgrind's check for uninitialised values fails on instructions that its optimiser emits.
         build_options="-cl-opt-disable -DUNOPTIMISED" if device.platform.name == "Oclgrind" else "",
         caches_programs="PoCL" in device.platform.version,
+        confuses_work_items="PoCL" in device.platform.version
+        and bool(device.type & cl.device_type.CPU),
     )
     return _with_extensions(generic, device, extensions)
 

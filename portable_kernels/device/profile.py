@@ -50,6 +50,8 @@ class Profile:
     """The driver can crash when several threads transfer, build and launch at once."""
     caches_programs: bool = False
     """The driver has a disk cache of its own, and compiles again to hand out a binary."""
+    confuses_work_items: bool = False
+    """Its compiler can mix up work-items that diverge within loops that have barriers."""
     through_sycl: bool = False
     """Kernels are launched through SYCL, so an operator's SYCL kernels replace its OpenCL ones."""
     build_options: str = ""

@@ -1,9 +1,6 @@
 // How a work-group shares out tasks. A CPU's work-group is one work-item, which does them all in
 // turn, keeps the group's arrays in private memory, and needs no barrier.
 //
-// No barrier here depends on a condition, and a loop that has barriers ends with one. PoCL 3.1
-// miscompiles such loops otherwise.
-//
 // Offsets and strides count real numbers throughout this folder, so two for a complex element.
 //
 // Constant: FEW_REGISTERS.

@@ -85,6 +85,11 @@ class Config:
             if (self.group_size, self.fusion) != (1, "none"):
                 raise InputError("kernel='serial' needs group_size=1 and fusion='none'")
             return
+        if profile.confuses_work_items:
+            raise InputError(
+                "PoCL miscompiles kernel='tiled', which every fusion needs; use kernel='serial', "
+                "or Intel's runtime for the CPU"
+            )
         if self.vector != 1:
             raise InputError(f"kernel='tiled' needs vector=1, not {self.vector}")
         sizes = [size for size in (32, 64, 128, 256, 512) if size <= profile.max_group_size]
