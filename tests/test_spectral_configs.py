@@ -48,6 +48,18 @@ def test_any_small_layer(best, drawn):
     verify(drawn[0], best, config={"specialised": False}, **drawn[1])
 
 
+@settings(max_examples=40)
+@given(small_layers(["float32", "complex64"]), st.integers(2, 6))
+def test_the_batch_in_slices(best, drawn, slices):
+    config = {"specialised": False, "slices": slices}
+    verify(drawn[0], best, config=config, backward=False, **drawn[1])
+
+
+def test_fused_slices(best):
+    arrays, keywords = layer((5, 3, 9, 7), 4, (3, 4), "complex64", "shared")
+    verify(arrays, best, config={"fusion": "full", "slices": 3}, backward=False, **keywords)
+
+
 @settings(max_examples=25)
 @given(small_layers(["float32"]))
 def test_any_small_layer_in_work_groups(intel, drawn):

@@ -93,7 +93,9 @@ def test_every_fusion_fits_48_and_64_kib(case, name):
     specs = case.specs("float32", 2**28)
     unfused = 2 * len(case.modes) + 1
     for fusion, saved in zip(FUSIONS, (0, 1, 1, 2), strict=True):
-        plan = pk.plan(case.op, *specs, **case.keywords, device=name, config={"fusion": fusion})
+        plan = pk.plan(
+            case.op, *specs, **case.keywords, device=name, config={"fusion": fusion, "slices": 1}
+        )
         assert len(plan.launches) == unfused - saved
         _assert_within(plan, PROFILES[name])
 
@@ -109,6 +111,12 @@ def test_the_only_temporary_is_the_input_truncated_along_one_axis(name):
     x, weight = pk.Spec((32, 64, 128, 128), "float32"), pk.Spec((64, 64, 32, 16), "complex64")
     plan = pk.plan("spectral_conv", x, weight, device=name)
     assert plan.scratch_memory == math.prod(x.shape[:3]) * 16 * 8
+
+
+def test_a_large_temporary_is_cut_by_slicing_the_batch():
+    x, weight = pk.Spec((32, 32, 128, 128), "complex64"), pk.Spec((32, 32), "complex64")
+    plan = pk.plan("spectral_conv", x, weight, modes=64, device="h100")
+    assert plan.scratch_memory == math.prod(x.shape) * 8 // 4
 
 
 def test_offsets_are_64_bits_wide_only_where_they_must_be():

@@ -4,18 +4,19 @@
 // Constant: RANK, the number of those axes, from 1 to 4.
 
 typedef struct {
+  index start;  // of the first line of all
   index count;
   index first;      // of the tile
   index size[3];    // of the axes but the outermost, innermost first
   index stride[4];  // innermost first
 } Lines;
 
-#define LINES_PARAMETERS                                                                 \
-  index line_count, index size0, index size1, index size2, index stride0, index stride1, \
-      index stride2, index stride3
-#define LINES_FROM(first)                                                            \
-  {                                                                                  \
-    line_count, first, {size0, size1, size2}, { stride0, stride1, stride2, stride3 } \
+#define LINES_PARAMETERS                                                                     \
+  index lines_start, index line_count, index size0, index size1, index size2, index stride0, \
+      index stride1, index stride2, index stride3
+#define LINES_FROM(first)                                                                         \
+  {                                                                                               \
+    lines_start, line_count, first, {size0, size1, size2}, { stride0, stride1, stride2, stride3 } \
   }
 
 #define TILE_LINES (LINES * VECTOR)
@@ -25,7 +26,7 @@ INLINE bool line_exists(const Lines lines, int line) { return lines.first + line
 // The offset of a line of the tile, or of the last line if that one does not exist.
 INLINE index line_start(const Lines lines, int line) {
   PASTE(u, INDEX) rest = min(lines.first + line, lines.count - 1);
-  index offset = 0;
+  index offset = lines.start;
   EACH(axis, RANK - 1) {
     offset += (index)(rest % lines.size[axis]) * lines.stride[axis];
     rest /= lines.size[axis];

@@ -17,6 +17,7 @@ _RANGES = {
     "tile_columns": (1, 128),
     "sum_bytes": (32, 512),
     "items": (1, 16),
+    "slices": (1, 16),
     "groups": (1, 2**20),
     "local_memory": (2**14, 2**18),
 }
@@ -51,6 +52,8 @@ class Config:
     """Large float32 products run on NVIDIA's, three for each, which keeps their accuracy."""
     items: int
     """The most items of the batch in a fused work-group."""
+    slices: int
+    """Runs of the batch that a forward pass of several axes takes in turn, to spare memory."""
     groups: int
     """The work-groups that fill the device. Tiles shrink until there are as many."""
     local_memory: int

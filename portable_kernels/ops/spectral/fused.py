@@ -74,7 +74,8 @@ def check_fusable(problem: Problem, config: Config) -> None:
 def shape_for(problem: Problem, config: Config, sides: list[Lines]) -> Shape:
     """The largest that fits. `sides` are the lines that the kernel transforms, from and to."""
     modes, size = problem.windows[-1].modes, config.group_size
-    size = min(size, SMALL_GROUP) if 2 * modes <= SMALL_GROUP else size
+    has_few_sums = problem.weights == "shared" or modes * problem.outputs <= 8 * SMALL_GROUP
+    size = min(size, SMALL_GROUP) if has_few_sums and 2 * modes <= SMALL_GROUP else size
     common = math.gcd(*(lines.length for lines in sides))
     radix = best_radix(common, modes, sides[0].signal.is_real, config.radix)
     job = tiling.Job(max(sides, key=lambda lines: lines.length), modes, True, problem.pair_bytes)
@@ -199,7 +200,7 @@ def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -
         arrays | {"spectrum": problem.real},
         Team(tile.group_size),
         matrix_sums=(shape.item_modes, shape.item_outputs) if shape.on_units else None,
-        registers=0 if tile.is_long else _REGISTERS[is_light],
+        registers=0 if tile.is_long or shape.item_outputs > _ITEM_OUTPUTS else _REGISTERS[is_light],
     )
     others = problem.modes // problem.windows[last].modes
     groups = (

@@ -4,6 +4,7 @@ The rules for GPUs were measured on an H100. Intel's get them with the radix and
 their compiler keeps in registers.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ _ALIGNMENT_ROOM = 64  # bytes that a compiler may put between local arrays
 _INTEL_UNITS = 8  # vector engines that do about the work of another vendor's compute unit
 _RADIX, _INTEL_RADIX, _MANY_MODES = 17, 10, 96
 _SUM_BYTES = {"nvidia": 256, "amd": 128, "intel": 64, "unknown": 64}
+_LARGE_TEMPORARY = 2**25  # bytes
 _GPU_GROUP = 256
 _FUSED_MODES, _FUSED_LENGTH, _FUSED_MULTIPLE = 64, 256, 32  # of the last axis
 _FUSED_MATRIX = 512  # weights at a mode; each fused work-group reads them all for its few items
@@ -34,6 +36,7 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
     kernel = fixed.get("kernel", "tiled" if is_tiled else "serial")
     is_large = _direct_products(problem) > _SMALL
     entries = {"kernel": kernel, "specialised": is_large or bool(fixed.keys() & _SHAPING)}
+    entries["slices"] = _slices(problem)
     if kernel == "serial":
         return Config(**{**entries, **_serial(problem, profile), **fixed})
     entries |= {**_tiled(problem, profile), **fixed}
@@ -48,6 +51,20 @@ def _direct_products(problem: Problem) -> int:
     arrays = (problem.layouts[name] for name in (problem.source, problem.target) if name)
     most_modes = max(window.modes for window in problem.windows)
     return max(array.size for array in arrays) * max(most_modes, problem.outputs // 4)
+
+
+def _slices(problem: Problem) -> int:
+    """With few modes, enough to keep a large temporary to a quarter of what `torch.fft` takes.
+
+    That is the whole spectrum, and twice so for real data.
+    """
+    points = math.prod(problem.target_grid) // (1 + problem.is_real)
+    if not problem.may_be_sliced or 4 * problem.modes > points:
+        return 1
+    shares = [w.modes / n for w, n in zip(problem.windows, problem.target_grid, strict=True)]
+    kept = shares[-1] if problem.is_real else max(shares[-2:])  # by the first pass
+    is_large = kept * problem.layouts["y"].size * problem.pair_bytes >= _LARGE_TEMPORARY
+    return math.ceil(4 * kept) if is_large else 1
 
 
 def _radix(problem: Problem) -> int:

@@ -127,7 +127,8 @@ class Launcher:
             return 0
         layout = self.problem.layouts[self.problem.target]
         size = layout.size * layout.itemsize
-        return size if layout.span() == (0, size) and layout.phase == 0 else 0
+        is_aligned = self.problem.whole[self.problem.target].phase == 0
+        return size if layout.span() == (0, size) and is_aligned else 0
 
 
 def whole(*values: int) -> list[Scalar]:
@@ -138,7 +139,7 @@ def whole(*values: int) -> list[Scalar]:
 def _reach(problem: Problem) -> int:
     """No offset in any array, the spectra included, is larger."""
     reaches = []
-    for layout in problem.layouts.values():
+    for layout in problem.whole.values():
         low, high = layout.span()
         elements = max(layout.size, (high - low) // layout.itemsize)
         reaches.append(elements * (2 if layout.dtype in COMPONENTS else 1))

@@ -13,10 +13,19 @@ Chain = list[tuple[Lines, Signal]]
 
 
 def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
-    """Passes along the source's axes, the mix, and passes back along the target's."""
+    """The batch's last slice comes first, since each may borrow the start of the result."""
     config.check(profile)
     _check_gradients(problem, profile)
-    launcher = Launcher(problem, config, profile)
+    slices = reversed(problem.slices(config.slices))
+    schedules = [_lower_slice(Launcher(part, config, profile)) for part in slices]
+    # In this order each temporary ends up with its largest size.
+    sizes = sorted(entry for schedule in schedules for entry in schedule.scratch.items())
+    return Schedule(tuple(each for s in schedules for each in s.launches), dict(sizes))
+
+
+def _lower_slice(launcher: Launcher) -> Schedule:
+    """Passes along the source's axes, the mix, and passes back along the target's."""
+    problem, config = launcher.problem, launcher.config
     fusion = config.fusion if problem.mixes and problem.target else "none"
     if fusion != "none":
         fused.check_fusable(problem, config)

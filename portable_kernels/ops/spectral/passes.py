@@ -133,5 +133,7 @@ def _arguments(launcher: Launcher, lines: Lines, *, analyses: bool) -> list[Scal
     sizes, strides = zip(*axes, strict=True)
     return [
         *axis_arguments(launcher, lines.axis, lines.step, analyses=analyses),
-        *launcher.indices(lines.number, *sizes[:-1], *strides),
+        *launcher.indices(
+            launcher.problem.start_of(lines.signal.name), lines.number, *sizes[:-1], *strides
+        ),
     ]

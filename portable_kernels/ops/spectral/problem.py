@@ -1,10 +1,11 @@
 """A spectral convolution as its planner sees it. The backward pass is one too, from dy to dx."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from portable_kernels.planning.layout import COMPONENTS, Layout
+from portable_kernels.planning.layout import ALIGNMENT, COMPONENTS, Layout
 
 Weights = Literal["per mode", "shared", "separable"]
 
@@ -70,6 +71,38 @@ class Problem:
         self.windows = settings.windows if self.mixes else (Window(0, 1, 0),) * len(settings.grid)
         """Always with frequency zero, which carries the bias."""
         self.modes = math.prod(window.modes for window in self.windows)
+        self._first_item = 0
+        self.whole = layouts
+        """The layouts of the call, of which this may be a slice."""
+
+    @property
+    def may_be_sliced(self) -> bool:
+        """Whether x and y are all that spans the batch, and only passes touch them."""
+        is_forward = not self.is_backward and "spectrum" not in self.layouts
+        return is_forward and self.mixes and self.target is not None and self.rank > 1
+
+    def slices(self, count: int) -> list["Problem"]:
+        """The same on up to `count` runs of the batch's items."""
+        if count == 1 or not self.may_be_sliced:
+            return [self]
+        slices, size = [], -(-self.batch // count)
+        for first in range(0, self.batch, size):
+            part = copy.copy(self)
+            part.batch, part._first_item = min(size, self.batch - first), first
+            part.layouts = {**self.layouts, **{name: part._sliced(name) for name in "xy"}}
+            slices.append(part)
+        return slices
+
+    def _sliced(self, name: str) -> Layout:
+        layout = self.whole[name]
+        phase = (layout.phase + self._first_item * layout.strides[0] * layout.itemsize) % ALIGNMENT
+        return layout._replace(shape=(self.batch, *layout.shape[1:]), phase=phase)
+
+    def start_of(self, name: str) -> int:
+        """The real numbers from the first element of an array to that of this slice."""
+        if name not in ("x", "y"):
+            return 0
+        return self._first_item * self.whole[name].strides[0] * (2 - self.is_real)
 
     @property
     def rank(self) -> int:

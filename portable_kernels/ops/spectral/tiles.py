@@ -61,9 +61,12 @@ class Tile:
     def row_pitch(self) -> int:
         """The work-items that read at once have consecutive lines of a few rows."""
         least, sets = self.columns * self.column_pitch, self.lines // self.task_lines
-        if self.vector > 1 or self.parts > 1 or sets >= BANK_PAIRS or self.radix == 1:
-            return least
-        return padded(least, sets)
+        return least if self.vector > 1 or self.radix == 1 else padded(least, sets * self.parts)
+
+    @property
+    def mode_pitch(self) -> int:
+        """The work-items that write modes at once have a few of every line."""
+        return padded(self.modes, ceil_div(BANK_PAIRS, self.lines) if self.vector == 1 else 1)
 
     @property
     def size(self) -> int:
@@ -81,7 +84,7 @@ class Tile:
             parts = self.modes * self.lines * (self.parts | 1) if self.parts > 1 else 0
             entries = max(self.size, parts)
         else:
-            entries = (self.size if self.staged else 1) + self.lines * (self.modes | 1)
+            entries = (self.size if self.staged else 1) + self.lines * self.mode_pitch
         return entries * self.vector + self.twiddle_pairs
 
     def constants(self, length: int, lowest: int, *, paired: bool) -> Constants:
@@ -103,7 +106,7 @@ class Tile:
             "LINES": self.lines,
             "COLUMN_PITCH": self.column_pitch,
             "ROW_PITCH": self.row_pitch,
-            "MODE_PITCH": self.modes | 1,
+            "MODE_PITCH": self.mode_pitch,
             "STAGED": self.staged,
             "ACROSS": self.across,
             "TASK_LINES": self.task_lines,
