@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -24,12 +23,6 @@ _OURS = "ours"
 _CPU_COPY = 2**26  # bytes
 _GPU_BACKLOGS = 8
 Call = Callable[[], Any]
-
-
-def _in_turn(function: Callable[..., Any], sets: Sequence[Sequence[Any]]) -> Call:
-    """Each call takes the next set of arrays, so that none is still in a GPU's cache."""
-    turns = cycle(sets)
-    return lambda: function(*next(turns))
 
 
 class FemBench:
@@ -103,8 +96,8 @@ class FemBench:
         """The device time with `out=`, and a call that allocates its result."""
         into = lambda u, scale, y: op(u, scale, out=y)  # noqa: E731
         if self._is_gpu and self._backend in ("cuda", "sycl"):
-            call = _in_turn(into, [(*pair, pair[0].clone()) for pair in sets])
-            return self._torch.device_seconds(call, self._place), _in_turn(op, sets)
+            call = timing.in_turn(into, [(*pair, pair[0].clone()) for pair in sets])
+            return self._torch.device_seconds(call, self._place), timing.in_turn(op, sets)
         on_host = partial(op, u, scale, device=self._device, backend=self._backend)
         if self._backend == "sycl":  # with the copies to the queue and back
             return timing.wall_seconds({_OURS: on_host}, on_cpu=True)[_OURS], on_host
@@ -112,9 +105,11 @@ class FemBench:
             [to_device(array, self._device) for array in (u, scale, u)]
             for _ in range(timing.DEVICE_REPEATS if self._is_gpu else 1)
         ]
-        call = _in_turn(into, [[a.with_queue(self._queue) for a in own] for own in resident])
+        call = timing.in_turn(into, [[a.with_queue(self._queue) for a in own] for own in resident])
         seconds = timing.device_seconds(lambda: call().events[-1], self._backlog)
-        return seconds, _in_turn(op, [own[:2] for own in resident]) if self._is_gpu else on_host
+        return seconds, timing.in_turn(
+            op, [own[:2] for own in resident]
+        ) if self._is_gpu else on_host
 
     def _backlog(self) -> None:
         for _ in range(_GPU_BACKLOGS if self._is_gpu else 1):
@@ -140,7 +135,9 @@ class FemBench:
             ways = peer_stages.products(mesh[0], mesh[1], sets[0][0])
             for name in self._staged:
                 forms = [peer_stages.compiled(w) if name != "torch" else w for w in ways]
-                calls[name] = min((_in_turn(form, sets) for form in forms), key=self._peer_seconds)
+                calls[name] = min(
+                    (timing.in_turn(form, sets) for form in forms), key=self._peer_seconds
+                )
         if self._scipy:
             matrix = self._scipy.assembled(*mesh, scale, u.size)
             calls["scipy"] = partial(matrix.dot, u.reshape(-1))

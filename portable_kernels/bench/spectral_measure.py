@@ -33,12 +33,6 @@ _LEAST_SPEEDUP = 1.5  # of any listed layer's forward pass on an H100 or H200
 Call = Callable[[], Any]
 
 
-def _in_turn(function: Callable[..., Any], sets: Sequence[Sequence[Any]]) -> Call:
-    """Each call takes the next set of arrays, so that none is still in a GPU's cache."""
-    turns = cycle(sets)
-    return lambda: function(*next(turns))
-
-
 class SpectralBench:
     """Measures cases on one device. A backward case is the forward and the backward pass."""
 
@@ -67,7 +61,7 @@ class SpectralBench:
         count = min(-(-_UNCACHED // traffic), timing.DEVICE_REPEATS) if self._is_gpu else 1
         sets = [self._tensors(arrays) for _ in range(count) if self._place is not None]
         peers = {
-            name: _in_turn(self._layers.whole(layer, case.is_backward), sets)
+            name: timing.in_turn(self._layers.whole(layer, case.is_backward), sets)
             for name in self.versions
             if (layer := self._layers.layer(name, case, dtype))
         }

@@ -2,13 +2,21 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
+from typing import Any
 
 import pyopencl as cl
 
 _ROUNDS, _WARM_UPS, _WALL_REPEATS, _PAUSE = 4, 2, 5, 0.05
 _SLOW = 0.25  # seconds, from which a call needs no warming up or repeating within a round
 _DEVICE_ROUNDS, DEVICE_REPEATS = 3, 10
+
+
+def in_turn(function: Callable[..., Any], sets: Sequence[Sequence[Any]]) -> Callable[[], Any]:
+    """Each call takes the next set of arrays, so that none is still in a GPU's cache."""
+    turns = cycle(sets)
+    return lambda: function(*next(turns))
 
 
 def wall_seconds(calls: Mapping[str, Callable[[], object]], *, on_cpu: bool) -> dict[str, float]:

@@ -16,6 +16,11 @@ class Scalar(NamedTuple):
     value: float
 
 
+def whole(*values: int) -> list[Scalar]:
+    """Arguments of type int."""
+    return [Scalar("int", int(value)) for value in values]
+
+
 @dataclass(frozen=True)
 class Launch:
     """One kernel launch. The arrays come first, each as a buffer and a byte offset."""

@@ -8,7 +8,7 @@ from portable_kernels.ops.roi_align.config import CommonConfig
 from portable_kernels.ops.roi_align.problem import Level, Problem
 from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two
 from portable_kernels.planning.layout import REAL_DTYPES, Layout
-from portable_kernels.planning.plan import Launch, Scalar
+from portable_kernels.planning.plan import Launch, Scalar, whole
 from portable_kernels.planning.prelude import ArrayAccess, Move, Team, assemble
 from portable_kernels.planning.program import Program
 
@@ -153,8 +153,3 @@ class Launcher:
             self.add("roi_boxes", ceil_div(count, size), program, size, (name, _CONVERTED), scalars)
             done += count
         return _CONVERTED, converted
-
-
-def whole(*values: int) -> list[Scalar]:
-    """Arguments of type int."""
-    return [Scalar("int", int(value)) for value in values]

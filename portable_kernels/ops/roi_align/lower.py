@@ -12,7 +12,6 @@ from portable_kernels.ops.roi_align.config import (
 from portable_kernels.ops.roi_align.launching import (
     Launcher,
     Shape,
-    whole,
 )
 from portable_kernels.ops.roi_align.problem import (
     MODES,
@@ -25,7 +24,7 @@ from portable_kernels.ops.roi_align.problem import (
 )
 from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two
 from portable_kernels.planning.layout import Layout
-from portable_kernels.planning.plan import Schedule
+from portable_kernels.planning.plan import Schedule, whole
 from portable_kernels.planning.prelude import Move
 
 _COPY = "transposed map"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral import passes, tiling
 from portable_kernels.ops.spectral.config import SMALL_GROUP, Config
-from portable_kernels.ops.spectral.launching import Launcher, whole
+from portable_kernels.ops.spectral.launching import Launcher
 from portable_kernels.ops.spectral.lines import BATCH, CHANNEL, Lines, Signal
 from portable_kernels.ops.spectral.mixing import weight_factor
 from portable_kernels.ops.spectral.problem import Problem
@@ -19,6 +19,7 @@ from portable_kernels.planning.arithmetic import (
     floor_power_of_two,
     round_up,
 )
+from portable_kernels.planning.plan import whole
 from portable_kernels.planning.prelude import Team
 
 _ITEM_OUTPUTS = 8

@@ -131,11 +131,6 @@ class Launcher:
         return size if layout.span() == (0, size) and is_aligned else 0
 
 
-def whole(*values: int) -> list[Scalar]:
-    """Arguments of type int."""
-    return [Scalar("int", int(value)) for value in values]
-
-
 def _reach(problem: Problem) -> int:
     """No offset in any array, the spectra included, is larger."""
     reaches = []

@@ -3,13 +3,13 @@
 import math
 
 from portable_kernels.ops.spectral import radix
-from portable_kernels.ops.spectral.launching import Launcher, whole
+from portable_kernels.ops.spectral.launching import Launcher
 from portable_kernels.ops.spectral.lines import Dimension, Lines, part_of, strides_of
 from portable_kernels.ops.spectral.tiles import Tile
 from portable_kernels.ops.spectral.tiling import Job, tile_for
 from portable_kernels.planning.arithmetic import ceil_div, clamp
 from portable_kernels.planning.layout import COMPONENTS
-from portable_kernels.planning.plan import Scalar
+from portable_kernels.planning.plan import Scalar, whole
 from portable_kernels.planning.prelude import Team
 from portable_kernels.planning.program import Constants, Part, Program
 
