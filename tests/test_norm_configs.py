@@ -71,6 +71,40 @@ def test_split_rows(device, op, shape, keywords, config):
     harness.verify(op, arrays, device, config=config, **keywords)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "config"),
+    [("float32", {}), ("float16", {"lanes": 8, "reduction": "local", "batch": 1, "splits": 2})],
+)
+def test_rows_that_go_run_by_run(device, dtype, config):
+    x, config = harness.random((270, 2, 7, 13), dtype), {**config, "runs": True, "vector": 4}
+    x[:, 1] += np.arange(270, dtype=dtype)[:, None, None]  # each run has a mean of its own
+    harness.verify("mvn", [x], device, config=config, axes=(0, 2, 3))
+
+
+def test_the_gradient_of_rows_that_go_run_by_run(best):
+    arrays = harness.arguments("mvn_backward", (3, 2, 5, 3, 91))
+    harness.verify_backward("mvn_backward", arrays, best, config={"runs": True}, axes=(0, 2, 4))
+
+
+def test_runs_are_rescaled_together(best):
+    x = harness.random((5, 2, 91))
+    x[3, 0] *= 1e30
+    x[:, 1] *= 1e-30
+    harness.verify("mvn", [x], best, config={"runs": True}, axes=(0, 2), eps=0)
+
+
+@pytest.mark.parametrize("name", ["arc-b580", "h100", "cpu"])
+def test_only_long_odd_runs_go_one_by_one(name):
+    def plan(*shape, axes=(0, 2), **config):
+        return pk.plan("mvn", pk.Spec(shape, "float16"), axes, device=name, config=config)
+
+    assert plan(64, 96, 3025).config["runs"]
+    assert not plan(64, 96, 3024).config["runs"]
+    assert not plan(4096, 96, 9).config["runs"]
+    with pytest.raises(pk.InputError, match="runs=True needs rows of several runs"):
+        plan(64, 96, 3025, axes=(1, 2), runs=True)
+
+
 @pytest.mark.parametrize("cache", [True, False])
 @pytest.mark.parametrize(
     "hints", [{"prefetch": 3, "registers": 1}, {"prefetch": 2**24, "registers": 255}]

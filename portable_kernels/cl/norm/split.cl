@@ -28,13 +28,13 @@ KERNEL norm_measure(ARRAY_PARAMETERS, OUTPUT(partials), SCALAR_PARAMETERS) {
   }
 }
 
-// The moments of the team's whole row times root * root.
-INLINE Moments merge_scaled(const Walk* walk, const __global Partial* partials, stat pivot,
-                            stat root, __local real* scratch) {
+// The moments of the team's whole row times root * root, from its `parts` partials.
+INLINE Moments merge_scaled(const Walk* walk, const __global Partial* partials, index parts,
+                            stat pivot, stat root, __local real* scratch) {
   Moments moments = no_moments(pivot * root * root);
-  const index splits = walk->active ? walk->geometry.splits : 0;
-  for (index split = lane_id(); split < splits; split += LANES) {
-    const Partial partial = partials[(long)walk->team * splits + split];
+  if (!walk->active) parts = 0;
+  for (index part = lane_id(); part < parts; part += LANES) {
+    const Partial partial = partials[(long)walk->team * parts + part];
     Moments chunk = {pack_first((pack)partial.count), partial.centre, partial.sum, partial.squares};
 #if BACKWARD
     chunk.slope = partial.slope;
@@ -46,18 +46,20 @@ INLINE Moments merge_scaled(const Walk* walk, const __global Partial* partials, 
   return moments;
 }
 
-KERNEL norm_merge(ARRAY_PARAMETERS, INPUT(partials), OUTPUT(transforms), SCALAR_PARAMETERS) {
+// Where the other kernels take each of a row's `runs` for a row, each gets the transform.
+KERNEL norm_merge(ARRAY_PARAMETERS, INPUT(partials), OUTPUT(transforms), SCALAR_PARAMETERS,
+                  long parts, long runs) {
   MOMENTS_SCRATCH(scratch);
   GATHER_PARAMETERS;
   const Walk walk = locate(&geometry, &arrays, group_id(), false, false);
   const stat pivot = load_pivot(&walk);
-  Moments moments = merge_scaled(&walk, START(partials, Partial), pivot, 1, scratch);
+  Moments moments = merge_scaled(&walk, START(partials, Partial), parts, pivot, 1, scratch);
   const stat root = RESCUE ? choose_root(&moments, pivot, guard) : (stat)1;
   if (RESCUE && team_vote(ANY(root != 1), scratch)) {
     team_restart();
-    moments = merge_scaled(&walk, START(partials, Partial), pivot, root, scratch);
+    moments = merge_scaled(&walk, START(partials, Partial), parts, pivot, root, scratch);
   }
-  if (walk.active && lane_id() == 0) {
-    START(transforms, Transform)[walk.team] = make_transform(&moments, root * root, guard);
-  }
+  const Transform transform = make_transform(&moments, root * root, guard);
+  for (index run = lane_id(); walk.active && run < runs; run += LANES)
+    START(transforms, Transform)[walk.team * runs + run] = transform;
 }

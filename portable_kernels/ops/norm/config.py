@@ -45,6 +45,13 @@ class Config:
     """How many teams ahead to fetch into the cache, or 0. Only CPUs and NVIDIA's GPUs heed it."""
     registers: int
     """The most registers for a work-item, or 0. Only NVIDIA's GPUs heed it."""
+    runs: bool
+    """Split a row into its runs in memory. The other entries then describe one run."""
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the statistics take launches of their own."""
+        return self.splits > 1 or self.runs
 
     def team(self, problem: Problem) -> Team:
         """The work-items of a row. Across rows, neighbours take neighbouring packs if they can."""
@@ -82,6 +89,15 @@ def check_entry(key: str, value: object) -> None:
         raise InputError(f"{key}={value} must be at most {most}")
 
 
+def walked(problem: Problem, runs: bool) -> Problem:
+    """The problem that the other entries describe."""
+    if runs and not problem.has_runs:
+        raise InputError(
+            "runs=True needs rows of several runs along the innermost axis, and no weight or bias"
+        )
+    return problem.as_runs() if runs else problem
+
+
 def check(config: Config, problem: Problem, profile: Profile) -> None:
     """Raises `InputError` unless the entries fit each other, the problem and the device."""
     team = config.team(problem)
@@ -91,6 +107,8 @@ def check(config: Config, problem: Problem, profile: Profile) -> None:
             f"lanes={config.lanes} with items={config.items} and splits={config.splits} does not "
             f"cover a row of {problem.width}; raise one of them or leave it out"
         )
+    if config.cache and config.runs:
+        raise InputError("cache=True needs runs=False")
     if config.cache and config.splits > 1:
         raise InputError(f"cache=True needs splits=1, not {config.splits}")
     held = config.slots(problem) * config.vector * (4 if problem.is_backward else 1)

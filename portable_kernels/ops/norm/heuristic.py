@@ -8,7 +8,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from portable_kernels.device.profile import Profile
-from portable_kernels.ops.norm.config import BackwardConfig, Config, check_entry, why_no_block_io
+from portable_kernels.ops.norm.config import (
+    BackwardConfig,
+    Config,
+    check_entry,
+    walked,
+    why_no_block_io,
+)
 from portable_kernels.ops.norm.crew import Crew
 from portable_kernels.ops.norm.problem import Problem
 from portable_kernels.ops.norm.rules.backward import (
@@ -43,11 +49,12 @@ _INTEL_SUBGROUP = 16  # every Intel GPU has it, and it leaves more registers tha
 
 def default(problem: Problem, profile: Profile, fixed: Fixed) -> Config:
     """The heuristic's configuration around the `fixed` entries."""
-    return _choose(_rule(problem, profile, fixed), fixed)
+    return _choose(_rule(_walked(problem, profile, fixed), profile, fixed), fixed)
 
 
 def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> BackwardConfig:
     """The same for a backward pass."""
+    problem = _walked(problem, profile, fixed)
     forward = _rule(problem, profile, fixed)
     subgroup = forward.subgroup
     if profile.is_gpu and len(problem.gradients) > 1 and "subgroup" not in fixed:
@@ -67,14 +74,23 @@ def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> Backwa
     return replace(chosen, borrow=Crew(problem, chosen, profile).should_borrow())
 
 
+def _walked(problem: Problem, profile: Profile, fixed: Fixed) -> Problem:
+    """Entries that come without `runs` describe whole rows."""
+    if fixed or not problem.has_runs:
+        return walked(problem, fixed.get("runs", False))
+    rule = _rule(problem, profile, fixed)
+    return walked(problem, rule.takes_runs() and not _choose(rule, fixed).cache)
+
+
 def _choose(rule: GpuRule, fixed: Fixed) -> Config:
-    problem, profile = rule.problem, rule.profile
+    problem, profile, runs = rule.problem, rule.profile, rule.problem.whole is not None
     vector = fixed.get("vector") or rule.vector()
     lanes = fixed.get("lanes") or _lanes(rule, vector, fixed)
     reduction = fixed.get("reduction") or _reduction(problem, lanes, rule.subgroup, fixed)
     sized = reduction.startswith("subgroup") or (rule.sets_subgroup and profile.is_gpu)
     team = Team(lanes, 1, reduction, fixed.get("subgroup", rule.subgroup if sized else 0))
-    cache = fixed.get("cache", fixed.get("splits", 1) == 1 and rule.caches(lanes, vector))
+    is_whole = fixed.get("splits", 1) == 1 and not runs
+    cache = fixed.get("cache", is_whole and rule.caches(lanes, vector))
     splits = fixed.get("splits") or (1 if cache or "items" in fixed else rule.splits(lanes, vector))
     blocks = profile.is_gpu and not why_no_block_io(problem, profile, team, vector)
     return Config(
@@ -91,6 +107,7 @@ def _choose(rule: GpuRule, fixed: Fixed) -> Config:
         streaming=fixed.get("streaming", rule.streams()),
         prefetch=fixed.get("prefetch", rule.prefetch(lanes, vector, cache) if splits == 1 else 0),
         registers=fixed.get("registers", rule.registers(lanes, vector, cache)),
+        runs=runs,
     )
 
 
@@ -107,10 +124,11 @@ def candidates(problem: Problem, profile: Profile) -> Iterator[Fixed]:
 
 def explain(problem: Problem, config: Config) -> str:
     """One sentence on what the configuration does."""
+    rows = f"Each row of {problem.width}"
+    if config.runs:
+        rows += f" is split into its runs of {problem.inner.size}, and each run"
     if config.splits > 1:
-        rows = f"Each row of {problem.width} is split up to {config.splits} ways, and each part"
-    else:
-        rows = f"Each row of {problem.width}"
+        rows += f" is split up to {config.splits} ways, and each part"
     lanes = "one work-item"
     if config.lanes > 1:
         lanes = f"{config.lanes} work-items of {config.items} elements"
@@ -149,7 +167,7 @@ def _lanes(rule: GpuRule, vector: int, fixed: Fixed) -> int:
         lanes = ceil_power_of_two(ceil_div(width, fixed["items"]))
     else:
         most = max(1, rule.profile.max_group_size // fixed.get("rows_per_group", 1))
-        lanes = rule.lanes(vector, width, most)
+        lanes = (rule.run_lanes if rule.problem.whole else rule.lanes)(vector, width, most)
     if reduction == "subgroup" and subgroup:
         return min(ceil_power_of_two(lanes), subgroup)
     if reduction == "subgroup+local" and subgroup:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError, UnsupportedError
-from portable_kernels.ops.norm.config import BackwardConfig, check
+from portable_kernels.ops.norm.config import BackwardConfig, check, walked
 from portable_kernels.ops.norm.crew import Crew
 from portable_kernels.ops.norm.problem import Problem
 from portable_kernels.ops.norm.stage import Stage, for_results, real_type, split_statistics
@@ -21,6 +21,7 @@ _MANY_PARTS = 32  # from which lanes share them out; only two shapes, so that fe
 
 def lower(problem: Problem, config: BackwardConfig, profile: Profile) -> Schedule:
     """The launches that run `problem` with `config`."""
+    problem = walked(problem, config.runs)
     check(config, problem, profile)
     for name, dtype in problem.gradients:
         if dtype == "float64" and not profile.fp64:
@@ -35,7 +36,7 @@ def lower(problem: Problem, config: BackwardConfig, profile: Profile) -> Schedul
 
     launches: tuple[Launch, ...] = ()
     scratch: dict[str, int] = {}
-    if config.splits > 1:
+    if config.is_split:
         launches, statistics = split_statistics(problem, _for_statistics(problem, config), profile)
         scratch |= statistics
         config = config if problem.gradients else for_results(problem, config)
@@ -84,7 +85,7 @@ def _gradient(
     if problem.gradients:  # the distance counts turns here
         ahead = min(config.prefetch, crew.turns) * stride * config.rows_per_group
         config = replace(config, prefetch=ahead)
-    name = "WHOLE_ROWS" if config.splits == 1 else "RESULTS"
+    name = "RESULTS" if config.is_split else "WHOLE_ROWS"
     constants = {**_tally_constants(problem), "HELD": crew.holds_tallies, "COMBINE": crew.tile > 0}
     stage = Stage(name, ["tally", "backward"], problem, config, profile, constants)
     if crew.shares * stage.splits > _MOST_SHARES:
@@ -92,7 +93,7 @@ def _gradient(
     size, turns = crew.divide(crew.shares - written.start)
     spacing, stride = (turns, 1) if crew.in_runs else (1, size)
     counts = (size, written.start, spacing, stride, turns, written.stop, tally is not None)
-    transforms = "dx" if config.splits == 1 else "transforms"
+    transforms = "transforms" if config.is_split else "dx"
     launch = stage.launch("norm_gradient", transforms, groups=size * stage.splits)
     arrays = list(launch._arrays)
     arrays[problem.arrays.index("tally")] = tally or "dx"

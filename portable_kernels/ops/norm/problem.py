@@ -44,6 +44,8 @@ class Problem:
     """Neighbours in memory belong to different rows, as when the channels of NCHW are reduced."""
     gradients: tuple[tuple[str, str], ...] = ()
     """The name and dtype of each parameter's gradient that a backward pass is to give."""
+    whole: "Problem | None" = None
+    """If the rows are only runs, the problem whose rows they make up."""
 
     @property
     def is_backward(self) -> bool:
@@ -89,6 +91,17 @@ class Problem:
     def is_plain(self) -> bool:
         """Whether a row is one run of evenly spaced elements that packs go along."""
         return not self.across and len(self.reduced) == 1
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether a row is several runs that packs go along, and no array tells them apart."""
+        is_scattered = not self.across and len(self.reduced) > 1
+        return is_scattered and self.layouts.keys().isdisjoint(PARAMETERS)
+
+    def as_runs(self) -> "Problem":
+        """With a row for each run. Those of one row are numbered in succession."""
+        *outer, inner = self.reduced
+        return replace(self, kept=(*self.kept, *outer), reduced=(inner,), whole=self)
 
     @property
     def itemsize(self) -> int:

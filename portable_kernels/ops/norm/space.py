@@ -27,6 +27,13 @@ def _bucket(problem: Problem) -> str:
 
 
 def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
+    if problem.has_runs:
+        yield from toggled(config, "runs")
+    kept = {"runs": True} if config.runs else {}
+    yield from ({**kept, **move} for move in _sizes(problem, config, profile))
+
+
+def _sizes(problem: Problem, config: Config, profile: Profile) -> Moves:
     takes_hints = not profile.is_gpu or profile.subgroups == "ptx"
     if profile.is_gpu:
         yield from scaled(config, "lanes")

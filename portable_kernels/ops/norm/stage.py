@@ -9,7 +9,7 @@ from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.access import Access
 from portable_kernels.ops.norm.config import Config
 from portable_kernels.ops.norm.problem import PARAMETERS, Axis, Problem
-from portable_kernels.planning.arithmetic import ceil_div, round_up
+from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two, round_up
 from portable_kernels.planning.plan import Launch, Scalar, Schedule
 from portable_kernels.planning.prelude import assemble
 from portable_kernels.planning.program import Constants
@@ -21,6 +21,7 @@ _INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
 _PARTIAL_FIELDS, _TRANSFORM_FIELDS = (5, 7), (4, 7)  # of these structs, forward and backward
 _SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
 _RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many pay for weights
+_MERGING_LANES = 256
 
 
 class _Real(NamedTuple):
@@ -43,9 +44,15 @@ _DOUBLE = _Real("double", 8, root=384, tiny=-900, smallest=-1022)
 def split_statistics(problem: Problem, config: Config, profile: Profile) -> Schedule:
     """The launches that leave a transform for each split row in the scratch buffer `transforms`."""
     stage = Stage("STATISTICS", ["split"], problem, config, profile)
+    merger, runs = stage, 1
+    if whole := problem.whole:
+        merger = Stage("STATISTICS", ["split"], whole, _for_merging(config, profile), profile)
+        runs = problem.rows // whole.rows
+    merge = merger.launch("norm_merge", "partials", "transforms", groups=merger.groups)
+    counts = (Scalar("long", runs * stage.splits), Scalar("long", runs))
     launches = (
         stage.launch("norm_measure", "partials"),
-        stage.launch("norm_merge", "partials", "transforms", groups=stage.groups),
+        replace(merge, _scalars=(*merge._scalars, *counts)),
     )
     rows = problem.teams(config.vector) * (config.vector if problem.across else 1)
     field, backward = rows * real_type(problem).bytes, problem.is_backward
@@ -54,6 +61,15 @@ def split_statistics(problem: Problem, config: Config, profile: Profile) -> Sche
         "transforms": field * _TRANSFORM_FIELDS[backward],
     }
     return Schedule(launches, scratch)
+
+
+def _for_merging(config: Config, profile: Profile) -> Config:
+    """A row may have many thousands of runs, so a whole work-group adds them up."""
+    plain = replace(config, vector=1, batch=1, block_io=False, prefetch=0, rows_per_group=1)
+    if config.lanes == 1:
+        return plain
+    lanes = floor_power_of_two(min(_MERGING_LANES, profile.max_group_size))
+    return replace(plain, lanes=lanes, reduction="local")
 
 
 def for_results(problem: Problem, config: _Config) -> _Config:

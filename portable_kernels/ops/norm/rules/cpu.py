@@ -39,6 +39,8 @@ class CpuRule(GpuRule):
         """One."""
         return 1
 
+    run_lanes = lanes
+
     def caches(self, lanes: int, vector: int) -> bool:
         """Never: one program then serves every width."""
         return False
@@ -76,3 +78,7 @@ class CpuRule(GpuRule):
         if problem.packs(vector) * pack_bytes > self._STRETCH_BYTES:
             return 0
         return max(1, 2 * self._CACHE_LINE // pack_bytes) if problem.across else 1
+
+    def _least_run(self) -> int:
+        """Shorter ones gain too, but their partial sums would take a quarter of x's memory."""
+        return 80 if self.problem.itemsize == 2 else 48

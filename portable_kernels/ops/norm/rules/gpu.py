@@ -61,6 +61,18 @@ class GpuRule:
         lanes = floor_power_of_two(width // self.items)
         return clamp(lanes, self._least_lanes(), floor_power_of_two(most))
 
+    def takes_runs(self) -> bool:
+        """Whether a row that is read twice anyway gets much wider packs by going run by run."""
+        by_runs = type(self)(self.problem.as_runs(), self.profile, self.subgroup)
+        vector = self.vector()
+        is_long = self.problem.inner.size >= self._least_run() * vector**2
+        return is_long and by_runs.vector() > 2 * vector
+
+    def run_lanes(self, vector: int, width: int, most: int) -> int:
+        """Work-items for a run. Each takes enough of it to be worth the reduction."""
+        lanes = floor_power_of_two(width // self.least_chunk)
+        return clamp(lanes, self._least_lanes(), floor_power_of_two(min(WIDE_GROUP, most)))
+
     def caches(self, lanes: int, vector: int) -> bool:
         """Whether a work-item's share of the row fits its registers."""
         return self._share(lanes, vector) <= self._held_items()
@@ -95,6 +107,10 @@ class GpuRule:
     def registers(self, lanes: int, vector: int, cache: bool) -> int:
         """The most registers that the compiler should give a work-item, or 0."""
         return 0
+
+    def _least_run(self) -> int:
+        """Elements in a run that is worth a partial sum, where the packs would be single ones."""
+        return 512
 
     def _least_lanes(self) -> int:
         """Built-in reductions take a whole sub-group."""
