@@ -111,6 +111,36 @@ def test_more_elements_than_32_bits_count(place):
     getattr(torch, place).empty_cache()
 
 
+@on_each_gpu
+def test_a_result_beyond_the_gpu_gives_torchs_error_and_the_process_goes_on(place):
+    x = random((1, 4096), place)
+    with pytest.raises(torch.OutOfMemoryError):
+        pk.rms_norm(x.expand(2**28, -1))
+    assert_close(pk.rms_norm(x), reference.rms_norm(pk.to_numpy(x)))
+
+
+@needs_cuda
+def test_programs_are_unloaded_unless_a_graph_has_them():
+    code = """
+        import gc, torch
+        from portable_kernels import dispatch
+        from portable_kernels.backends import cuda, cuda_modules
+        cuda_modules._RECENT = cuda_modules._UNLOADED_TOGETHER = 1
+        x = torch.randn(8, 256, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = pk.rms_norm(x)
+        for lanes in (2, 4, 64, 128, 2):
+            z = pk.layer_norm(x, config={"lanes": lanes})
+            dispatch.forget_plans()
+            gc.collect()
+        graph.replay()
+        close = torch.allclose(z, torch.nn.functional.layer_norm(x, [256]), atol=1e-5)
+        modules = cuda.stream_of(0).compiler._modules
+        print(close, len(modules._alive), len(modules._unused) <= 2, torch.equal(y, pk.rms_norm(x)))
+    """
+    assert harness.python(code).split() == ["True", "2", "True", "True"]
+
+
 @needs_cuda
 def test_the_profile_is_that_of_the_opencl_device():
     x = random((512, 4096), "cuda")

@@ -3,8 +3,7 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +11,11 @@ import torch
 from cuda.bindings import driver
 
 from portable_kernels.backends import ptx
+from portable_kernels.backends.cuda_driver import check, entered, outside_capture
+from portable_kernels.backends.cuda_modules import Module, Modules
 from portable_kernels.backends.target import ContextError, UnlaunchableError
 from portable_kernels.device.profile import OLDEST_PTX_TARGET, Identity, stored_profiles
-from portable_kernels.errors import DeviceError, UnsupportedError
+from portable_kernels.errors import UnsupportedError
 from portable_kernels.planning.plan import Launch
 from portable_kernels.planning.program import Program
 
@@ -22,18 +23,13 @@ _SLOT = 8  # bytes that each argument has in a kernel's parameter block
 _CODES = {"int": "i", "long": "q", "float": "f", "double": "d"}
 
 
-def _check(answer: tuple[Any, ...]) -> Any:
-    """The value that a driver call gave, if it succeeded."""
-    if answer[0]:
-        raise DeviceError(f"the CUDA driver failed with {answer[0].name}")
-    return answer[-1]
-
-
 class Kernel:
     """A kernel with the sizes and scalars of one launch."""
 
-    def __init__(self, function: Any, index: int, context: Any, launch: Launch) -> None:
-        self.launch, self._index = launch, index
+    def __init__(
+        self, module: Module, function: Any, index: int, context: Any, launch: Launch
+    ) -> None:
+        self.launch, self._module, self._index = launch, module, index
         self._context, self._context_id = context, int(context)
         slots = 2 * len(launch._arrays)
         self._block = ctypes.create_string_buffer(_SLOT * (slots + len(launch._scalars)))
@@ -52,19 +48,22 @@ class Kernel:
         """Launches the kernel on the arrays whose first elements are at these addresses."""
         current = int(driver.cuCtxGetCurrent()[1])
         if not current and torch.cuda.current_device() == self._index:
-            _check(driver.cuCtxSetCurrent(self._context))  # as CUDA's runtime does in a new thread
+            check(driver.cuCtxSetCurrent(self._context))  # as CUDA's runtime does in a new thread
         elif current != self._context_id:
-            with _entered(self._context):
+            with entered(self._context):
                 return self.submit(stream, addresses)
+        # The default stream, which is 0, cannot be captured.
+        if stream and not self._module.is_pinned and check(driver.cuStreamIsCapturing(stream)):
+            self._module.pin()
         with self._lock:
             self._pack(self._block, 0, *addresses)
             answer = driver.cuLaunchKernel(*self._shape, stream, self._table_address, 0)
         if answer[0]:
-            _check(answer)
+            check(answer)
 
 
 class Compiler:
-    """The programs of one GPU. None is ever unloaded, since a CUDA graph may still launch it."""
+    """The programs of one GPU."""
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -83,23 +82,21 @@ class Compiler:
             compute_capability=capability,
             max_allocation=card.total_memory,
         )
-        self._version = version = _check(driver.cuDriverGetVersion())
+        self._version = version = check(driver.cuDriverGetVersion())
         self.identity = Identity(
             "cuda", card.name, f"CUDA {version // 1000}.{version % 1000 // 10}"
         )
-        self._context = _check(driver.cuDevicePrimaryCtxRetain(_check(driver.cuDeviceGet(index))))
-        self._modules: dict[Program, Any] = {}
+        self._context = check(driver.cuDevicePrimaryCtxRetain(check(driver.cuDeviceGet(index))))
+        self._modules = Modules(self._ptx)
         self._lock = threading.Lock()
 
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
-        program, most = launch._program, driver.CUfunction_attribute
-        with self._lock, _outside_capture(), _entered(self._context):
-            if program not in self._modules:
-                self._modules[program] = _check(driver.cuModuleLoadData(self._ptx(program)))
-            name = launch.kernel.encode()
-            function = _check(driver.cuModuleGetFunction(self._modules[program], name))
-            limit = _check(
+        most = driver.CUfunction_attribute
+        with self._lock, outside_capture(), entered(self._context):
+            module = self._modules.get(launch._program)
+            function = check(driver.cuModuleGetFunction(module.handle, launch.kernel.encode()))
+            limit = check(
                 driver.cuFuncGetAttribute(most.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function)
             )
         if launch.local_size[0] > limit:
@@ -107,7 +104,7 @@ class Compiler:
                 f"{launch.kernel} as built for {self.profile.name} allows work-groups of {limit}, "
                 f"not {launch.local_size[0]}"
             )
-        return Kernel(function, self._index, self._context, launch)
+        return Kernel(module, function, self._index, self._context, launch)
 
     def locator(self) -> str:
         """Torch's number for the GPU."""
@@ -123,23 +120,3 @@ class Compiler:
                 raise
         torch.cuda.empty_cache()
         return ptx.text(program, card) + b"\0"
-
-
-@contextmanager
-def _entered(context: Any) -> Iterator[None]:
-    _check(driver.cuCtxPushCurrent(context))
-    try:
-        yield
-    finally:
-        driver.cuCtxPopCurrent()
-
-
-@contextmanager
-def _outside_capture() -> Iterator[None]:
-    """Lets this thread allocate, as building does, without spoiling a graph that it captures."""
-    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    before = _check(driver.cuThreadExchangeStreamCaptureMode(relaxed))
-    try:
-        yield
-    finally:
-        driver.cuThreadExchangeStreamCaptureMode(before)

@@ -1,0 +1,57 @@
+"""The programs that are loaded into one CUDA context, and when they leave it."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+
+from portable_kernels.backends.cuda_driver import check
+from portable_kernels.planning.program import Program
+
+_RECENT = 512
+_UNLOADED_TOGETHER = 64  # since that waits for the GPU
+_captured: "set[Module]" = set()
+
+
+class Module:
+    """A program, which stays loaded for as long as this object lives."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle, self.is_pinned = handle, False
+
+    def pin(self) -> None:
+        """Keeps it for good, since nothing tells when a graph that launches it is gone."""
+        _captured.add(self)
+        self.is_pinned = True
+
+
+class Modules:
+    """Those that a kernel still refers to, and the latest. One thread uses it at a time."""
+
+    def __init__(self, ptx: Callable[[Program], bytes]) -> None:
+        self._ptx = ptx
+        self._alive = weakref.WeakValueDictionary[Program, Module]()
+        self._recent = deque[Module](maxlen=_RECENT)
+        self._unused: list[Any] = []
+
+    def get(self, program: Program) -> Module:
+        """The program's module, in the context that is current."""
+        module = self._alive.get(program)
+        if module is None:
+            self._unload()
+            module = Module(check(driver.cuModuleLoadData(self._ptx(program))))
+            weakref.finalize(module, self._unused.append, module.handle).atexit = False
+            self._alive[program] = module
+            self._recent.append(module)
+        return module
+
+    def _unload(self) -> None:
+        count = len(self._unused)  # a module that joins during the wait may still be running
+        if count < _UNLOADED_TOGETHER or torch.cuda.is_current_stream_capturing():
+            return
+        check(driver.cuCtxSynchronize())
+        for _ in range(count):
+            check(driver.cuModuleUnload(self._unused.pop(0)))
