@@ -11,7 +11,8 @@ import pyopencl.tools
 from numpy.typing import NDArray
 
 from portable_kernels.backends import host_memory
-from portable_kernels.backends.opencl_compiler import Compiler
+from portable_kernels.backends.opencl_compiler import Compiler, Kernel
+from portable_kernels.backends.opencl_order import is_in_order
 from portable_kernels.backends.opencl_runtime import Runtime, runtime_for, runtime_of
 from portable_kernels.backends.opencl_staging import Staging, new_array
 from portable_kernels.backends.operands import Operand
@@ -55,16 +56,13 @@ class Target(NamedTuple):
                 buffers = {key: bound[:2] for key, bound in staging.bound.items()}
                 for name, size in compiled.plan._scratch.items():
                     buffers[name] = (runtime.allocate(name, size, queue), 0)
-                events = staging.order.wait_for
-                for kernel in compiled.kernels:
-                    arrays = [part for name in kernel.launch._arrays for part in buffers[name]]
-                    events = [kernel.enqueue(queue, arrays, events)]
+                done = _launch(queue, compiled.kernels, buffers, staging.order.wait_for)
                 if queue != runtime.queue and any(
                     isinstance(bound.buffer, cl.tools.PooledBuffer)
                     for bound in staging.bound.values()
                 ):
-                    runtime.hold_reuse(queue, events[0])
-                return staging.collect(events[0])
+                    runtime.hold_reuse(queue, done)
+                return staging.collect(done)
             except BaseException:
                 if waits:  # a kernel may still be using host memory that is about to be freed
                     queue.finish()
@@ -86,6 +84,24 @@ class Target(NamedTuple):
             return table._replace(
                 array=cl.array.Array(self.queue, host.shape, host.dtype, data=data)
             )
+
+
+def _launch(
+    queue: cl.CommandQueue,
+    kernels: Sequence[Kernel],
+    buffers: Mapping[str, Sequence[Any]],
+    events: Sequence[cl.Event],
+) -> cl.Event:
+    """Launches the kernels in turn, after these events, and gives the last one's."""
+    is_ordered = len(kernels) > 1 and is_in_order(queue)
+    for number, kernel in enumerate(kernels, 1):
+        arrays = [part for name in kernel.launch._arrays for part in buffers[name]]
+        if is_ordered and number < len(kernels) and not events:
+            kernel.enqueue_silently(queue, arrays)
+        else:
+            done = kernel.enqueue(queue, arrays, events)
+            events = [] if is_ordered else [done]
+    return done
 
 
 def find_target(resident: Sequence[Operand], device: DeviceLike) -> Target:

@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from portable_kernels.backends import program_cache
+from portable_kernels.backends.opencl_launch import SilentLaunch
 from portable_kernels.backends.ptx_edits import edited
 from portable_kernels.backends.target import UnlaunchableError
 from portable_kernels.device.discovery import locator_of
@@ -80,6 +81,7 @@ class Kernel:
         self._handle = handle
         self._lock = lock  # a kernel object holds its arguments until it is enqueued
         self._scalars = [scalar.value for scalar in launch._scalars]
+        self._silent = SilentLaunch(handle, launch.global_size, launch.local_size)
 
     def enqueue(
         self, queue: cl.CommandQueue, arrays: Sequence[Any], wait_for: Sequence[cl.Event]
@@ -88,6 +90,12 @@ class Kernel:
         sizes = self.launch.global_size, self.launch.local_size
         with self._lock:
             return self._handle(queue, *sizes, *arrays, *self._scalars, wait_for=wait_for)
+
+    def enqueue_silently(self, queue: cl.CommandQueue, arrays: Sequence[Any]) -> None:
+        """The same on an in-order queue, where a launch needs no events."""
+        with self._lock:
+            self._handle.set_args(*arrays, *self._scalars)
+            self._silent(queue)
 
 
 class Compiler:

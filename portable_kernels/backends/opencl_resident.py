@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from portable_kernels.backends import host_memory
 from portable_kernels.backends.opencl import using_driver
+from portable_kernels.backends.opencl_launch import SilentLaunch
 from portable_kernels.backends.opencl_runtime import Runtime, runtime_for
 from portable_kernels.backends.target import LARGE_BUFFER
 from portable_kernels.device import forks
@@ -118,9 +119,7 @@ class Bound:
         self._arguments = [part for region in regions for part in region[:2]]
         self._arguments += [scalar.value for scalar in launch._scalars]
         handle.set_args(*self._arguments)
-        self._run = partial(
-            cl.enqueue_nd_range_kernel, queue, handle, launch.global_size, launch.local_size
-        )
+        self._run = partial(SilentLaunch(handle, launch.global_size, launch.local_size), queue)
 
     def __call__(self, *last: float) -> None:
         """Enqueues the kernel, after replacing its last scalars with any that are given."""
