@@ -100,7 +100,7 @@ def test_bench_of_the_complex_convolution(cli, tmp_path, monkeypatch):
     status, text, _ = cli(line[0], "ResNet18, batch 1", "--networks", "--precision", "tf32")
     assert (status, "whole networks" in text) == (0, True)
 
-    def faulty(*arrays, config, **keywords):
+    def faulty(*arrays, config=None, **keywords):
         return pk.complex_conv2d(*arrays, **keywords) * (1j if config else 1)
 
     monkeypatch.setattr("portable_kernels.bench.conv_measure.complex_conv2d", faulty)
@@ -111,7 +111,7 @@ def test_bench_of_the_complex_convolution(cli, tmp_path, monkeypatch):
 def test_a_wrong_fusion_fails_the_bench(cli, monkeypatch, best):
     needs_tiles(best)
 
-    def faulty(*arrays, config, **keywords):
+    def faulty(*arrays, config=None, **keywords):
         return pk.spectral_conv(*arrays, **keywords) * (2 if config == {"fusion": "input"} else 1)
 
     monkeypatch.setattr("portable_kernels.bench.spectral_measure.spectral_conv", faulty)

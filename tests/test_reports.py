@@ -95,6 +95,12 @@ def test_a_faulty_profile(cli, tmp_path, content, words):
     assert (status, words in message) == (2, True), message
 
 
+def test_a_profile_with_the_sub_groups_of_pocl_5(tmp_path):
+    sizes = [2**k for k in range(10)]
+    (tmp_path / "p.json").write_text(json.dumps(ARC | {"subgroup_sizes": sizes}))
+    assert profile_file.load(tmp_path / "p.json").subgroup_sizes == tuple(sizes)
+
+
 @settings(max_examples=200)
 @given(st.data())
 def test_any_profile_that_loads_gives_a_plan_or_a_refusal(tmp_path_factory, data):

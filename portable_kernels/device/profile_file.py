@@ -51,7 +51,7 @@ _RULES: dict[str, _Rule] = {
     "local_memory": _between(2**10, 2**32),
     "max_allocation": _between(2**20, 2**62),
     "compute_capability": _between(0, 999),
-    "subgroup_sizes": _list_of(*(2**k for k in range(8))),
+    "subgroup_sizes": (_list_of(*(2**k for k in range(21)))[0], "a list of powers of two"),
     "block_io": _list_of(2, 4, 8),
     "vector_bytes": _one_of(16, 32, 64, 128, 256),
     "subgroup_standard": _one_of("CL1.2", "CL2.0", "CL3.0"),
