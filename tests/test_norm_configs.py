@@ -81,20 +81,35 @@ def test_rows_that_go_run_by_run(device, dtype, config):
     harness.verify("mvn", [x], device, config=config, axes=(0, 2, 3))
 
 
-def test_the_gradient_of_rows_that_go_run_by_run(best):
-    arrays = harness.arguments("mvn_backward", (3, 2, 5, 3, 91))
-    harness.verify_backward("mvn_backward", arrays, best, config={"runs": True}, axes=(0, 2, 4))
+@pytest.mark.parametrize(
+    ("columns", "config"),
+    [(3, {"fold": 4, "vector": 8}), (131, {"fold": 2, "vector": 2, "lanes": 4, "splits": 3})],
+)
+def test_folded_rows(device, columns, config):
+    x = harness.random((2, 300, columns))
+    x[:, 1::2] += 3  # each piece has a mean of its own
+    harness.verify("mvn", [x], device, config=config, axes=1)
 
 
-def test_runs_are_rescaled_together(best):
-    x = harness.random((5, 2, 91))
-    x[3, 0] *= 1e30
+PIECES = [((3, 2, 5, 3, 91), (0, 2, 4), {"runs": True}), ((3, 2, 12, 5), (0, 2), {"fold": 4})]
+
+
+@pytest.mark.parametrize(("shape", "axes", "config"), PIECES)
+def test_the_gradient_of_rows_in_pieces(best, shape, axes, config):
+    arrays = harness.arguments("mvn_backward", shape)
+    harness.verify_backward("mvn_backward", arrays, best, config=config, axes=axes)
+
+
+@pytest.mark.parametrize(("shape", "axes", "config"), PIECES)
+def test_pieces_are_rescaled_together(best, shape, axes, config):
+    x = harness.random(shape)
+    x[1, 0, 2] *= 1e30
     x[:, 1] *= 1e-30
-    harness.verify("mvn", [x], best, config={"runs": True}, axes=(0, 2), eps=0)
+    harness.verify("mvn", [x], best, config=config, axes=axes, eps=0)
 
 
 @pytest.mark.parametrize("name", ["arc-b580", "h100", "cpu"])
-def test_only_long_odd_runs_go_one_by_one(name):
+def test_only_long_odd_rows_go_in_pieces(name):
     def plan(*shape, axes=(0, 2), **config):
         return pk.plan("mvn", pk.Spec(shape, "float16"), axes, device=name, config=config)
 
@@ -103,6 +118,11 @@ def test_only_long_odd_runs_go_one_by_one(name):
     assert not plan(4096, 96, 9).config["runs"]
     with pytest.raises(pk.InputError, match="runs=True needs rows of several runs"):
         plan(64, 96, 3025, axes=(1, 2), runs=True)
+    assert plan(2, 2**20, 3, axes=1).config["fold"] > 1
+    assert plan(2, 2**20 + 1, 3, axes=1).config["fold"] == 1
+    assert plan(2**20, 4, 3, axes=1).config["fold"] == 1
+    with pytest.raises(pk.InputError, match="fold=4 must divide"):
+        plan(2, 10, 3, axes=1, fold=4)
 
 
 @pytest.mark.parametrize("cache", [True, False])

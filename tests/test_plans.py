@@ -25,7 +25,8 @@ def _assert_within_limits(plan, profile):
         assert 0 < group <= profile.max_group_size
         assert items % group == 0
         assert launch.local_memory <= profile.local_memory
-        if launch.kernel == "norm_gather" or (launch.kernel == "norm_merge" and config["runs"]):
+        has_pieces = config["runs"] or config["fold"] > 1
+        if launch.kernel == "norm_gather" or (launch.kernel == "norm_merge" and has_pieces):
             continue  # it has a shape of its own
         if config["reduction"] in ("serial", "subgroup") and "backward" not in plan.op:
             assert launch.local_memory == 0
@@ -71,7 +72,9 @@ _OVERRIDES = st.fixed_dictionaries(
     {},
     optional={
         **dict.fromkeys(["lanes", "items", "splits", "rows_per_group"], st.integers(-1, 2100)),
-        **dict.fromkeys(["vector", "batch", "subgroup"], st.sampled_from([0, 1, 3, 4, 16, 32, 64])),
+        **dict.fromkeys(
+            ["vector", "batch", "subgroup", "fold"], st.sampled_from([0, 1, 3, 4, 16, 32, 64])
+        ),
         **dict.fromkeys(["cache", "block_io", "streaming", "runs"], st.booleans()),
         **dict.fromkeys(["prefetch", "registers"], st.integers(-1, 300)),
         "reduction": st.sampled_from(["serial", "subgroup", "subgroup+local", "local", "tree"]),

@@ -1,7 +1,11 @@
 // The statistics of rows that are split across work-groups: norm_measure takes each chunk's
 // moments, and norm_merge turns them into a transform for each row.
 //
-// Further constant: PEEL_SUMS (PEEL holds for the statistics too, and not only for the writing).
+// The other kernels may take a row as several pieces, each of which is a row to them. norm_merge
+// is then built apart, for whole rows one by one, and gives each piece its row's transform.
+//
+// Further constants: PEEL_SUMS (PEEL holds for the statistics too, and not only for the writing),
+// PIECE_PACK (0 without pieces, or else the other kernels' STAT_SIZE).
 
 // What norm_measure leaves for each chunk of each team.
 typedef struct {
@@ -28,13 +32,70 @@ KERNEL norm_measure(ARRAY_PARAMETERS, OUTPUT(partials), SCALAR_PARAMETERS) {
   }
 }
 
-// The moments of the team's whole row times root * root, from its `parts` partials.
-INLINE Moments merge_scaled(const Walk* walk, const __global Partial* partials, index parts,
+typedef struct {
+  index count, splits;  // of a row, and of each of them
+} Pieces;
+
+#if PIECE_PACK
+
+#define FIELDS(type) (int)(sizeof(type) / sizeof(real))
+#define EACH_FIELD(k, type) \
+  UNROLL                    \
+  for (int k = 0; k < FIELDS(type); k++)
+#define BY_FIELD(type)        \
+  union {                     \
+    type whole;               \
+    real field[FIELDS(type)]; \
+  }
+
+// Where a piece's first field is, among records of `fields` packs, of which a team has `splits`.
+INLINE long record_at(const Walk* walk, Pieces pieces, index piece, int fields, index split) {
+  const index columns = ACROSS ? walk->geometry.columns : 1;
+  const long column = (long)piece * columns + walk->team % columns;
+  const long packs = ((long)pieces.count * columns - 1) / PIECE_PACK + 1;
+  const long team = walk->team / columns * packs + column / PIECE_PACK;
+  return (team * pieces.splits + split) * fields * PIECE_PACK + column % PIECE_PACK;
+}
+
+INLINE Partial read_partial(const Walk* walk, const __global real* partials, Pieces pieces,
+                            index part) {
+  partials += record_at(walk, pieces, part / pieces.splits, FIELDS(Partial), part % pieces.splits);
+  BY_FIELD(Partial) partial;
+  EACH_FIELD(k, Partial) partial.field[k] = partials[k * PIECE_PACK];
+  return partial.whole;
+}
+
+INLINE void write_transform(const Walk* walk, __global real* transforms, Pieces pieces,
+                            Transform value) {
+  const BY_FIELD(Transform) transform = {value};
+  pieces.splits = 1;
+  for (index piece = lane_id(); piece < pieces.count; piece += LANES) {
+    __global real* const record = transforms + record_at(walk, pieces, piece, FIELDS(Transform), 0);
+    EACH_FIELD(k, Transform) record[k * PIECE_PACK] = transform.field[k];
+  }
+}
+
+#else
+
+INLINE Partial read_partial(const Walk* walk, const __global real* partials, Pieces pieces,
+                            index part) {
+  return ((const __global Partial*)partials)[(long)walk->team * pieces.splits + part];
+}
+
+INLINE void write_transform(const Walk* walk, __global real* transforms, Pieces pieces,
+                            Transform value) {
+  if (lane_id() == 0) ((__global Transform*)transforms)[walk->team] = value;
+}
+
+#endif
+
+// The moments of the team's whole row times root * root.
+INLINE Moments merge_scaled(const Walk* walk, const __global real* partials, Pieces pieces,
                             stat pivot, stat root, __local real* scratch) {
   Moments moments = no_moments(pivot * root * root);
-  if (!walk->active) parts = 0;
+  const index parts = walk->active ? pieces.count * pieces.splits : 0;
   for (index part = lane_id(); part < parts; part += LANES) {
-    const Partial partial = partials[(long)walk->team * parts + part];
+    const Partial partial = read_partial(walk, partials, pieces, part);
     Moments chunk = {pack_first((pack)partial.count), partial.centre, partial.sum, partial.squares};
 #if BACKWARD
     chunk.slope = partial.slope;
@@ -46,20 +107,20 @@ INLINE Moments merge_scaled(const Walk* walk, const __global Partial* partials, 
   return moments;
 }
 
-// Where the other kernels take each of a row's `runs` for a row, each gets the transform.
 KERNEL norm_merge(ARRAY_PARAMETERS, INPUT(partials), OUTPUT(transforms), SCALAR_PARAMETERS,
-                  long parts, long runs) {
+                  long piece_count, long piece_splits) {
   MOMENTS_SCRATCH(scratch);
   GATHER_PARAMETERS;
   const Walk walk = locate(&geometry, &arrays, group_id(), false, false);
+  const Pieces pieces = {piece_count, piece_splits};
   const stat pivot = load_pivot(&walk);
-  Moments moments = merge_scaled(&walk, START(partials, Partial), parts, pivot, 1, scratch);
+  Moments moments = merge_scaled(&walk, START(partials, real), pieces, pivot, 1, scratch);
   const stat root = RESCUE ? choose_root(&moments, pivot, guard) : (stat)1;
   if (RESCUE && team_vote(ANY(root != 1), scratch)) {
     team_restart();
-    moments = merge_scaled(&walk, START(partials, Partial), parts, pivot, root, scratch);
+    moments = merge_scaled(&walk, START(partials, real), pieces, pivot, root, scratch);
   }
+  if (!walk.active) return;
   const Transform transform = make_transform(&moments, root * root, guard);
-  for (index run = lane_id(); walk.active && run < runs; run += LANES)
-    START(transforms, Transform)[walk.team * runs + run] = transform;
+  write_transform(&walk, START(transforms, real), pieces, transform);
 }

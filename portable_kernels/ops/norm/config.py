@@ -14,6 +14,7 @@ WIDEST_BLOCK = 8  # elements per work-item in one of Intel's block reads
 _MOST_HELD_BY_LANE = 2**13
 _MOST_HELD_BY_GROUP = 2**18
 _MOST = {"subgroup": 128, "batch": 32, "splits": 2**24, "prefetch": 2**24, "registers": 255}
+_MOST["fold"] = VECTORS[-1]
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,13 @@ class Config:
     """The most registers for a work-item, or 0. Only NVIDIA's GPUs heed it."""
     runs: bool
     """Split a row into its runs in memory. The other entries then describe one run."""
+    fold: int
+    """Across rows, put so many steps along them side by side, as rows of their own."""
 
     @property
     def is_split(self) -> bool:
         """Whether the statistics take launches of their own."""
-        return self.splits > 1 or self.runs
+        return self.splits > 1 or self.runs or self.fold > 1
 
     def team(self, problem: Problem) -> Team:
         """The work-items of a row. Across rows, neighbours take neighbouring packs if they can."""
@@ -89,13 +92,18 @@ def check_entry(key: str, value: object) -> None:
         raise InputError(f"{key}={value} must be at most {most}")
 
 
-def walked(problem: Problem, runs: bool) -> Problem:
+def walked(problem: Problem, runs: bool, fold: int) -> Problem:
     """The problem that the other entries describe."""
     if runs and not problem.has_runs:
         raise InputError(
             "runs=True needs rows of several runs along the innermost axis, and no weight or bias"
         )
-    return problem.as_runs() if runs else problem
+    if problem.foldable % fold:
+        raise InputError(
+            f"fold={fold} must divide a normalised axis that continues the innermost one in "
+            "memory, and needs a call with no weight or bias"
+        )
+    return problem.as_runs() if runs else problem.folded(fold) if fold > 1 else problem
 
 
 def check(config: Config, problem: Problem, profile: Profile) -> None:
@@ -107,8 +115,8 @@ def check(config: Config, problem: Problem, profile: Profile) -> None:
             f"lanes={config.lanes} with items={config.items} and splits={config.splits} does not "
             f"cover a row of {problem.width}; raise one of them or leave it out"
         )
-    if config.cache and config.runs:
-        raise InputError("cache=True needs runs=False")
+    if config.cache and problem.whole:
+        raise InputError("cache=True needs runs=False and fold=1")
     if config.cache and config.splits > 1:
         raise InputError(f"cache=True needs splits=1, not {config.splits}")
     held = config.slots(problem) * config.vector * (4 if problem.is_backward else 1)

@@ -75,21 +75,24 @@ def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> Backwa
 
 
 def _walked(problem: Problem, profile: Profile, fixed: Fixed) -> Problem:
-    """Entries that come without `runs` describe whole rows."""
-    if fixed or not problem.has_runs:
-        return walked(problem, fixed.get("runs", False))
+    """Entries that come without `runs` or `fold` describe whole rows."""
     rule = _rule(problem, profile, fixed)
-    return walked(problem, rule.takes_runs() and not _choose(rule, fixed).cache)
+    if fixed or not (problem.has_runs or problem.foldable > 1):
+        return walked(problem, fixed.get("runs", False), fixed.get("fold", 1))
+    plain = _choose(rule, fixed)
+    if problem.has_runs:
+        return walked(problem, rule.takes_runs() and not plain.cache, 1)
+    return walked(problem, False, rule.fold() if plain.splits > 1 else 1)
 
 
 def _choose(rule: GpuRule, fixed: Fixed) -> Config:
-    problem, profile, runs = rule.problem, rule.profile, rule.problem.whole is not None
+    problem, profile = rule.problem, rule.profile
     vector = fixed.get("vector") or rule.vector()
     lanes = fixed.get("lanes") or _lanes(rule, vector, fixed)
     reduction = fixed.get("reduction") or _reduction(problem, lanes, rule.subgroup, fixed)
     sized = reduction.startswith("subgroup") or (rule.sets_subgroup and profile.is_gpu)
     team = Team(lanes, 1, reduction, fixed.get("subgroup", rule.subgroup if sized else 0))
-    is_whole = fixed.get("splits", 1) == 1 and not runs
+    is_whole = fixed.get("splits", 1) == 1 and problem.whole is None
     cache = fixed.get("cache", is_whole and rule.caches(lanes, vector))
     splits = fixed.get("splits") or (1 if cache or "items" in fixed else rule.splits(lanes, vector))
     blocks = profile.is_gpu and not why_no_block_io(problem, profile, team, vector)
@@ -107,7 +110,8 @@ def _choose(rule: GpuRule, fixed: Fixed) -> Config:
         streaming=fixed.get("streaming", rule.streams()),
         prefetch=fixed.get("prefetch", rule.prefetch(lanes, vector, cache) if splits == 1 else 0),
         registers=fixed.get("registers", rule.registers(lanes, vector, cache)),
-        runs=runs,
+        runs=problem.is_runs,
+        fold=problem.fold,
     )
 
 
@@ -127,6 +131,8 @@ def explain(problem: Problem, config: Config) -> str:
     rows = f"Each row of {problem.width}"
     if config.runs:
         rows += f" is split into its runs of {problem.inner.size}, and each run"
+    if config.fold > 1:
+        rows += f" is dealt out to {config.fold} neighbouring ones, and each of those"
     if config.splits > 1:
         rows += f" is split up to {config.splits} ways, and each part"
     lanes = "one work-item"
@@ -167,7 +173,7 @@ def _lanes(rule: GpuRule, vector: int, fixed: Fixed) -> int:
         lanes = ceil_power_of_two(ceil_div(width, fixed["items"]))
     else:
         most = max(1, rule.profile.max_group_size // fixed.get("rows_per_group", 1))
-        lanes = (rule.run_lanes if rule.problem.whole else rule.lanes)(vector, width, most)
+        lanes = (rule.run_lanes if rule.problem.is_runs else rule.lanes)(vector, width, most)
     if reduction == "subgroup" and subgroup:
         return min(ceil_power_of_two(lanes), subgroup)
     if reduction == "subgroup+local" and subgroup:

@@ -45,7 +45,7 @@ class Problem:
     gradients: tuple[tuple[str, str], ...] = ()
     """The name and dtype of each parameter's gradient that a backward pass is to give."""
     whole: "Problem | None" = None
-    """If the rows are only runs, the problem whose rows they make up."""
+    """If the rows are only pieces, the problem whose rows they make up."""
 
     @property
     def is_backward(self) -> bool:
@@ -98,10 +98,41 @@ class Problem:
         is_scattered = not self.across and len(self.reduced) > 1
         return is_scattered and self.layouts.keys().isdisjoint(PARAMETERS)
 
+    @property
+    def is_runs(self) -> bool:
+        """Whether `as_runs` has made it."""
+        return self.whole is not None and not self.across
+
     def as_runs(self) -> "Problem":
         """With a row for each run. Those of one row are numbered in succession."""
         *outer, inner = self.reduced
         return replace(self, kept=(*self.kept, *outer), reduced=(inner,), whole=self)
+
+    @property
+    def foldable(self) -> int:
+        """The length of the reduced axis that continues the innermost kept one in memory, or 1."""
+        columns, outer = self.kept[-1], self.reduced[-1]
+        if not self.across or not self.layouts.keys().isdisjoint(PARAMETERS):
+            return 1
+        return outer.size if _continues(outer, columns) else 1
+
+    @property
+    def fold(self) -> int:
+        """That with which `folded` has made it, or 1."""
+        if self.whole is None or not self.across or not self.inner.size:
+            return 1
+        return self.inner.size // self.whole.inner.size
+
+    def folded(self, fold: int) -> "Problem":
+        """With so many steps of that axis side by side. Each row is dealt out to as many."""
+        (*kept, columns), (*reduced, outer) = self.kept, self.reduced
+        strides = {name: fold * step for name, step in outer.strides.items()}
+        return replace(
+            self,
+            kept=(*kept, Axis(fold * columns.size, columns.strides)),
+            reduced=(*reduced, Axis(outer.size // fold, strides)),
+            whole=self,
+        )
 
     @property
     def itemsize(self) -> int:
@@ -160,6 +191,10 @@ def make_backward_problem(settings: Settings, layouts: Mapping[str, Layout]) -> 
 
 def _append(axes: list[Axis], inner: Axis) -> None:
     """Adds an axis, merged into the one before if every array runs through both evenly."""
-    if axes and all(axes[-1].strides[k] == inner.size * step for k, step in inner.strides.items()):
+    if axes and _continues(axes[-1], inner):
         inner = Axis(axes.pop().size * inner.size, inner.strides)
     axes.append(inner)
+
+
+def _continues(outer: Axis, inner: Axis) -> bool:
+    return all(outer.strides[name] == inner.size * step for name, step in inner.strides.items())

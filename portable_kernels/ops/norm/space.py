@@ -29,7 +29,11 @@ def _bucket(problem: Problem) -> str:
 def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
     if problem.has_runs:
         yield from toggled(config, "runs")
-    kept = {"runs": True} if config.runs else {}
+    if problem.foldable > 1 and not config.cache:
+        yield from each("fold", (1, 2, 4))
+    kept = (
+        {"runs": config.runs} if config.runs else {"fold": config.fold} if config.fold > 1 else {}
+    )
     yield from ({**kept, **move} for move in _sizes(problem, config, profile))
 
 

@@ -21,7 +21,7 @@ _INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
 _PARTIAL_FIELDS, _TRANSFORM_FIELDS = (5, 7), (4, 7)  # of these structs, forward and backward
 _SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
 _RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many pay for weights
-_MERGING_LANES = 256
+_MERGING_GROUP, _MERGED_COLUMNS = 256, 8
 
 
 class _Real(NamedTuple):
@@ -44,12 +44,14 @@ _DOUBLE = _Real("double", 8, root=384, tiny=-900, smallest=-1022)
 def split_statistics(problem: Problem, config: Config, profile: Profile) -> Schedule:
     """The launches that leave a transform for each split row in the scratch buffer `transforms`."""
     stage = Stage("STATISTICS", ["split"], problem, config, profile)
-    merger, runs = stage, 1
+    merger, pieces = stage, 1
     if whole := problem.whole:
-        merger = Stage("STATISTICS", ["split"], whole, _for_merging(config, profile), profile)
-        runs = problem.rows // whole.rows
+        constants = {"PIECE_PACK": config.vector if problem.across else 1}
+        merging = _for_merging(whole, config, profile)
+        merger = Stage("STATISTICS", ["split"], whole, merging, profile, constants)
+        pieces = problem.rows // whole.rows
     merge = merger.launch("norm_merge", "partials", "transforms", groups=merger.groups)
-    counts = (Scalar("long", runs * stage.splits), Scalar("long", runs))
+    counts = (Scalar("long", pieces), Scalar("long", stage.splits))
     launches = (
         stage.launch("norm_measure", "partials"),
         replace(merge, _scalars=(*merge._scalars, *counts)),
@@ -63,13 +65,14 @@ def split_statistics(problem: Problem, config: Config, profile: Profile) -> Sche
     return Schedule(launches, scratch)
 
 
-def _for_merging(config: Config, profile: Profile) -> Config:
-    """A row may have many thousands of runs, so a whole work-group adds them up."""
+def _for_merging(whole: Problem, config: Config, profile: Profile) -> Config:
+    """A row may have many thousands of pieces, so many lanes add them up."""
     plain = replace(config, vector=1, batch=1, block_io=False, prefetch=0, rows_per_group=1)
     if config.lanes == 1:
         return plain
-    lanes = floor_power_of_two(min(_MERGING_LANES, profile.max_group_size))
-    return replace(plain, lanes=lanes, reduction="local")
+    size = floor_power_of_two(min(_MERGING_GROUP, profile.max_group_size))
+    rows = min(_MERGED_COLUMNS, size) if whole.across and whole.rows >= size else 1
+    return replace(plain, lanes=size // rows, rows_per_group=rows, reduction="local")
 
 
 def for_results(problem: Problem, config: _Config) -> _Config:
@@ -131,6 +134,7 @@ class Stage:
             "COARSE": is_short and problem.itemsize == 2 and divides,
             "CHAIN": is_short and config.lanes > 1 and not problem.across,
             "REVERSE": profile.is_gpu,
+            "PIECE_PACK": 0,
             "GEOMETRY": geometry,
             "GEOMETRY_PARAMETERS": ", ".join(f"index g{k}" for k in range(len(sizes))),
             **(more or {}),

@@ -41,6 +41,11 @@ class CpuRule(GpuRule):
 
     run_lanes = lanes
 
+    def fold(self) -> int:
+        """Only where the half types have less than a pack of columns, which they convert singly."""
+        is_narrow = self.problem.itemsize == 2 and self.problem.inner.size < VECTORS[-1]
+        return self._filling_fold(VECTORS[-1]) if is_narrow else 1
+
     def caches(self, lanes: int, vector: int) -> bool:
         """Never: one program then serves every width."""
         return False

@@ -1,5 +1,7 @@
 """Sizes for a GPU about which nothing more is known."""
 
+import math
+
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.problem import Problem
 from portable_kernels.planning.arithmetic import (
@@ -68,6 +70,10 @@ class GpuRule:
         is_long = self.problem.inner.size >= self._least_run() * vector**2
         return is_long and by_runs.vector() > 2 * vector
 
+    def fold(self) -> int:
+        """Across split rows, the steps along them that together fill whole packs."""
+        return self._filling_fold(min(16 // self.problem.itemsize, self.across_vector))
+
     def run_lanes(self, vector: int, width: int, most: int) -> int:
         """Work-items for a run. Each takes enough of it to be worth the reduction."""
         lanes = floor_power_of_two(width // self.least_chunk)
@@ -107,6 +113,11 @@ class GpuRule:
     def registers(self, lanes: int, vector: int, cache: bool) -> int:
         """The most registers that the compiler should give a work-item, or 0."""
         return 0
+
+    def _filling_fold(self, vector: int) -> int:
+        """As much of the least fold for whole packs as divides the axis."""
+        problem = self.problem
+        return math.gcd(vector // math.gcd(vector, problem.inner.size), problem.foldable)
 
     def _least_run(self) -> int:
         """Elements in a run that is worth a partial sum, where the packs would be single ones."""

@@ -26,7 +26,7 @@ class NvidiaRule(GpuRule):
     def vector(self) -> int:
         """Weights are misaligned at odd widths and load singly, which suits shorter packs."""
         problem, vector = self.problem, super().vector()
-        if not problem.is_plain or problem.width % vector == 0:
+        if not problem.is_plain or problem.is_runs or problem.width % vector == 0:
             return vector
         short = max(8 // problem.itemsize, 1)
         if problem.width % short == 0 or (problem.width > 512 and problem.settings.centre):
@@ -52,6 +52,11 @@ class NvidiaRule(GpuRule):
         choices = [self._lanes_for(share, vector, packs) for share in shares]
         budget = _INSTRUCTIONS_PER_BYTE * problem.itemsize * width
         return min(min(choices, key=lambda n: max(self._cost(n, vector, packs), budget)), most)
+
+    def run_lanes(self, vector: int, width: int, most: int) -> int:
+        """About three packs each."""
+        lanes = floor_power_of_two(2 * width // (5 * vector))
+        return clamp(lanes, 1, floor_power_of_two(min(self.group, most)))
 
     def caches(self, lanes: int, vector: int) -> bool:
         """Up to a little more than the lanes were chosen for, which beats a second read."""
@@ -159,6 +164,10 @@ class NvidiaRule(GpuRule):
         # A unit that has the memory to itself is about twice as fast.
         idle = max(units // 2 - rows % units, 0) if rows % units else 0
         return rows < 0.75 * units or idle > rows / 10
+
+    def _least_run(self) -> int:
+        """Single loads of four bytes are nearly fast enough."""
+        return 256 if self.problem.itemsize == 2 else 2048
 
     def _least_lanes(self) -> int:
         """Shuffles can reduce a part of a warp."""
