@@ -104,10 +104,11 @@ def _moves(problem: _Problem, config: GridConfig, profile: Profile) -> Moves:
     if config.kernel == "vector":
         yield from scaled(config, "tile_x", "tile_y", "vector")
         return
-    yield from scaled(config, "group_size", "tile_x")
+    yield from scaled(config, "group_size")
     yield from each("group_size", (192, 384))
-    if profile.subgroups == "ptx":
-        yield from each("lead", (0, 2, 8))
+    # The heuristic weighs a larger work-group only when nothing is fixed.
+    moves = [*scaled(config, "tile_x"), *each("lead", (0, 2, 8) * (profile.subgroups == "ptx"))]
+    yield from ({"group_size": config.group_size, **move} for move in moves)
 
 
 _SPACE = Space(_bucket, _moves, steering=("fixed",))

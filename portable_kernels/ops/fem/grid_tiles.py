@@ -1,5 +1,6 @@
 """How a grid's nodes are cut into tiles for the two product kernels, and their launch."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,6 +24,7 @@ _CACHED_NODES = 1024  # a plane of which keeps that kernel's arrays in the secon
 _ROW_COST = 2  # nodes' worth of partly used cache lines at the ends of a tile's row
 _LONGEST_SWEEP = 32
 _LEAD = 4
+_LARGE_COST = 1.06  # of a step in work-groups of 512, which wait longer at their barriers
 _LARGEST_ROOMY_GROUP = 512  # on an Intel GPU that runs half its threads
 
 
@@ -58,6 +60,30 @@ class Ends:
 
 
 def default(
+    shape: Sequence[int], dtype: str, profile: Profile, fixed: Mapping[str, Any]
+) -> GridConfig:
+    """On NVIDIA's GPUs, twice the usual work-group where that fills the units much better."""
+    usual = _tiles(shape, dtype, profile, fixed)
+    has_room = min(profile.max_group_size, profile.local_memory // (4 * _LOCAL_VALUES)) >= 512
+    if fixed or not (profile.vendor == "nvidia" and dtype == "float32" and has_room):
+        return usual
+    large = _tiles(shape, dtype, profile, {"group_size": 512})
+    gains = _LARGE_COST * _steps(shape, large, profile) < _steps(shape, usual, profile)
+    return large if gains else usual
+
+
+def _steps(shape: Sequence[int], config: GridConfig, profile: Profile) -> int:
+    """Of all work-items on the busiest compute unit. A sweep takes two to get going."""
+    groups = math.prod(_counts(shape, config))
+    return ceil_div(groups, profile.compute_units) * config.group_size * (config.tile_x + 2)
+
+
+def _counts(shape: Sequence[int], config: GridConfig) -> list[int]:
+    tile = (config.tile_x, config.tile_y, config.tile_z)
+    return [ceil_div(n + 1, size) for n, size in zip(shape, tile, strict=True)]
+
+
+def _tiles(
     shape: Sequence[int], dtype: str, profile: Profile, fixed: Mapping[str, Any]
 ) -> GridConfig:
     """Tiles whose rims waste least, cut along x until there are enough for the device."""
@@ -166,7 +192,7 @@ def product(
         registers=config.registers,
     )
     tile = (config.tile_x, config.tile_y, config.tile_z)
-    counts = [ceil_div(n + 1, size) for n, size in zip(shape, tile, strict=True)]
+    counts = _counts(shape, config)
     scalars = [*ends.scalars, *(Scalar("int", n) for n in (*shape, *tile, *counts[1:]))]
     scalars += [Scalar(real, constant) for constant in cube.lame(poisson)]
     memory = _LOCAL_VALUES * team.lanes * DTYPES[dtype].itemsize if config.kernel == "tiled" else 0

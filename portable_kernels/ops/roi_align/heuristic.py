@@ -1,7 +1,7 @@
 """roi_align's configurations. Each entry follows from those before it, fixed ones included.
 
-The numbers for GPUs were measured on an H200, and those for CPUs on an x86-64 with AVX-512. Intel's
-GPUs get the same, but for what their compiler would spill.
+The numbers for GPUs were measured on an H100 and an H200, and those for CPUs on an x86-64 with
+AVX-512. Intel's GPUs get the same, but for what their compiler would spill.
 """
 
 import math
@@ -24,6 +24,7 @@ _TILE_BYTES, _SMALL_TILE_BYTES, _TABLE_BYTES = 26 * 2**10, 13 * 2**10, 12 * 2**1
 _TAPS = (12, 20, 32, 64, 128, 256)  # few choices, so that maps of many sizes share a program
 _PYRAMID_TAPS = 20  # a level's boxes are small
 _CPU_ITEMS = 16
+_MANY_BOXES, _SMALL_PATCH = 64, 64
 
 
 def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Config:
@@ -62,9 +63,11 @@ def _choose_for_gpu(
 ) -> None:
     choose, ratio = entries.setdefault, problem.settings.ratio
     bins = entries["patch_height"] * entries["patch_width"]
-    room = min(_TILE_BYTES, profile.local_memory // 2) // (bins * problem.real_bytes)
+    room = min(_TILE_BYTES, profile.local_memory * 5 // 9) // (bins * problem.real_bytes)
     widest = 16 // problem.pooled.itemsize if is_coalesced else 16 // problem.real_bytes
     vector = choose("vector", min(_vector(problem, widest), floor_power_of_two(room)))
+    if _takes_single_packs(problem, profile, vector) and "packs" not in entries:
+        _choose_single_packs(entries, problem, profile, room // vector)
     # Eight lanes read a cache line. A second pack shares the first's weights and addresses.
     most = 1 if profile.vendor == "intel" and vector * problem.real_bytes > 16 else 2
     lanes = max(8, floor_power_of_two(256 // bins)) if is_coalesced else 1
@@ -85,6 +88,31 @@ def _choose_for_gpu(
     choose("group_size", _group_size(size, lanes, profile))
     columns = 2 if ratio in (1, 2) else 3
     choose("columns", columns if is_coalesced or profile.vendor == "intel" else 4)
+
+
+def _takes_single_packs(problem: Problem, profile: Profile, vector: int) -> bool:
+    """With the few taps of a fixed ratio, NVIDIA's GPUs do best with four bins in flight."""
+    settings = problem.settings
+    is_light = settings.ratio in (1, 2) and settings.mode == "avg" and problem.pooled.itemsize == 4
+    is_wide = vector == 4 and problem.channels >= 8 * vector
+    return profile.vendor == "nvidia" and is_light and is_wide and problem.boxes >= _MANY_BOXES
+
+
+def _choose_single_packs(
+    entries: dict[str, Any], problem: Problem, profile: Profile, room: int
+) -> None:
+    """`room` is how many packs of each bin the tile has room for."""
+    choose, bins = entries.setdefault, entries["patch_height"] * entries["patch_width"]
+    is_coalesced = entries["transpose"] or all(map(has_channels_last, problem.maps))
+    if bins > _SMALL_PATCH and not is_coalesced:
+        return
+    load = problem.boxes * problem.channels // profile.cores
+    is_few = load < 128
+    is_long = is_coalesced and bins <= _SMALL_PATCH and problem.channels >= 128 and load >= 512
+    lanes = choose("lanes", min(4 if is_few else 16 if is_long else 8, floor_power_of_two(room)))
+    choose("packs", 1)
+    choose("columns", 4)
+    choose("group_size", _group_size(min(256 if is_few else 128, bins * lanes), lanes, profile))
 
 
 def default_backward(
