@@ -1,9 +1,12 @@
 """Random shapes, strides, axes and alignments against the references."""
 
+import contextlib
+
 import harness
 import numpy as np
 import strategies
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
 
 import portable_kernels as pk
 
@@ -19,6 +22,19 @@ def test_on_the_device(best, call):
 def test_shared_among_work_items(intel, call):
     config = {"lanes": 8, "reduction": "local", "batch": 1, "cache": False}
     harness.verify(call.op, call.arrays, intel, config=config, shift=call.shift, **call.keywords)
+
+
+@settings(max_examples=10)
+@given(strategies.norm_calls().filter(lambda call: call.op == "mvn"), st.sampled_from([1, 4]))
+def test_in_pieces(best, call, lanes):
+    for entry in ({"runs": True}, {"fold": 4}, {"fold": 3}, {"fold": 2}):
+        with contextlib.suppress(pk.InputError):
+            pk.plan("mvn", *call.arrays, **call.keywords, config=entry, device=best)
+            break
+    else:
+        reject()
+    config = {**entry, "lanes": lanes}
+    harness.verify("mvn", call.arrays, best, config=config, shift=call.shift, **call.keywords)
 
 
 @settings(max_examples=12)
