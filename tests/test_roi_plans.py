@@ -86,6 +86,14 @@ def test_derived_entries_are_valid_ones(splits):
     assert pk.plan(*arguments, device="arc-b580", config=plan.config).launches == plan.launches
 
 
+@pytest.mark.parametrize("config", [{"packs": 3}, {"packs": 4}, {"taps": 128}])
+@pytest.mark.parametrize(("dtype", "channels", "bins"), [("float16", 256, 7), ("float32", 32, 14)])
+def test_derived_entries_leave_room_for_fixed_ones(config, dtype, channels, bins):
+    x = pk.Spec((1, channels, 200, 304), dtype)
+    accepted = pk.plan("roi_align", x, BOXES, bins, 1.0, 2, device="h100", config=config).config
+    assert config.items() <= accepted.items()
+
+
 def test_each_cache_takes_more_local_memory():
     def size(cache):
         plan = pk.plan("roi_align", X, BOXES, 7, device="arc-b580", config={"cache": cache})

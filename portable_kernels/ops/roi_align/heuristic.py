@@ -63,10 +63,13 @@ def _choose_for_gpu(
 ) -> None:
     choose, ratio = entries.setdefault, problem.settings.ratio
     bins = entries["patch_height"] * entries["patch_width"]
-    room = min(_TILE_BYTES, profile.local_memory * 5 // 9) // (bins * problem.real_bytes)
+    # Fixed packs or tables may take more room than the rules would give them.
+    is_free = entries.keys().isdisjoint(("packs", "taps", "group_size"))
+    share = profile.local_memory * 5 // 9 if is_free else profile.local_memory // 2
+    room = min(_TILE_BYTES, share) // (bins * problem.real_bytes)
     widest = 16 // problem.pooled.itemsize if is_coalesced else 16 // problem.real_bytes
     vector = choose("vector", min(_vector(problem, widest), floor_power_of_two(room)))
-    if _takes_single_packs(problem, profile, vector) and "packs" not in entries:
+    if is_free and _takes_single_packs(problem, profile, vector):
         _choose_single_packs(entries, problem, profile, room // vector)
     # Eight lanes read a cache line. A second pack shares the first's weights and addresses.
     most = 1 if profile.vendor == "intel" and vector * problem.real_bytes > 16 else 2

@@ -38,7 +38,11 @@ def _moves(problem: Problem, config: Config | BackwardConfig, profile: Profile) 
     elif is_shared:
         yield from each("splits", (1, 4, 16))
     yield from each("packs", _UNROLLED)
-    yield from scaled(config, "vector", *("lanes", "group_size") * is_shared)
+    yield from scaled(config, "vector", *("lanes",) * is_shared)
+    for move in scaled(config, "group_size") if is_shared else ():
+        # Without them, a forward pass would derive these otherwise than for the heuristic's size.
+        kept = ("lanes", "packs", "columns") * isinstance(config, Config)
+        yield {**{key: getattr(config, key) for key in kept}, **move}
     if isinstance(config, BackwardConfig):
         yield from scaled(config, "tile", "batch")
         return
