@@ -29,7 +29,7 @@ class Module:
 
 
 class Modules:
-    """Those that a kernel still refers to, and the latest. One thread uses it at a time."""
+    """Those that a kernel still refers to, and those loaded last. For one thread at a time."""
 
     def __init__(self, ptx: Callable[[Program], bytes]) -> None:
         self._ptx = ptx
@@ -52,6 +52,7 @@ class Modules:
         count = len(self._unused)  # a module that joins during the wait may still be running
         if count < _UNLOADED_TOGETHER or torch.cuda.is_current_stream_capturing():
             return
-        check(driver.cuCtxSynchronize())
+        if driver.cuCtxSynchronize()[0]:  # another thread captures; the next load tries again
+            return
         for _ in range(count):
             check(driver.cuModuleUnload(self._unused.pop(0)))
