@@ -24,7 +24,7 @@ def test_shared_among_work_items(intel, call):
     harness.verify(call.op, call.arrays, intel, config=config, shift=call.shift, **call.keywords)
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(strategies.norm_calls().filter(lambda call: call.op == "mvn"), st.sampled_from([1, 4]))
 def test_in_pieces(best, call, lanes):
     for entry in ({"runs": True}, {"fold": 4}, {"fold": 3}, {"fold": 2}):

@@ -23,6 +23,7 @@ CALLS = {
         verify("mvn", (4, 3, 12), "float32", axes=(0, 2))
         verify("mvn", (3, 2, 37), "float32", axes=(0, 2), config={"runs": True, "vector": 4})
         verify("mvn", (2, 24, 3), "float32", axes=1, config={"fold": 4})
+        verify("mvn", (2, 8, 3), "float32", axes=1, config={"fold": 2, "vector": 4})
     """,
     "backward": """
         backward("layer_norm", (37, 21), "float32", lanes=4, rows_per_group=4, groups=2)

@@ -68,10 +68,17 @@ INLINE Partial read_partial(const Walk* walk, const __global real* partials, Pie
 INLINE void write_transform(const Walk* walk, __global real* transforms, Pieces pieces,
                             Transform value) {
   const BY_FIELD(Transform) transform = {value};
+  const index columns = ACROSS ? walk->geometry.columns : 1;
+  const int spare = PIECE_PACK - 1 - ((long)pieces.count * columns - 1) % PIECE_PACK;
   pieces.splits = 1;
   for (index piece = lane_id(); piece < pieces.count; piece += LANES) {
     __global real* const record = transforms + record_at(walk, pieces, piece, FIELDS(Transform), 0);
-    EACH_FIELD(k, Transform) record[k * PIECE_PACK] = transform.field[k];
+    // The last column also fills the rest of its pack, which is loaded with it.
+    const bool is_last = piece == pieces.count - 1 && walk->team % columns == columns - 1;
+    const int copies = 1 + (is_last ? spare : 0);
+    for (int copy = 0; copy < copies; copy++) {
+      EACH_FIELD(k, Transform) record[k * PIECE_PACK + copy] = transform.field[k];
+    }
   }
 }
 
