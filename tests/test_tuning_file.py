@@ -57,6 +57,14 @@ def test_an_entry_serves_its_bucket_alone(cpu, tuning_file):
     assert origin(cpu, config={"batch": 2}) == "override"
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_entry_that_folds_leaves_rows_that_do_not_divide_to_the_heuristic(cpu, tuning_file):
+    bucket = "~8 rows, width ~4096, packs of 1, across ~8"
+    write(tuning_file, entry(cpu, op="mvn", bucket=bucket, config={"fold": 4}))
+    assert origin(cpu, (4000, 7), op="mvn", axes=0) == "tuned"
+    assert origin(cpu, (4001, 7), op="mvn", axes=0) == "heuristic"
+
+
 def test_a_call_runs_the_tuned_plan(cpu, tuning_file, monkeypatch):
     built, compile_first = [], dispatch.compile_first
     monkeypatch.setattr(

@@ -87,7 +87,8 @@ class Planner(Generic[Problem, Config]):
                 raise InputError(f"config is impossible: {error}") from None
             yield plan
             return
-        if tuned and (stored := tuned.find(dtype, bucket := self.space.bucket(problem))):
+        stored = tuned.find(dtype, bucket := self.space.bucket(problem)) if tuned else {}
+        if tuned and stored and self.space.suits(problem, stored):
             try:
                 yield self.tuned_plan(op, problem, profile, stored)
             except InputError as error:

@@ -24,6 +24,8 @@ class Space:
     """How the names of those inputs start whose values decide what is read, so cannot be random."""
     rounding: Callable[[Any], float] = lambda problem: 0.0
     """The error that the call allows, where that is more than its dtype's."""
+    suits: Callable[[Any, Entries], bool] = lambda problem, entries: True
+    """False for sound entries that only other problems of the bucket can take."""
 
 
 def octave(*sizes: int) -> str:

@@ -4,10 +4,20 @@ from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.config import BackwardConfig, Config
 from portable_kernels.ops.norm.problem import Problem
 from portable_kernels.planning.arithmetic import dividing_power_of_two
-from portable_kernels.planning.space import Moves, Space, each, half_octave, octave, scaled, toggled
+from portable_kernels.planning.space import (
+    Entries,
+    Moves,
+    Space,
+    each,
+    half_octave,
+    octave,
+    scaled,
+    toggled,
+)
 
 _UNCACHED_BYTES, _MANY_ROWS = 2**26, 2**12  # past both, more rows only take longer
 _LONGEST_BATCH = 16  # a longer one takes a CPU's compiler too long
+_FOLDS = (1, 2, 4)
 
 
 def _bucket(problem: Problem) -> str:
@@ -30,7 +40,7 @@ def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
     if problem.has_runs:
         yield from toggled(config, "runs")
     if problem.foldable > 1 and not config.cache:
-        yield from each("fold", (1, 2, 4))
+        yield from each("fold", _FOLDS)
     kept = (
         {"runs": config.runs} if config.runs else {"fold": config.fold} if config.fold > 1 else {}
     )
@@ -61,4 +71,10 @@ def _sizes(problem: Problem, config: Config, profile: Profile) -> Moves:
         yield from each("registers", (0, config.registers + 8, config.registers - 8))
 
 
-SPACE = Space(_bucket, _moves)
+def _suits(problem: Problem, entries: Entries) -> bool:
+    fold = entries.get("fold")
+    lacks_fold = fold in _FOLDS and problem.foldable % fold != 0
+    return not lacks_fold and (problem.has_runs or entries.get("runs") is not True)
+
+
+SPACE = Space(_bucket, _moves, suits=_suits)
