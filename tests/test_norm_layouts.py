@@ -1,7 +1,5 @@
 """Random shapes, strides, axes and alignments against the references."""
 
-import contextlib
-
 import harness
 import numpy as np
 import strategies
@@ -28,13 +26,14 @@ def test_shared_among_work_items(intel, call):
 @given(strategies.norm_calls().filter(lambda call: call.op == "mvn"), st.sampled_from([1, 4]))
 def test_in_pieces(best, call, lanes):
     for entry in ({"runs": True}, {"fold": 4}, {"fold": 3}, {"fold": 2}):
-        with contextlib.suppress(pk.InputError):
-            pk.plan("mvn", *call.arrays, **call.keywords, config=entry, device=best)
-            break
-    else:
-        reject()
-    config = {**entry, "lanes": lanes}
-    harness.verify("mvn", call.arrays, best, config=config, shift=call.shift, **call.keywords)
+        keywords = {"config": {**entry, "lanes": lanes}, "shift": call.shift, **call.keywords}
+        try:
+            harness.verify("mvn", call.arrays, best, **keywords)
+            return
+        except pk.InputError as error:  # only the layout on the device tells
+            if "no weight or bias" not in str(error):
+                raise
+    reject()
 
 
 @settings(max_examples=12)
