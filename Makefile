@@ -18,7 +18,7 @@ test: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 test-all: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m ""
+	PORTABLE_KERNELS_ALL_EXAMPLES=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 -m ""
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
 import os
 import sys
 import tempfile
+import zlib
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -36,6 +38,23 @@ def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         gpu = ["gpu"] if any(d.kind != "cpu" for d in pk.devices()) else []
         metafunc.parametrize("device", [*gpu, "intel", "pocl"], indirect=True, scope="session")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """PoCL compiles slowly. Where Intel's runtime has all of a test's cases, PoCL's are thorough
+    but for one, which the test's name picks."""
+    if not harness.IS_X86:
+        return
+    on_pocl = defaultdict(list)
+    for item in items:
+        is_pocl = hasattr(item, "callspec") and item.callspec.params.get("device") == "pocl"
+        if is_pocl and not item.get_closest_marker("thorough"):
+            on_pocl[item.function].append(item)
+    for test, cases in on_pocl.items():
+        del cases[zlib.crc32(test.__name__.encode()) % len(cases)]
+        for item in cases:
+            item.add_marker(pytest.mark.thorough)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyopencl.array
 import pytest
+from hypothesis import settings
 
 import portable_kernels as pk
 from portable_kernels import dispatch
@@ -39,6 +40,13 @@ def in_turn(rows, columns):
         for number, row in enumerate(rows)
         for k, column in enumerate(columns)
     ]
+
+
+def examples(count):
+    """Settings for a property test whose examples each compile: `make test` takes a third
+    of `count`, and `make test-all` all."""
+    is_thorough = os.environ.get("PORTABLE_KERNELS_ALL_EXAMPLES")
+    return settings(max_examples=count if is_thorough else count // 3)
 
 
 def missing(what, *, x86_only=False):

@@ -88,6 +88,7 @@ def test_plan_of_the_complex_convolution(cli):
     assert json.loads(cli(line, "--backward", "--padding", "same")[1])["op"].endswith("backward")
 
 
+@pytest.mark.thorough
 def test_bench_of_the_complex_convolution(cli, tmp_path, monkeypatch):
     harness.need("torch")
     line = ("bench complex_conv2d --mib 1 --case", "1x64x56x56 to 64, 3x3")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import strategies
 from harness import BACKWARD, OPERATORS, assert_close, verify_backward
-from hypothesis import given, settings
+from hypothesis import given
 
 import portable_kernels as pk
 
@@ -99,22 +99,20 @@ def test_weights_of_a_transposed_input(device, name):
     verify_backward("layer_norm_backward", arrays, device, config=CONFIGS[name])
 
 
-@settings(max_examples=25)
+@harness.examples(25)
 @given(strategies.backward_calls())
 def test_random_layouts(best, call):
     verify_backward(call.op, call.arrays, best, shift=call.shift, **call.keywords)
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        *("arc-a770", "max-1550"),
-        *(pytest.param(name, marks=pytest.mark.thorough) for name in ("h100", "mi250")),
-    ],
+    ("rows", "width", "name"),
+    harness.in_turn(
+        [(700, 128), (150, 1001), (40, 4096), (3, 70000)], ["h100", "arc-a770", "max-1550", "mi250"]
+    ),
 )
-@pytest.mark.parametrize("shape", [(700, 128), (150, 1001), (40, 4096), (3, 70000)])
-def test_the_plans_of_stored_profiles(intel, name, shape):
-    arrays = harness.arguments("layer_norm_backward", shape, "float16")
+def test_the_plans_of_stored_profiles(intel, name, rows, width):
+    arrays = harness.arguments("layer_norm_backward", (rows, width), "float16")
     config = pk.plan("layer_norm_backward", *arrays, device=name).config
     verify_backward("layer_norm_backward", arrays, intel, config=config)
 

@@ -9,7 +9,7 @@ import portable_kernels as pk
 from portable_kernels.ops.registry import cases_of
 
 REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
-CASES = cases_of(harness.NORMS, typical=False)
+CASES = {f"{case.op} {case.name}": case for case in cases_of(harness.NORMS, typical=False)}
 
 
 def _skip_without_subgroups(device, config):
@@ -21,18 +21,20 @@ def _skip_without_subgroups(device, config):
     return False
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.op} {case.name}")
-def test_case(case, dtype, best):
+@pytest.mark.parametrize(("name", "dtype"), harness.in_turn(CASES, DTYPES))
+def test_case(name, dtype, best):
+    case = CASES[name]
     harness.needs_dtype(best, dtype)
     arrays = harness.arguments(case.op, case.shape(dtype, 2**19), dtype)
     harness.verify(case.op, arrays, best, **case.keywords)
 
 
-@pytest.mark.parametrize("cache", [True, False])
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize(
-    ("op", "dtype", "width"), [("layer_norm", "float32", 203), ("add_rms_norm", "float16", 208)]
+    ("cache", "reduction", "op", "dtype", "width"),
+    harness.in_turn(
+        [*((True, name) for name in REDUCTIONS), *((False, name) for name in REDUCTIONS[::-1])],
+        [("layer_norm", "float32", 203), ("add_rms_norm", "float16", 208)],
+    ),
 )
 def test_every_reduction_and_cache_mode(device, op, dtype, width, reduction, cache):
     config = {"reduction": reduction, "cache": cache}

@@ -3,26 +3,26 @@
 import harness
 import numpy as np
 import strategies
-from hypothesis import given, reject, settings
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import portable_kernels as pk
 
 
-@settings(max_examples=60)
+@harness.examples(60)
 @given(strategies.norm_calls())
 def test_on_the_device(best, call):
     harness.verify(call.op, call.arrays, best, shift=call.shift, **call.keywords)
 
 
-@settings(max_examples=12)
+@harness.examples(12)
 @given(strategies.norm_calls())
 def test_shared_among_work_items(intel, call):
     config = {"lanes": 8, "reduction": "local", "batch": 1, "cache": False}
     harness.verify(call.op, call.arrays, intel, config=config, shift=call.shift, **call.keywords)
 
 
-@settings(max_examples=6)
+@harness.examples(6)
 @given(strategies.norm_calls().filter(lambda call: call.op == "mvn"), st.sampled_from([1, 4]))
 def test_in_pieces(best, call, lanes):
     for entry in ({"runs": True}, {"fold": 4}, {"fold": 3}, {"fold": 2}):
@@ -36,7 +36,7 @@ def test_in_pieces(best, call, lanes):
     reject()
 
 
-@settings(max_examples=12)
+@harness.examples(12)
 @given(strategies.norm_calls())
 def test_from_the_host(device, call):
     operator = harness.OPERATORS[call.op]

@@ -158,12 +158,19 @@ def _log(code, folder, checks=("--data-races", "--uninitialized")):
     return log.read_text()
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.thorough if name in ("reread", "rescued") else ())
+        for name in CALLS
+    ],
+)
 def test_the_log_is_empty(name, tmp_path):
     calls = "\n".join(line.strip() for line in CALLS[name].splitlines())
     assert _log(VERIFY + calls, tmp_path) == ""
 
 
+@pytest.mark.thorough
 def test_the_optimiser_has_no_race_or_overrun(tmp_path):
     """Its arrays start as zeros. Oclgrind 21.10 crashes on it with `--uninitialized`."""
     assert _log(VERIFY + "optimize((5, 3, 2))", tmp_path, ["--data-races"]) == ""

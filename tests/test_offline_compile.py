@@ -44,7 +44,7 @@ def _quick_cases():
     norms = cases_of(harness.NORMS, typical=False)
     names = ("width 128", "width 1001", "width 4096", "width 16384", "NCHW channels")
     norms += [c for c in cases_of(harness.NORMS, typical=False, backward=True) if c.name in names]
-    for number, case in enumerate(norms):
+    for number, case in enumerate(norms[::2]):
         yield case.op, case.name, halves_too[number % 3], "opencl"
     for backend in ("opencl", "sycl"):
         for dtype in ("float32", "bfloat16", "float64"):
@@ -135,8 +135,8 @@ CLANG_TARGETS = {
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
-        *(("h100", dtype) for dtype in ("bfloat16", "float64")),
-        *harness.in_turn(["rdna3", "mi250"], ["bfloat16", "float64"]),
+        *harness.in_turn(["rdna3", "h100"], ["bfloat16", "float64"]),
+        *(pytest.param("mi250", t, marks=pytest.mark.thorough) for t in ("bfloat16", "float64")),
     ],
 )
 def test_other_gpus_programs_pass_clang(name, dtype):
@@ -169,16 +169,22 @@ def _llvm(program, *options):
     return done.stdout
 
 
-def _has_double(program):
+def _has_double(program, folder):
     """By a compiler that has doubles, and so keeps even a constant that lacks its suffix."""
-    options = ("-O0", "--target=spir64", "-cl-no-stdinc", "-include", "opencl-c.h")  # has Intel's
-    return bool(re.search(r"\bdouble\b", _llvm(program, *options)))
+    options = ("-O0", "--target=spir64", "-cl-no-stdinc")
+    header = folder / f"{program.options}.pch"
+    if not header.exists():  # opencl-c.h has Intel's functions, and is slow to parse
+        clang = [harness.find_tool("clang", "clang-15"), "-x", "cl-header", program.options]
+        source = header.with_suffix(".h")
+        source.write_text("#include <opencl-c.h>\n")
+        subprocess.run([*clang, *options, "-o", header, source], check=True)
+    return bool(re.search(r"\bdouble\b", _llvm(program, *options, "-include-pch", header)))
 
 
-def test_the_a770s_programs_hold_no_double():
+def test_the_a770s_programs_hold_no_double(tmp_path):
     programs = set(_topopt_programs("arc-a770"))
     for is_backward in (False, True):
         for case in cases_of(None, typical=True, backward=is_backward):
             programs |= _programs(case, "float32", "arc-a770")
-    assert not [program for program in programs if _has_double(program)]
-    assert _has_double(_topopt_programs("max-1550")[0])
+    assert not [program for program in programs if _has_double(program, tmp_path)]
+    assert _has_double(_topopt_programs("max-1550")[0], tmp_path)

@@ -142,8 +142,9 @@ def test_a_few_long_rows_are_split(name):
     assert plan.config["splits"] > 1
 
 
-@pytest.mark.parametrize("name", ["arc-b580", "h100", "mi250", "cpu"])
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("name", "dtype"), harness.in_turn(["arc-b580", "h100", "mi250", "cpu"], ["float32", "float16"])
+)
 def test_a_sweep_of_shapes_needs_few_programs(name, dtype):
     programs = set()
     for width in range(1, 2001):

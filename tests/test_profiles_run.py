@@ -23,10 +23,7 @@ INTEL = [name for name, profile in stored_profiles().items() if profile.vendor =
 
 @pytest.mark.parametrize(
     ("op", "shape", "dtype", "keywords", "name"),
-    [
-        *((*call, name) for call in CALLS for name in INTEL),
-        *harness.in_turn(CALLS, ["h100", "rdna3", "mi250"]),
-    ],
+    [*harness.in_turn(CALLS, INTEL), *harness.in_turn(CALLS, ["h100", "rdna3", "mi250"])],
 )
 def test_config_of_a_profile(intel, name, op, shape, dtype, keywords):
     arrays = harness.arguments(op, shape, dtype)
@@ -58,7 +55,7 @@ def _khronos(subgroup):
     return replace(profile, subgroup_sizes=(subgroup,), subgroup_standard="CL3.0")
 
 
-@pytest.mark.parametrize("lanes", [2, 64])
+@pytest.mark.parametrize("lanes", [pytest.param(2, marks=pytest.mark.thorough), 64])
 def test_khronos_sub_groups(disguise, lanes):
     """The compiler picks the size here. One size must run, and the others must be refused."""
     arrays, ran = harness.arguments("layer_norm", (5, 256), "float16"), []

@@ -98,7 +98,10 @@ def test_other_operators_still_refuse_complex_arrays():
         pk.rms_norm(X.astype(np.complex64))
 
 
-@pytest.mark.parametrize("fusion", ["none", "input", "output", "full"])
+@pytest.mark.parametrize(
+    "fusion",
+    ["none", "full", *(pytest.param(f, marks=pytest.mark.thorough) for f in ("input", "output"))],
+)
 def test_dpnp_arrays_run_through_sycl(fusion):
     dpnp = harness.need("dpnp", x86_only=True)
     (x, weight, bias), _ = layer((3, 5, 48), 6, (10,), "complex64")

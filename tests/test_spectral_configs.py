@@ -80,7 +80,16 @@ def test_each_fusion(best, fusion):
     [
         ("full", (5, 20, 128), 40, (64,), "complex64", "shared", None),
         ("full", (3, 2, 6, 5, 32), 3, (3, 4, 5), "float32", "per mode", (4, 7, 48)),
-        ("full", (2, 3, 700), 70, (100,), "bfloat16", "per mode", None),
+        pytest.param(
+            "full",
+            (2, 3, 700),
+            70,
+            (100,),
+            "bfloat16",
+            "per mode",
+            None,
+            marks=pytest.mark.thorough,
+        ),
         ("input", (2, 9, 7, 15), 4, (4, 6), "complex128", "per mode", None),
         ("output", (2, 9, 7, 15), 4, (9, 6), "float32", "shared", (8, 9)),
     ],
@@ -93,16 +102,20 @@ def test_fused_layers(best, fusion, shape, outputs, modes, dtype, weights, outpu
 
 
 @pytest.mark.parametrize(
-    ("length", "modes", "dtype", "radix"),
-    [
-        (85, 12, "float32", 17),
-        (141, 20, "float16", 3),
-        (421, 12, "float32", 1),
-        (128, 65, "float64", 32),
-        (210, 33, "complex64", 30),
-        (8192, 16, "bfloat16", 16),
-        (1296, 600, "complex64", 12),
-    ],
+    ("length", "modes", "dtype", "radix", "special"),
+    harness.in_turn(
+        [
+            (85, 12, "float32", 17),
+            (141, 20, "float16", 3),
+            (421, 12, "float32", 1),
+            (128, 65, "float64", 32),
+            (210, 33, "complex64", 30),
+            (8192, 16, "bfloat16", 16),
+            (1296, 600, "complex64", 12),
+        ],
+        ["serial", "tiled"],
+    ),
+    indirect=["special"],
 )
 def test_each_kind_of_length(best, special, length, modes, dtype, radix):
     """The backward pass runs the same transforms."""
@@ -127,7 +140,11 @@ def test_three_axes_with_modes_that_are_dropped(best, special):
     verify(arrays, best, config=special, output_shape=(10, 6, 18))
 
 
-@pytest.mark.parametrize("weights", ["per mode", "shared"])
+@pytest.mark.parametrize(
+    ("weights", "special"),
+    harness.in_turn(["per mode", "shared"], ["tiled", "serial"]),
+    indirect=["special"],
+)
 def test_products_of_many_items_and_channels(best, special, weights):
     """The sums over the batch are split, and those over channels take several rounds."""
     arrays, keywords = layer((150, 70, 6), 38, (4,), "float32", weights)

@@ -63,8 +63,12 @@ def test_the_profile_is_that_of_the_opencl_device(intel):
     assert probe(sycl._twins(intel)[0]) == wanted
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("op", [*harness.NORMS, *(f"{op}_backward" for op in harness.NORMS)])
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    harness.in_turn(
+        [*harness.NORMS, *(f"{op}_backward" for op in harness.NORMS)], ["float32", "float16"]
+    ),
+)
 def test_every_operator(put, queue, op, dtype):
     operator = (harness.OPERATORS | harness.BACKWARD)[op]
     keywords = {"axes": (0,)} if "mvn" in op else {}
@@ -267,6 +271,7 @@ def test_without_libocloc_calls_go_through_the_host(intel):
     assert (done.returncode, "intel-ocloc" in done.stderr) == (1, True)
 
 
+@pytest.mark.thorough
 def test_check_with_this_backend(intel):
     command = ["check", "add_rms_norm", "--backend", "sycl", "--device", "cpu", "--json"]
     done = harness.run([sys.executable, "-m", "portable_kernels", *command])

@@ -62,6 +62,7 @@ def test_compiling_with_dynamic_shapes(place, name):
 
 
 @on_each
+@pytest.mark.thorough
 def test_inductor_as_the_first_use(place):
     code = f"""
         import torch
