@@ -43,8 +43,7 @@ def in_turn(rows, columns):
 
 
 def examples(count):
-    """Settings for a property test whose examples each compile: `make test` takes a third
-    of `count`, and `make test-all` all."""
+    """Settings for a slow property test. `make test` takes a third of `count`."""
     is_thorough = os.environ.get("PORTABLE_KERNELS_ALL_EXAMPLES")
     return settings(max_examples=count if is_thorough else count // 3)
 

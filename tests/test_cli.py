@@ -64,6 +64,7 @@ def test_plan_of_the_spectral_convolution(cli):
     assert json.loads(cli(line, "--backward")[1])["op"] == "spectral_conv_backward"
 
 
+@pytest.mark.thorough
 def test_bench_of_the_spectral_convolution(cli, tmp_path, best):
     needs_tiles(best)
     harness.need("neuralop")

@@ -4,7 +4,7 @@ import harness
 import numpy as np
 import pytest
 from conv_harness import channels_last, layer, layers, needs_config, pair, unlike_pair, verify
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from spectral_harness import assert_close, reversed_with_gaps
 
@@ -31,7 +31,7 @@ CONFIGS["shared sums"] = CONFIGS["direct"] | {"lanes": 4}
 def test_random_calls(device, name):
     needs_config(device, CONFIGS[name])
 
-    @settings(max_examples=40)
+    @harness.examples(40)
     @given(layers(), st.tuples(LAYOUTS, LAYOUTS, LAYOUTS), st.integers(1, 4), st.integers(0, 1))
     def check(drawn, layouts, splits, shift):
         (x, weight, bias), keywords = drawn

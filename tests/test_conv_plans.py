@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
+import harness
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import portable_kernels as pk
@@ -18,7 +19,7 @@ SIZES = st.sampled_from([1, 2, 3, 7, 16, 33, 64, 224, 1000])
 X, WEIGHT = pk.Spec((32, 64, 56, 56), "complex64"), pk.Spec((64, 64, 3, 3), "complex64")
 
 
-@settings(max_examples=300)
+@harness.examples(300)
 @given(
     st.sampled_from(sorted(PROFILES)),
     st.tuples(SIZES, SIZES, SIZES, SIZES, SIZES),
@@ -47,7 +48,7 @@ def test_plans_fit_their_device_and_their_memory(name, sizes, small, kind, last)
         assert again.launches == plan.launches
 
 
-@settings(max_examples=400)
+@harness.examples(400)
 @given(
     st.sampled_from(["h100", "arc-b580"]),
     st.sampled_from(KERNELS),

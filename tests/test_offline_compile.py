@@ -44,7 +44,7 @@ def _quick_cases():
     norms = cases_of(harness.NORMS, typical=False)
     names = ("width 128", "width 1001", "width 4096", "width 16384", "NCHW channels")
     norms += [c for c in cases_of(harness.NORMS, typical=False, backward=True) if c.name in names]
-    for number, case in enumerate(norms[::2]):
+    for number, case in enumerate(norms[::3]):
         yield case.op, case.name, halves_too[number % 3], "opencl"
     for backend in ("opencl", "sycl"):
         for dtype in ("float32", "bfloat16", "float64"):

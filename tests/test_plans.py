@@ -7,7 +7,7 @@ from functools import partial
 import harness
 import pytest
 import strategies
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import portable_kernels as pk
@@ -41,7 +41,7 @@ def test_the_stored_profiles():
 
 
 @pytest.mark.parametrize("name", PROFILES)
-@settings(max_examples=150)
+@harness.examples(150)
 @given(data=st.data())
 def test_plans_keep_the_limits(name, data):
     profile = PROFILES[name]
@@ -56,7 +56,7 @@ def test_plans_keep_the_limits(name, data):
 
 
 @pytest.mark.parametrize("name", PROFILES)
-@settings(max_examples=100)
+@harness.examples(100)
 @given(data=st.data())
 def test_backward_plans_keep_the_limits(name, data):
     profile = PROFILES[name]
@@ -86,7 +86,7 @@ _OVERRIDES = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=600)
+@harness.examples(600)
 @given(
     st.booleans().flatmap(partial(strategies.norm_specs, ["float32", "float16"])),
     st.sampled_from(list(PROFILES)),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import harness
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from roi_harness import edge_boxes, feature_map, gradient, random_boxes, verify, verify_backward
 
@@ -129,7 +129,7 @@ def _views(draw, shape):
 
 
 @each_kernel
-@settings(max_examples=60)
+@harness.examples(60)
 @given(data=st.data())
 def test_random_calls(best, kernel, data):
     """Whatever is drawn is an argument of the kernels, so few programs are built."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import harness
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import portable_kernels as pk
@@ -23,7 +23,7 @@ def _sizes(most):
 
 
 @pytest.mark.parametrize("name", [*PROFILES, "cpu"])
-@settings(max_examples=80)
+@harness.examples(80)
 @given(data=st.data())
 def test_plans_keep_the_limits(name, data, cpu):
     profile = PROFILES.get(name, cpu.profile)

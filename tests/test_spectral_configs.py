@@ -4,7 +4,7 @@ import harness
 import numpy as np
 import pytest
 import spectral_harness as spectral
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from spectral_harness import channels_last, layer, reversed_with_gaps, verify
 
@@ -42,13 +42,13 @@ def small_layers(draw, dtypes):
     }
 
 
-@settings(max_examples=60)
+@harness.examples(60)
 @given(small_layers(["float32", "complex64"]))
 def test_any_small_layer(best, drawn):
     verify(drawn[0], best, config={"specialised": False}, **drawn[1])
 
 
-@settings(max_examples=40)
+@harness.examples(40)
 @given(small_layers(["float32", "complex64"]), st.integers(2, 6))
 def test_the_batch_in_slices(best, drawn, slices):
     config = {"specialised": False, "slices": slices}
@@ -60,7 +60,7 @@ def test_fused_slices(best):
     verify(arrays, best, config={"fusion": "full", "slices": 3}, backward=False, **keywords)
 
 
-@settings(max_examples=25)
+@harness.examples(25)
 @given(small_layers(["float32"]))
 def test_any_small_layer_in_work_groups(intel, drawn):
     verify(drawn[0], intel, config={"kernel": "tiled", "specialised": False}, **drawn[1])
@@ -135,6 +135,7 @@ def test_layouts_of_large_layers(best, special, arrange, dtype, shift):
     )
 
 
+@pytest.mark.thorough
 def test_three_axes_with_modes_that_are_dropped(best, special):
     arrays, _ = layer((3, 5, 10, 6, 18), 21, (4, 9, 5))
     verify(arrays, best, config=special, output_shape=(10, 6, 18))

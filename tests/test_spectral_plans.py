@@ -2,9 +2,10 @@
 
 import math
 
+import harness
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from spectral_harness import layer, verify
 
@@ -46,7 +47,7 @@ def _assert_within(plan, profile):
 
 
 @pytest.mark.parametrize("name", ["arc-a770", "max-1550", "h100", "mi250", "cpu"])
-@settings(max_examples=120)
+@harness.examples(120)
 @given(data=st.data())
 def test_plans_keep_the_limits(name, data, cpu):
     profile = PROFILES.get(name, cpu.profile)
@@ -58,7 +59,7 @@ def test_plans_keep_the_limits(name, data, cpu):
     assert again.launches == plan.launches
 
 
-@settings(max_examples=300)
+@harness.examples(300)
 @given(
     call=calls(["float32", "complex128"]),
     config=st.fixed_dictionaries(
