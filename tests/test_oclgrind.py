@@ -66,6 +66,7 @@ CALLS = {
         mesh(530, 2, 3, False, group_size=8, elements=3)
     """,
 }
+THOROUGH = ("reread", "split", "rescued")
 SPECTRAL = """
 spectral((2, 2, 5, 7), 3, (3, 3), "float32", "per mode", specialised=False, group_size=32)
 spectral((3, 2, 85), 2, (7,), "float16", "shared", radix=5, group_size=64, groups=1)
@@ -160,10 +161,7 @@ def _log(code, folder, checks=("--data-races", "--uninitialized")):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=pytest.mark.thorough if name in ("reread", "rescued") else ())
-        for name in CALLS
-    ],
+    [pytest.param(name, marks=pytest.mark.thorough if name in THOROUGH else ()) for name in CALLS],
 )
 def test_the_log_is_empty(name, tmp_path):
     calls = "\n".join(line.strip() for line in CALLS[name].splitlines())

@@ -73,6 +73,7 @@ def test_odd_and_thin_grids(shape, best):
     assert_solved(cantilever(shape), 0.5, device=best)
 
 
+@pytest.mark.thorough
 def test_a_black_and_white_design(device):
     shape = (64, 32, 12)
     assert_solved(cantilever(shape), truss(shape), most=60, device=device)
