@@ -97,6 +97,23 @@ def test_a_mean_far_above_the_spread(best, path):
     harness.verify("layer_norm", [x], best, config=PATHS[path], eps=1e-12)
 
 
+@pytest.mark.parametrize("width", [1037, 4112, 20011])
+def test_hard_rows_of_many_batches(cpu, width):
+    """A CPU takes several batches about one centre, and here the last such stretch is short too."""
+    x = harness.random((8, width))
+    x[0] += 1e7
+    x[1, 0] = 1e6
+    x[2, :700] += 1e5
+    x[3] = np.linspace(-1e4, 1e6, width)
+    x[4] *= 5e37
+    x[5] *= 1e-30
+    x[6] = 1e6
+    x[6, 600] = np.nextafter(x[6, 600], np.float32(2e6))
+    harness.verify("layer_norm", [x], cpu, eps=0)
+    values = np.ldexp(harness.random(220), np.arange(220, dtype=np.int32) - 100)
+    assert np.isnan(pk.layer_norm(np.repeat(values[:, None], width, 1), eps=0, device=cpu)).all()
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("across", [False, True])
 @pytest.mark.parametrize(

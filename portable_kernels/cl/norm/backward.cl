@@ -42,7 +42,7 @@ INLINE void redo_batch(const Walk* walk, index start, const bool full, const Tra
                        Tally* tally, bool writes) {
   Batch batch;
   load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
-  if (STAGE == RESULTS) prefetch_batch(walk, start, full);
+  if (STAGE == RESULTS) prefetch_batch(walk, start, full, false);
   if (RESCUE) scale_batch(&batch, transform->scale);
   finish_batch(&batch, walk, transform, tally, writes);
 }
@@ -92,7 +92,7 @@ KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int
     const Walk walk = locate(&geometry, &arrays, group, false, PEEL_SUMS);
     if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
     const stat pivot = load_pivot(&walk);
-    if (CACHE) prefetch_batch(&walk, 0, LAST);
+    if (CACHE) prefetch_batch(&walk, 0, LAST, false);
     stat root;
     const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);
 #if PIPELINE

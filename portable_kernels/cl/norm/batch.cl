@@ -2,7 +2,8 @@
 //
 // Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, HAS_WEIGHT, RELOAD (read the weight and dsum
 // where they are used, to save registers), PREFETCH_RESULT (a write must fetch its line first),
-// PIPELINE (see fetch_batch; every slot must be whole or have a spare read).
+// PIPELINE (see fetch_batch; every slot must be whole or have a spare read), SPREAD (see
+// prefetch_batch; SLOTS must be even).
 
 // A statistic is a number per row, so a pack of them when a team owns several rows.
 #if ACROSS
@@ -174,14 +175,16 @@ INLINE pack weighted_dy(const Batch* batch, const Walk* walk, Place place, int s
 #endif
 
 // Fetches the same batch of a later team into the cache, so that memory is busy while this one
-// computes and waits.
-INLINE void prefetch_batch(const Walk* walk, index start, const bool full) {
-  if (!walk->has_later) return;
+// computes and waits. With SPREAD it fetches half as much: the row's first half in the course of
+// the first read, and the rest while it is read `again`. Memory then never idles in either.
+INLINE void prefetch_batch(const Walk* walk, index start, const bool full, const bool again) {
+  if ((again && !SPREAD) || !walk->has_later) return;
+  if (SPREAD) start = (start + (again ? walk->end : 0)) / 2;
   Walk later = *walk;
   later.origin = walk->later;
   EACH_SLOT(slot) {
     const Place place = pack_place(&later, start, full, slot);
-    if (place.exists) {
+    if (place.exists && (!SPREAD || slot < SLOTS / 2)) {
       prefetch_line(walk->arrays.x + place.at.x);
 #if BACKWARD
       prefetch_line(walk->arrays.dy + place.at.dy);

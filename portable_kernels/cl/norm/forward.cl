@@ -47,6 +47,7 @@ INLINE void apply_batch(const Walk* walk, index start, const bool full,
                         const Transform* transform) {
   Batch batch;
   load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
+  prefetch_batch(walk, start, full, true);
   store_sum(&batch, walk);
   if (RESCUE) scale_batch(&batch, transform->scale);
   store_result(&batch, walk, transform);
@@ -73,7 +74,7 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   Batch batch;
   if (CACHE) load_batch(&batch, &walk, 0, LAST, PLAIN_READ);
   const stat pivot = load_pivot(&walk);
-  if (CACHE) prefetch_batch(&walk, 0, LAST);
+  if (CACHE) prefetch_batch(&walk, 0, LAST, false);
   if (CACHE) store_sum(&batch, &walk);
   stat root;
   const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);

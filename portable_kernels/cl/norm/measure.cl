@@ -1,6 +1,7 @@
 // The moments of a team's row, or of its chunk of a split row.
 //
-// Further constant: RESCUE (the dtype's squares can leave the range of `real`).
+// Further constants: RESCUE (the dtype's squares can leave the range of `real`), STRETCH (the most
+// batches that share a centre; above 1 only forward, with CENTRE and without COARSE).
 
 INLINE stat load_pivot(const Walk* walk) {
   if (!CENTRE || !(walk->active || WHOLE_SLOTS > 0)) return 0;
@@ -12,6 +13,41 @@ INLINE stat load_pivot(const Walk* walk) {
 #endif
 }
 
+// Adds the full batches from `start` to `end`, times `scale`, about one centre. They are read
+// twice, the second time from the nearest cache. That costs a CPU less than moving the centre for
+// each, where the next step waits for a sum across a register.
+INLINE void add_stretch(Moments* moments, const Walk* walk, Batch* batch, index start, index end,
+                        stat scale) {
+  pack total = -(real)0, sums = -(real)0, squares = 0;
+  NO_UNROLL
+  for (index at = start; at < end; at += BATCH_PACKS) {
+    load_batch(batch, walk, at, FULL, PLAIN_READ);
+    scale_batch(batch, scale);
+    pack packs = -(real)0;
+    EACH_SLOT(slot) packs += batch->body[slot];
+    total += packs;
+  }
+  const real count = (end - start) / LANES * PACK_LENGTH;
+  move_centre(moments, joint_mean(moments, count, fold(total) - count * moments->centre));
+  NO_UNROLL
+  for (index at = start; at < end; at += BATCH_PACKS) {
+    load_batch(batch, walk, at, FULL, PLAIN_READ);
+    prefetch_batch(walk, at, FULL, false);
+    scale_batch(batch, scale);
+    pack sum = -(real)0, square = 0;
+    EACH_SLOT(slot) {
+      const pack deviation = batch->body[slot] - moments->centre;
+      sum += deviation;
+      square = fma(deviation, deviation, square);
+    }
+    sums += sum;
+    squares += square;
+  }
+  moments->count += count;
+  moments->sum += fold(sums);
+  add_squares(moments, fold(squares));
+}
+
 // The moments of the team's chunk times `scale`. This leaves the chunk's last batch, scaled, in
 // `batch`. With CACHE that is the only batch, and the caller has put it there already.
 INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat scale,
@@ -21,15 +57,19 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
   if (!CACHE) {
     const index last = last_batch(walk);
     NO_UNROLL
-    for (index start = walk->begin; start < last; start += BATCH_PACKS) {
+    for (index start = walk->begin; start < last; start += STRETCH * BATCH_PACKS) {
+      if (STRETCH > 1) {
+        add_stretch(&moments, walk, batch, start, min(start + STRETCH * BATCH_PACKS, last), scale);
+        continue;
+      }
       load_batch(batch, walk, start, FULL, PLAIN_READ);
-      prefetch_batch(walk, start, FULL);
+      prefetch_batch(walk, start, FULL, false);
       scale_batch(batch, scale);
       add_batch(&moments, batch, number++);
       add_slopes(&moments, batch, walk);
     }
     load_batch(batch, walk, last, LAST, PLAIN_READ);
-    prefetch_batch(walk, last, LAST);
+    prefetch_batch(walk, last, LAST, false);
     scale_batch(batch, scale);
   }
   add_batch(&moments, batch, number);

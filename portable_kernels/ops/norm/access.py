@@ -66,6 +66,21 @@ class Access:
         is_readable = self.whole_slots(slots) == slots or self.has_spare_reads(slots)
         return is_readable and config.vector * self._problem.itemsize >= 4
 
+    @property
+    def streams_rows(self) -> bool:
+        """Whether this is a CPU's forward pass that reads contiguous rows a batch at a time."""
+        problem = self._problem
+        is_contiguous = problem.is_plain and problem.inner.strides["x"] == 1
+        return is_contiguous and not (self._is_gpu or problem.is_backward or self._config.cache)
+
+    def spreads_prefetch(self, slots: int) -> bool:
+        """Whether both reads of a row share the prefetch of a later one.
+
+        With a centre, the first read takes long enough to fetch it all.
+        """
+        is_light = self.streams_rows and not self._problem.settings.centre
+        return is_light and self._config.streaming and slots % 2 == 0
+
     def array(self, name: str) -> ArrayAccess:
         """The loads and stores of one of the kernel's arrays."""
         layouts = self._problem.layouts

@@ -20,6 +20,7 @@ _SHARED_FILES = ("arrays", "walk", "batch", "moments", "scaling", "measure")
 _INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
 _PARTIAL_FIELDS, _TRANSFORM_FIELDS = (5, 7), (4, 7)  # of these structs, forward and backward
 _SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
+_STRETCH = 8  # batches that share a centre on a CPU: a few KiB, which the nearest cache holds
 _RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many pay for weights
 _MERGING_GROUP, _MERGED_COLUMNS = 256, 8
 
@@ -113,6 +114,8 @@ class Stage:
         geometry, sizes = _geometry(problem, vector, counts)
         is_short = slots * (1 if problem.across else vector) <= _SHORT_BATCH
         divides = problem.settings.divisor != "NO_DIVISOR"  # or the mean's error would show in full
+        is_coarse = is_short and problem.itemsize == 2 and divides
+        stretches = access.streams_rows and problem.settings.centre and not is_coarse
         constants = {
             **_arithmetic_constants(problem, real),
             "STAGE": name,
@@ -128,10 +131,12 @@ class Stage:
             "EDGES": access.edges(),
             "PREFETCH": config.prefetch > 0,
             "PREFETCH_RESULT": not profile.is_gpu and not config.streaming,
+            "SPREAD": name == "WHOLE_ROWS" and access.spreads_prefetch(slots),
             "RELOAD": access.reloads,
             "PIPELINE": access.pipelines(slots),
             "CACHE": config.cache,
-            "COARSE": is_short and problem.itemsize == 2 and divides,
+            "COARSE": is_coarse,
+            "STRETCH": _STRETCH if stretches else 1,
             "CHAIN": is_short and config.lanes > 1 and not problem.across,
             "REVERSE": profile.is_gpu,
             "PIECE_PACK": 0,
