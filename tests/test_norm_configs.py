@@ -83,6 +83,18 @@ def test_rows_that_go_run_by_run(device, dtype, config):
     harness.verify("mvn", [x], device, config=config, axes=(0, 2, 3))
 
 
+@pytest.mark.parametrize(("run", "op"), harness.in_turn([91, 1301], ["mvn", "mvn_backward"]))
+def test_runs_are_written_by_more_lanes_than_measure_them(best, run, op):
+    config = {"runs": True, "vector": 4, "reduction": "subgroup", "lanes": 4, "rows_per_group": 32}
+    if _skip_without_subgroups(best, config):
+        return
+    arrays = harness.arguments(op, (7, 3, run), "float16")
+    launches = pk.plan(op, *arrays, axes=(0, 2), config=config, device=best).launches
+    assert launches[-1].global_size > launches[0].global_size
+    verify = harness.verify if op == "mvn" else harness.verify_backward
+    verify(op, arrays, best, config=config, axes=(0, 2))
+
+
 @pytest.mark.parametrize(
     ("columns", "config"),
     [(3, {"fold": 4, "vector": 8}), (131, {"fold": 2, "vector": 2, "lanes": 4, "splits": 3})],
@@ -143,6 +155,17 @@ def test_streaming_stores_at_every_alignment(cpu, dtype):
     x, residual, weight = harness.arguments("add_rms_norm", (33, 1001), dtype)
     config = {"streaming": True}
     harness.verify("add_rms_norm", [x, residual, weight], cpu, config=config, shift=1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_cpu_streams_narrow_rows_only_in_whole_packs(cpu, dtype):
+    streamed = set()
+    for width in range(16, 256):
+        config = pk.plan("rms_norm", pk.Spec((2**20, width), dtype), device=cpu).config
+        if config["streaming"]:
+            assert width % config["vector"] == 0
+            streamed.add(width)
+    assert streamed.issuperset(range(16, 256, 8))
 
 
 @pytest.mark.parametrize("shift", [0, 1])

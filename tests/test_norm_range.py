@@ -19,12 +19,12 @@ PATHS = {
 }
 
 
-def _scaled_rows(dtype):
+def _scaled_rows(dtype, width=WIDTH):
     """Rows of every magnitude side by side, and the same rows before they were scaled."""
     limits = ml_dtypes.finfo(DTYPES[dtype])
     powers = [0, limits.maxexp - 4, 0, limits.minexp + 30, limits.maxexp // 2, limits.minexp // 2]
-    x = harness.random((len(powers), WIDTH), dtype)
-    x[:, : WIDTH // 2] *= DTYPES[dtype].type(2**-9)  # so that chunks differ in magnitude
+    x = harness.random((len(powers), width), dtype)
+    x[:, : width // 2] *= DTYPES[dtype].type(2**-9)  # so that chunks differ in magnitude
     return np.ldexp(x.astype(np.float64), np.array(powers)[:, None]).astype(x.dtype), x
 
 
@@ -43,6 +43,17 @@ def test_squares_that_overflow_or_underflow(best, op, dtype, path):
     scaled, x = _scaled_rows(dtype)
     wanted = harness.OPERATORS[op].reference(x, eps=0)
     harness.verify(op, [scaled], best, config=PATHS[path], reference=wanted, eps=0)
+
+
+@pytest.mark.parametrize("width", [30001, pytest.param(32768, marks=pytest.mark.thorough)])
+def test_the_rescue_of_rows_that_fill_the_registers(best, width):
+    scaled, x = _scaled_rows("float32", width)
+    parameters = [harness.random(width, seed=seed) for seed in (1, 2)]
+    config = {"lanes": 960 if width % 2 else 1024, "cache": True, "vector": 4}
+    wanted = reference.layer_norm(x, *parameters, eps=0)
+    harness.verify(
+        "layer_norm", [scaled, *parameters], best, config=config, reference=wanted, eps=0
+    )
 
 
 @pytest.mark.parametrize("config", [None, {"lanes": 4, "splits": 2, "vector": 2, "batch": 1}])

@@ -5,7 +5,9 @@
 // work-groups take the two launches of split.cl, and then norm_apply.
 //
 // Further constants: HAS_WEIGHT, HAS_BIAS, REVERSE (read again from the end, which is still in the
-// cache), PEEL_SUMS (see split.cl).
+// cache), PEEL_SUMS (see split.cl), RESCUE_APART (a cached row that is rescued has its own code for
+// the results: where the two paths would join, a compiler that is short of registers spills the
+// row).
 //
 // y and sum may be x and residual. A work-item writes only elements that it has read itself, and
 // the pivot, which the whole team reads, is read before the team's first reduction.
@@ -47,7 +49,7 @@ INLINE void apply_batch(const Walk* walk, index start, const bool full,
                         const Transform* transform) {
   Batch batch;
   load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
-  prefetch_batch(walk, start, full, true);
+  prefetch_batch(walk, start, full, STAGE == WHOLE_ROWS || REVERSE);
   store_sum(&batch, walk);
   if (RESCUE) scale_batch(&batch, transform->scale);
   store_result(&batch, walk, transform);
@@ -76,13 +78,22 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   const stat pivot = load_pivot(&walk);
   if (CACHE) prefetch_batch(&walk, 0, LAST, false);
   if (CACHE) store_sum(&batch, &walk);
+#if RESCUE_APART
+  const Moments moments = measure_scaled(&walk, &batch, pivot, 1, scratch);
+  const stat root = 1, chosen = choose_root(&moments, pivot, guard);
+  if (team_vote(ANY(chosen != 1), scratch)) {
+    const Moments scaled = rescue(&walk, &batch, pivot, chosen * chosen, scratch);
+    const Transform transform = make_transform(&scaled, chosen * chosen, guard);
+    if (walk.active) store_result(&batch, &walk, &transform);
+    return;
+  }
+#else
   stat root;
   const Moments moments = measure(&walk, &batch, pivot, guard, &root, scratch);
+#endif
   if (!walk.active) return;
   const Transform transform = make_transform(&moments, root * root, guard);
-  // The last batch is still in registers. It serves unless the writing needs other packs, or the
-  // unscaled sum.
-  const bool held = CACHE ? true : PEEL_SUMS ? !HAS_RESIDUAL : false;
+  const bool held = CACHE ? true : KEEPS_LAST_BATCH;
   if (held) store_result(&batch, &walk, &transform);
   if (!CACHE) {
     const Walk again = locate(&geometry, &arrays, group_id(), false, true);

@@ -3,6 +3,14 @@
 // Further constants: RESCUE (the dtype's squares can leave the range of `real`), STRETCH (the most
 // batches that share a centre; above 1 only forward, with CENTRE and without COARSE).
 
+// The last batch of a row is still in registers when it has been measured. The forward pass writes
+// it from there, unless that needs other packs, or the unscaled sum.
+#if STAGE == WHOLE_ROWS && !BACKWARD && PEEL_SUMS && !HAS_RESIDUAL
+#define KEEPS_LAST_BATCH 1
+#else
+#define KEEPS_LAST_BATCH 0
+#endif
+
 INLINE stat load_pivot(const Walk* walk) {
   if (!CENTRE || !(walk->active || WHOLE_SLOTS > 0)) return 0;
   const Place first = {true, walk->origin, {walk->live, false, PLAIN_READ}};
@@ -68,7 +76,7 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
       add_batch(&moments, batch, number++);
       add_slopes(&moments, batch, walk);
     }
-    load_batch(batch, walk, last, LAST, PLAIN_READ);
+    load_batch(batch, walk, last, LAST, KEEPS_LAST_BATCH ? LAST_READ : PLAIN_READ);
     prefetch_batch(walk, last, LAST, false);
     scale_batch(batch, scale);
   }
@@ -80,6 +88,14 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
   return moments;
 }
 
+// The second measurement, of a chunk that needs a `scale`.
+INLINE Moments rescue(const Walk* walk, Batch* batch, stat pivot, stat scale,
+                      __local real* scratch) {
+  team_restart();
+  if (CACHE) scale_batch(batch, scale);
+  return measure_scaled(walk, batch, pivot, scale, scratch);
+}
+
 // The moments of the team's chunk, scaled into range. Sets `root` to the root of the scale.
 INLINE Moments measure(const Walk* walk, Batch* batch, stat pivot, real guard, stat* root,
                        __local real* scratch) {
@@ -88,10 +104,8 @@ INLINE Moments measure(const Walk* walk, Batch* batch, stat pivot, real guard, s
   if (RESCUE) {
     const stat chosen = choose_root(&moments, pivot, guard);
     if (team_vote(ANY(chosen != 1), scratch)) {
-      team_restart();
       *root = chosen;
-      if (CACHE) scale_batch(batch, chosen * chosen);
-      moments = measure_scaled(walk, batch, pivot, chosen * chosen, scratch);
+      moments = rescue(walk, batch, pivot, chosen * chosen, scratch);
     }
   }
   return moments;

@@ -9,14 +9,15 @@ from portable_kernels.planning.prelude import ArrayAccess, Move
 
 _CACHE_LINE = 64
 _PEEL_ROWS = 256  # with fewer split rows, a tally for each way to be out of step is too many
-_PEEL_PACKS = 32  # a CPU's row needs this many packs to make up for its edges
+_MOST_ROOMY_LANES = 896  # more get only 64 registers each on NVIDIA's GPUs
+PEEL_PACKS = 32  # a CPU's row needs this many packs to make up for its edges
 
 
 class Access:
     """The memory accesses of one problem under one configuration.
 
     A GPU needs aligned packs, so it peels a row's first elements off where they are not. A CPU
-    moves unaligned packs at full speed, and peels only to write whole cache lines when streaming.
+    moves unaligned packs at full speed, and peels only to stream whole cache lines of odd rows.
     That keeps the order of its sums independent of where the host's allocator has put an array.
     """
 
@@ -81,6 +82,12 @@ class Access:
         is_light = self.streams_rows and not self._problem.settings.centre
         return is_light and self._config.streaming and slots % 2 == 0
 
+    def rescues_apart(self, slots: int) -> bool:
+        """Whether a cached row leaves too few registers for a rescue to rejoin the usual path."""
+        problem, config = self._problem, self._config
+        is_full = config.cache and slots * config.vector >= 32 and config.lanes > _MOST_ROOMY_LANES
+        return is_full and problem.itemsize == 4 and problem.settings.centre
+
     def array(self, name: str) -> ArrayAccess:
         """The loads and stores of one of the kernel's arrays."""
         layouts = self._problem.layouts
@@ -113,7 +120,9 @@ class Access:
                 if any(self._misalignment(self._problem.result))
                 else 0
             )
-        if config.streaming and not config.cache and problem.packs(config.vector) >= _PEEL_PACKS:
+        if problem.width % config.vector == 0 and not any(self._misalignment(problem.result)):
+            return 0  # packs alone fill every cache line, one after the other
+        if config.streaming and not config.cache and problem.packs(config.vector) >= PEEL_PACKS:
             return min(config.vector * problem.itemsize, _CACHE_LINE)
         return 0
 

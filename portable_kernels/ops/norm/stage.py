@@ -80,6 +80,8 @@ def for_results(problem: Problem, config: _Config) -> _Config:
     """Writing needs no reduction, so its work-groups go through memory more like a copy's."""
     if config.lanes == 1:
         return config
+    if problem.is_runs and config.reduction == "subgroup":
+        config = _widened(config, problem.packs(config.vector))
     lanes, rows = config.lanes, config.rows_per_group
     if problem.across and config.reduction == "local":
         columns = ceil_div(problem.inner.size, config.vector)
@@ -89,6 +91,18 @@ def for_results(problem: Problem, config: _Config) -> _Config:
     batches = ceil_div(share, config.batch * config.vector * problem.itemsize)
     splits = ceil_div(problem.packs(config.vector), lanes * config.batch * batches)
     return replace(config, lanes=lanes, rows_per_group=rows, splits=max(splits, config.splits))
+
+
+def _widened(config: _Config, packs: int) -> _Config:
+    """With as many of the work-group's items on one run as have about three of its packs each."""
+    group = config.lanes * config.rows_per_group
+    lanes = floor_power_of_two(min(2 * packs // 5, group))
+    if lanes <= config.lanes:
+        return config
+    config = replace(config, lanes=lanes, batch=min(config.batch, ceil_div(packs, lanes)))
+    if lanes > config.subgroup:
+        return replace(config, rows_per_group=1, reduction="subgroup+local")
+    return replace(config, rows_per_group=group // lanes)
 
 
 class Stage:
@@ -132,6 +146,7 @@ class Stage:
             "PREFETCH": config.prefetch > 0,
             "PREFETCH_RESULT": not profile.is_gpu and not config.streaming,
             "SPREAD": name == "WHOLE_ROWS" and access.spreads_prefetch(slots),
+            "RESCUE_APART": access.rescues_apart(slots),
             "RELOAD": access.reloads,
             "PIPELINE": access.pipelines(slots),
             "CACHE": config.cache,

@@ -1,5 +1,6 @@
 """Sizes for a CPU."""
 
+from portable_kernels.ops.norm.access import PEEL_PACKS
 from portable_kernels.ops.norm.config import VECTORS
 from portable_kernels.ops.norm.rules.gpu import GpuRule
 from portable_kernels.planning.arithmetic import (
@@ -8,6 +9,7 @@ from portable_kernels.planning.arithmetic import (
     dividing_power_of_two,
     floor_power_of_two,
 )
+from portable_kernels.planning.layout import ALIGNMENT
 
 
 class CpuRule(GpuRule):
@@ -18,9 +20,10 @@ class CpuRule(GpuRule):
     least_chunk = 2**15
 
     _GROUP = 16  # rows, so that a thread does not go back to the scheduler after each
-    _LONG_COLUMN = 512
+    _LONG_COLUMN, _FEW_PACKS = 512, 128
     _STRETCH_BYTES = 2**17  # fits a core's cache twice over
     _CACHE_LINE = 64
+    _SHARED_CACHE_BYTES = 2**22  # a core's share of the last cache
     _STREAMING_BYTES = 2**24  # a result this large would not stay in a core's caches anyway
 
     def vector(self) -> int:
@@ -31,9 +34,11 @@ class CpuRule(GpuRule):
         widest = min(size // problem.itemsize, VECTORS[-1])
         if problem.across:
             return min(widest, ceil_power_of_two(length))
-        if problem.is_plain:
-            return min(widest, floor_power_of_two(length))
-        return dividing_power_of_two(length, widest)
+        dividing = dividing_power_of_two(length, widest)
+        is_whole = dividing * problem.itemsize >= ALIGNMENT
+        if not problem.is_plain or (is_whole and length <= self._FEW_PACKS * dividing):
+            return dividing  # the edges of wider packs would cost more than those save
+        return min(widest, floor_power_of_two(length))
 
     def lanes(self, vector: int, width: int, most: int) -> int:
         """One."""
@@ -51,17 +56,27 @@ class CpuRule(GpuRule):
         return False
 
     def splits(self, lanes: int, vector: int) -> int:
-        """A long column would leave the cache before its neighbour starts, so it goes in parts."""
+        """A long column would leave the cache before its neighbour starts, so it goes in parts.
+
+        Columns that end within a pack are better left whole, while the last cache holds them.
+        """
         problem = self.problem
         if not problem.across or problem.width <= self._LONG_COLUMN:
             return super().splits(lanes, vector)
         row_bytes = max(1, abs(problem.reduced[-1].strides["x"])) * problem.itemsize
+        is_held = row_bytes * problem.width <= self._SHARED_CACHE_BYTES
+        is_shared = problem.teams(vector) >= self._GROUP * self.profile.compute_units
+        if problem.inner.size % vector and row_bytes > self._CACHE_LINE and is_held and is_shared:
+            return 1
         streams = 64 if problem.itemsize == 2 else 32  # about what the prefetcher can follow
         return ceil_div(problem.width, max(self._STRETCH_BYTES // row_bytes, streams))
 
     def batch(self, lanes: int, vector: int, splits: int) -> int:
-        """No more than eight registers hold."""
-        most = 8 * self.profile.vector_bytes // (vector * max(self.problem.itemsize, 4))
+        """No more than eight registers hold, or four where a row has fewer packs than that."""
+        problem = self.problem
+        most = 8 * self.profile.vector_bytes // (vector * max(problem.itemsize, 4))
+        if problem.is_plain and problem.packs(vector) < most:
+            most = min(most, 4)
         return min(super().batch(lanes, vector, splits), max(most, 1))
 
     def rows_per_group(self, lanes: int, vector: int) -> int:
@@ -69,9 +84,15 @@ class CpuRule(GpuRule):
         short = self.problem.across or self.problem.width * self._GROUP <= self.least_chunk
         return self._GROUP if short else 1
 
-    def streams(self) -> bool:
-        """For large results that are written in order, or in float32 a cache line at a time."""
+    def streams(self, vector: int, cache: bool, splits: int) -> bool:
+        """For large results that are written in order, or in float32 a cache line at a time.
+
+        Edges are written through the cache, and a line that is written both ways is very slow.
+        """
         problem, line = self.problem, self._CACHE_LINE
+        least = PEEL_PACKS * (1 if vector * problem.itemsize >= line else 4)
+        if problem.is_plain and problem.width % vector and problem.packs(vector) < least:
+            return False
         size = problem.rows * problem.width * problem.itemsize
         has_lines = problem.itemsize == 4 and self.profile.vector_bytes >= line
         has_lines &= problem.inner.size * problem.itemsize % line == 0
@@ -80,9 +101,9 @@ class CpuRule(GpuRule):
     def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
         """A thread takes teams in turn, so the next row, or the cache line after next."""
         problem, pack_bytes = self.problem, vector * self.problem.itemsize
-        if problem.packs(vector) * pack_bytes > self._STRETCH_BYTES:
-            return 0
-        return max(1, 2 * self._CACHE_LINE // pack_bytes) if problem.across else 1
+        if problem.across:
+            return max(1, 2 * self._CACHE_LINE // pack_bytes)
+        return int(problem.packs(vector) * pack_bytes <= self._STRETCH_BYTES)
 
     def _least_run(self) -> int:
         """Shorter ones gain too, but their partial sums would take a quarter of x's memory."""

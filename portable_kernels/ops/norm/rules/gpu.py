@@ -102,7 +102,7 @@ class GpuRule:
             return rows - rows % columns  # the next image lies far away, so take all of it or none
         return rows
 
-    def streams(self) -> bool:
+    def streams(self, vector: int, cache: bool, splits: int) -> bool:
         """Whether to write past the caches."""
         return False
 

@@ -54,8 +54,13 @@ class NvidiaRule(GpuRule):
         return min(min(choices, key=lambda n: max(self._cost(n, vector, packs), budget)), most)
 
     def run_lanes(self, vector: int, width: int, most: int) -> int:
-        """About three packs each."""
+        """About three packs each. The half types' sums are short of instructions, and take twelve.
+
+        That pays only while a run stays within one warp, which needs no barrier.
+        """
         lanes = floor_power_of_two(2 * width // (5 * vector))
+        if self.problem.itemsize == 2 and lanes <= 4 * self.subgroup:
+            lanes = max(lanes // 4, min(lanes, 8))
         return clamp(lanes, 1, floor_power_of_two(min(self.group, most)))
 
     def caches(self, lanes: int, vector: int) -> bool:
@@ -95,6 +100,12 @@ class NvidiaRule(GpuRule):
         is_large = problem.rows >= self.profile.compute_units * self.wave
         gains = is_large and problem.layouts["x"].dtype in ("float32", "float16")
         return 2 * rows if is_odd and is_short and fits and gains else rows
+
+    def streams(self, vector: int, cache: bool, splits: int) -> bool:
+        """Where results would displace the end of a row, which awaits its second read."""
+        problem = self.problem
+        is_reread = problem.is_plain and not (cache or splits > 1 or problem.is_runs)
+        return is_reread and not problem.is_backward
 
     def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
         """Memory would otherwise idle while a compute unit's work-groups reduce.

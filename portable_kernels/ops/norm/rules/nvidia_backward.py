@@ -56,6 +56,12 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
             return self._share(lanes, vector) <= 32 // self._words
         return any(self._shapes_of(vector, lanes))
 
+    def batch(self, lanes: int, vector: int, splits: int) -> int:
+        """A warp that has a run of halves to itself needs its registers for the sums."""
+        batch = super().batch(lanes, vector, splits)
+        is_narrow = self.problem.is_runs and self.problem.itemsize == 2 and lanes <= self.subgroup
+        return min(batch, 2) if is_narrow else batch
+
     def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
         """Without tallies it pays only where a compute unit has few work-groups."""
         return super().prefetch(lanes, vector, cache) // 2 if lanes > WIDE_GROUP else 0
@@ -91,9 +97,17 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
         return shape is not None and shape.reload
 
     def pipelines(self, config: Config) -> bool:
-        """Where a compute unit has no other work-group to run while one waits for its row."""
+        """Where a compute unit has no other work-group to run while one waits for its row.
+
+        Layer norm's few warps gain a little anywhere, if that takes no registers that they need.
+        """
         shape = self._best(config)
-        return shape is not None and shape.pipeline
+        if shape is None:
+            return False
+        share = self._share(shape.lanes, shape.vector)
+        needed = self._needed_registers(share, shape.vector, shape.lanes, shape.reload)
+        gains = self.problem.settings.centre and shape.lanes >= 32 and shape.registers >= needed + 8
+        return shape.pipeline or (gains and self._pipelines(1, shape.reload))
 
     def _pipelines(self, groups: int, reload: bool) -> bool:
         """Only the half types leave registers for it, and only without dsum."""
