@@ -45,6 +45,8 @@ class NvidiaRule(GpuRule):
             return lanes if self.caches(lanes, vector) else min(lanes, room)
         if self._is_for_splitting(width):
             return min(WIDE_GROUP, most)
+        if self._overlaps_rows(vector, width):
+            return min(2 * WIDE_GROUP, most)
         packs = max(width // vector, 1)
         largest = self._most_share() if width < 4096 else self._held_items()
         largest = min(largest, _MOST_SLOTS * vector)
@@ -59,7 +61,7 @@ class NvidiaRule(GpuRule):
         That pays only while a run stays within one warp, which needs no barrier.
         """
         lanes = floor_power_of_two(2 * width // (5 * vector))
-        if self.problem.itemsize == 2 and lanes <= 4 * self.subgroup:
+        if self.problem.itemsize == 2 and width <= 16 * self.subgroup * vector:
             lanes = max(lanes // 4, min(lanes, 8))
         return clamp(lanes, 1, floor_power_of_two(min(self.group, most)))
 
@@ -175,6 +177,17 @@ class NvidiaRule(GpuRule):
         # A unit that has the memory to itself is about twice as fast.
         idle = max(units // 2 - rows % units, 0) if rows % units else 0
         return rows < 0.75 * units or idle > rows / 10
+
+    def _overlaps_rows(self, vector: int, width: int) -> bool:
+        """Whether two rows that are read twice should share a unit, so that one's waits are hidden.
+
+        That is so for odd rows of halves with a centre, whose writing is slow with single loads.
+        """
+        problem, profile = self.problem, self.profile
+        is_slow = problem.itemsize == 2 and problem.settings.centre and "weight" in problem.layouts
+        is_reread = width > profile.max_group_size * self._most_share()
+        is_many = problem.rows >= 4 * profile.compute_units
+        return is_slow and width % vector > 0 and is_reread and is_many
 
     def _least_run(self) -> int:
         """Single loads of four bytes are nearly fast enough."""

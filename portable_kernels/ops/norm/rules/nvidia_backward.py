@@ -106,7 +106,8 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
             return False
         share = self._share(shape.lanes, shape.vector)
         needed = self._needed_registers(share, shape.vector, shape.lanes, shape.reload)
-        gains = self.problem.settings.centre and shape.lanes >= 32 and shape.registers >= needed + 8
+        has_spare = shape.registers >= needed + (8 if shape.lanes > 32 else 16)
+        gains = self.problem.settings.centre and shape.lanes >= 32 and has_spare
         return shape.pipeline or (gains and self._pipelines(1, shape.reload))
 
     def _pipelines(self, groups: int, reload: bool) -> bool:
