@@ -24,7 +24,7 @@ def complexes(*shape):
 
 
 def mover(seed):
-    """Moves each size by a random factor of up to 1.5, and keeps multiples of 8 such."""
+    """Moves each size by a random factor of up to 1.5, and rounds it. Multiples of 8 stay such."""
     factors = np.random.default_rng(seed)
 
     def move(size):
@@ -103,6 +103,8 @@ def main():
     parser.add_argument("--device")
     parser.add_argument("--backend")
     arguments = parser.parse_args()
+    if (arguments.seed or 0) < 0:
+        parser.error("--seed must not be negative")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PORTABLE_KERNELS_TUNING_FILE"] = os.path.join(folder, "tuning.json")
         for name in arguments.family or families:

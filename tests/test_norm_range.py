@@ -45,14 +45,19 @@ def test_squares_that_overflow_or_underflow(best, op, dtype, path):
     harness.verify(op, [scaled], best, config=PATHS[path], reference=wanted, eps=0)
 
 
-@pytest.mark.parametrize("width", [30001, pytest.param(32768, marks=pytest.mark.thorough)])
-def test_the_rescue_of_rows_that_fill_the_registers(best, width):
-    scaled, x = _scaled_rows("float32", width)
+@pytest.mark.parametrize(
+    ("width", "rows"), [(30001, 1), pytest.param(40000, 2, marks=pytest.mark.thorough)]
+)
+def test_the_rescue_of_rows_that_fill_the_registers(device, width, rows):
+    """The last row needs it too, and with two rows in a work-group has an idle team beside it."""
+    scaled, x = (array[:5] for array in _scaled_rows("float32", width))
     parameters = [harness.random(width, seed=seed) for seed in (1, 2)]
     config = {"lanes": 960 if width % 2 else 1024, "cache": True, "vector": 4}
+    if rows * config["lanes"] <= device.profile.max_group_size:
+        config["rows_per_group"] = rows
     wanted = reference.layer_norm(x, *parameters, eps=0)
     harness.verify(
-        "layer_norm", [scaled, *parameters], best, config=config, reference=wanted, eps=0
+        "layer_norm", [scaled, *parameters], device, config=config, reference=wanted, eps=0
     )
 
 

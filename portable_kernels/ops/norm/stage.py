@@ -146,7 +146,7 @@ class Stage:
             "PREFETCH": config.prefetch > 0,
             "PREFETCH_RESULT": not profile.is_gpu and not config.streaming,
             "SPREAD": name == "WHOLE_ROWS" and access.spreads_prefetch(slots),
-            "RESCUE_APART": access.rescues_apart(slots),
+            "RESCUE_APART": access.rescues_apart(slots) and not profile.confuses_work_items,
             "RELOAD": access.reloads,
             "PIPELINE": access.pipelines(slots),
             "CACHE": config.cache,
