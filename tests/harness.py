@@ -1,6 +1,7 @@
 """What the tests of every operator share: devices, tools, and a run between guard bands."""
 
 import importlib
+import itertools
 import os
 import platform
 import shutil
@@ -126,8 +127,11 @@ def as_tuple(result):
 class Guarded:
     """A copy of an array, with its strides, in memory that is NaN everywhere else.
 
-    A read outside the array spoils the result, and a write outside it shows in `surroundings`.
+    A read outside the array spoils the result, and a write outside it shows in `is_intact`.
+    Each one's NaN has a payload of its own, so that even a copy of another's shows.
     """
+
+    _payloads = itertools.cycle(range(1, 63))
 
     def __init__(self, array, device=None, shift=0):
         reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
@@ -136,6 +140,9 @@ class Guarded:
         self._offset = (GUARD + shift) * array.itemsize - sum(r for r in reaches if r < 0)
         length = sum(map(abs, reaches)) // array.itemsize + 1 + 2 * GUARD + shift
         self._memory = np.full(length, np.nan, array.dtype)
+        words = self._memory.view(f"u{array.itemsize // (2 if array.dtype.kind == 'c' else 1)}")
+        words |= next(self._payloads)
+        self._blank = self._memory.copy()
         self.array = self._view(self._memory)
         self.array[...] = array
         if device is not None:
@@ -151,10 +158,10 @@ class Guarded:
     def _view(self, memory):
         return np.ndarray(*self._geometry, memory, self._offset, self._strides)
 
-    def surroundings(self):
+    def is_intact(self):
         memory = pk.to_numpy(self._memory).copy()
-        self._view(memory)[...] = np.nan
-        return memory.astype(np.complex128)
+        self._view(memory)[...] = self._view(self._blank)
+        return memory.tobytes() == self._blank.tobytes()
 
 
 def assert_close(result, reference, *, gradient=False):
@@ -206,6 +213,6 @@ def verify_backward(op, arrays, device, *, config=None, shift=0, **keywords):
 
 def assert_contained(inputs, outputs, arrays):
     for guarded in (*inputs, *outputs):
-        assert np.isnan(guarded.surroundings()).all(), "something was written out of bounds"
+        assert guarded.is_intact(), "something was written out of bounds"
     for guarded, original in zip(inputs, arrays, strict=True):
         assert pk.to_numpy(guarded.array).tobytes() == original.tobytes(), "an input was changed"

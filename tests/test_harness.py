@@ -28,6 +28,15 @@ def _overrun(x, out, config):
     return pk.rms_norm(x, out=out)
 
 
+def _overrun_of_both(x, out, config):
+    """It writes NaN, from beyond the input."""
+    longer = [
+        type(a)(a.queue, (3, 16), a.dtype, data=a.base_data, offset=a.offset) for a in (x, out)
+    ]
+    pk.rms_norm(longer[0], out=longer[1])
+    return out
+
+
 def _changes_input(x, out, config):
     pk.rms_norm(x, out=out)
     pk.rms_norm(x, out=x)
@@ -36,7 +45,12 @@ def _changes_input(x, out, config):
 
 @pytest.mark.parametrize(
     ("faulty", "message"),
-    [(_unwritten, "error is inf"), (_overrun, "out of bounds"), (_changes_input, "was changed")],
+    [
+        (_unwritten, "error is inf"),
+        (_overrun, "out of bounds"),
+        (_overrun_of_both, "out of bounds"),
+        (_changes_input, "was changed"),
+    ],
 )
 def test_planted_faults_are_found(faulty, message, best, monkeypatch):
     monkeypatch.setitem(OPERATORS, "faulty", OPERATORS["rms_norm"]._replace(run=faulty))

@@ -46,7 +46,7 @@ def test_squares_that_overflow_or_underflow(best, op, dtype, path):
 
 
 @pytest.mark.parametrize(
-    ("width", "rows"), [(30001, 1), pytest.param(40000, 2, marks=pytest.mark.thorough)]
+    ("width", "rows"), [(40000, 2), pytest.param(30001, 1, marks=pytest.mark.thorough)]
 )
 def test_the_rescue_of_rows_that_fill_the_registers(device, width, rows):
     """The last row needs it too, and with two rows in a work-group has an idle team beside it."""
