@@ -75,7 +75,7 @@ def _serial(problem: Problem, profile: Profile) -> dict[str, Any]:
     return {
         "fusion": "none",
         "radix": _radix(problem),
-        "columns": 16,
+        "columns": 64,
         "staged": "always",
         "group_size": 1,
         "vector": clamp(2 * profile.vector_bytes // problem.pair_bytes, 4, 16),
