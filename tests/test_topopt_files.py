@@ -329,7 +329,7 @@ def test_history():
     assert [Step(**{key: float(value) for key, value in row.items()}) for row in rows] == HISTORY
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:Setting the shape:DeprecationWarning:skimage")
 @pytest.mark.parametrize("most_samples", [10**6, 300])
 def test_the_picture_has_y_up(monkeypatch, most_samples):
     monkeypatch.setattr(shading, "_MOST_SAMPLES", most_samples)
