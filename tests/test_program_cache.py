@@ -2,10 +2,12 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import harness
 import pytest
 
+import portable_kernels as pk
 from portable_kernels.backends import program_cache
 
 # Prints how many programs it stored, which is how many it built from source.
@@ -34,6 +36,18 @@ def test_a_second_process_builds_nothing_unless_the_entry_is_damaged(builds, tmp
     monkeypatch.setenv("PORTABLE_KERNELS_CACHE_DIR", str(tmp_path))
     program_cache.store(entry.stem, b"whole, but no binary that the driver takes")
     assert builds() == 1
+
+
+def test_cpus_of_one_name_share_no_programs_across_vector_widths(
+    intel, disguise, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PORTABLE_KERNELS_CACHE_DIR", str(tmp_path))
+    x, config, counts = harness.random((2, 4)), {"vector": 1, "batch": 1}, []
+    for number, width in enumerate((32, 32, 64)):
+        device = disguise(replace(intel.profile, vector_bytes=width, compute_units=number + 1))
+        pk.rms_norm(x, device=device, config=config)
+        counts.append(len(list(tmp_path.rglob("*.bin"))))
+    assert counts == [1, 1, 2]
 
 
 def test_concurrent_processes(builds, tmp_path):

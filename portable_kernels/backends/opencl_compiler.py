@@ -1,5 +1,6 @@
 """Builds programs through the disk cache, and makes kernels that threads can share."""
 
+import os
 import threading
 import warnings
 import weakref
@@ -23,6 +24,7 @@ from portable_kernels.planning.program import Program
 
 _SCALAR_TYPES = {"int": np.int32, "long": np.int64, "float": np.float32, "double": np.float64}
 _PROGRAMS_IN_MEMORY = 512
+_INTEL_CPU_TARGET = "CL_CONFIG_CPU_TARGET_ARCH"
 
 # One build at a time: PoCL's compiler and `warnings.catch_warnings` are not safe in threads.
 _build_lock = threading.Lock()
@@ -105,7 +107,11 @@ class Compiler:
         self._context, self._device, self.profile = context, device, profile
         platform = device.platform
         self.identity = Identity("opencl", profile.name, device.driver_version.strip())
-        self._versions = (platform.name, platform.version, device.name, device.driver_version)
+        self._versions = [platform.name, platform.version, device.name, device.driver_version]
+        if not profile.is_gpu:
+            # CPUs of one name can differ in their vectors. Once Intel's runtime has loaded a binary
+            # for narrower ones, it compiles all later programs for those too.
+            self._versions += (str(profile.vector_bytes), os.environ.get(_INTEL_CPU_TARGET, ""))
         self._program = lru_cache(_PROGRAMS_IN_MEMORY)(self._build)
         self._handle = lru_cache(_PROGRAMS_IN_MEMORY)(self._make_handle)
         self._spares = lru_cache(_PROGRAMS_IN_MEMORY)(lambda *key: list[cl.Kernel]())
