@@ -6,6 +6,7 @@ from portable_kernels.ops.norm.rules.gpu import GpuRule
 from portable_kernels.planning.arithmetic import (
     ceil_div,
     ceil_power_of_two,
+    clamp,
     dividing_power_of_two,
     floor_power_of_two,
 )
@@ -24,7 +25,8 @@ class CpuRule(GpuRule):
     _STRETCH_BYTES = 2**17  # fits a core's cache twice over
     _CACHE_LINE = 64
     _SHARED_CACHE_BYTES = 2**22  # a core's share of the last cache
-    _STREAMING_BYTES = 2**24  # a result this large would not stay in a core's caches anyway
+    _AHEAD_BYTES = 2**12  # of narrow rows, which take less time than a fetch from memory
+    _STREAMING_BYTES = 2**23  # a result this large would not stay in a core's caches anyway
 
     def vector(self) -> int:
         """A cache line, or across long columns a register, and at most the innermost axis."""
@@ -99,11 +101,14 @@ class CpuRule(GpuRule):
         return size >= self._STREAMING_BYTES and (problem.is_plain or has_lines)
 
     def prefetch(self, lanes: int, vector: int, cache: bool) -> int:
-        """A thread takes teams in turn, so the next row, or the cache line after next."""
+        """A thread takes teams in turn, so a row that comes soon, or the cache line after next."""
         problem, pack_bytes = self.problem, vector * self.problem.itemsize
         if problem.across:
             return max(1, 2 * self._CACHE_LINE // pack_bytes)
-        return int(problem.packs(vector) * pack_bytes <= self._STRETCH_BYTES)
+        row_bytes = max(problem.packs(vector), 1) * pack_bytes
+        if row_bytes > self._STRETCH_BYTES:
+            return 0
+        return 1 if problem.is_backward else clamp(self._AHEAD_BYTES // row_bytes, 1, 8)
 
     def _least_run(self) -> int:
         """Shorter ones gain too, but their partial sums would take a quarter of x's memory."""
