@@ -105,7 +105,20 @@ def test_folded_rows(device, columns, config):
     harness.verify("mvn", [x], device, config=config, axes=1)
 
 
-PIECES = [((3, 2, 5, 3, 91), (0, 2, 4), {"runs": True}), ((3, 2, 12, 5), (0, 2), {"fold": 4})]
+@pytest.mark.parametrize(
+    ("rows", "config"), [(5, {"vector": 4}), (260, {"vector": 2, "lanes": 4, "splits": 2})]
+)
+def test_rows_in_columns(device, rows, config):
+    x = harness.random((70, rows, 3, 3))
+    x += np.arange(9 * rows, dtype="f4").reshape(rows, 3, 3) % 7  # a mean for each piece
+    harness.verify("mvn", [x], device, config={**config, "columns": True}, axes=(0, 2, 3))
+
+
+PIECES = [
+    ((3, 2, 5, 3, 91), (0, 2, 4), {"runs": True}),
+    ((3, 2, 12, 5), (0, 2), {"fold": 4}),
+    ((3, 2, 5, 3, 7), (0, 2, 4), {"columns": True, "vector": 4}),
+]
 
 
 @pytest.mark.parametrize(("shape", "axes", "config"), PIECES)
@@ -130,6 +143,11 @@ def test_only_long_odd_rows_go_in_pieces(name):
     assert plan(64, 96, 3025).config["runs"]
     assert not plan(64, 96, 3024).config["runs"]
     assert not plan(4096, 96, 9).config["runs"]
+    assert plan(4096, 96, 9).config["columns"] == (name == "h100")
+    assert not plan(4096, 96, 16).config["columns"]
+    assert not plan(32, 9600, 9).config["columns"]
+    with pytest.raises(pk.InputError, match="columns=True needs runs=False, rows of several"):
+        plan(64, 96, 3025, axes=(1, 2), columns=True)
     with pytest.raises(pk.InputError, match="runs=True needs rows of several runs"):
         plan(64, 96, 3025, axes=(1, 2), runs=True)
     assert plan(2, 2**20, 3, axes=1).config["fold"] > 1
@@ -141,7 +159,8 @@ def test_only_long_odd_rows_go_in_pieces(name):
 
 @pytest.mark.parametrize("cache", [True, False])
 @pytest.mark.parametrize(
-    "hints", [{"prefetch": 3, "registers": 1}, {"prefetch": 2**24, "registers": 255}]
+    "hints",
+    [{"prefetch": 3, "registers": 1}, {"prefetch": 2**24, "registers": 255, "early_weights": True}],
 )
 def test_hints_change_no_bit(best, hints, cache):
     arrays = harness.arguments("layer_norm", (9, 4099), "bfloat16")
@@ -183,6 +202,13 @@ def test_weights_of_another_dtype(best, dtype, weight_dtype):
     harness.needs_dtype(best, dtype)
     arrays = [harness.random((3, 520), dtype), harness.random(520, weight_dtype, 1)]
     harness.verify("layer_norm", [*arrays, harness.random(520, "float32", 2)], best)
+
+
+@pytest.mark.parametrize("config", [{"cache": True}, {"cache": False}, {"splits": 2}])
+def test_realigned_weights(best, config):
+    """Only GPUs heed the entry. Nine rows start at every place in a pack."""
+    arrays = harness.arguments("layer_norm", (9, 2053), "bfloat16")
+    harness.verify("layer_norm", arrays, best, config={**config, "realign": True, "vector": 8})
 
 
 def test_bias_without_weight(best):

@@ -23,9 +23,17 @@ def test_shared_among_work_items(intel, call):
 
 
 @harness.examples(6)
-@given(strategies.norm_calls().filter(lambda call: call.op == "mvn"), st.sampled_from([1, 4]))
-def test_in_pieces(best, call, lanes):
-    for entry in ({"runs": True}, {"fold": 4}, {"fold": 3}, {"fold": 2}):
+@given(
+    strategies.norm_calls().filter(lambda call: call.op == "mvn"),
+    st.sampled_from([1, 4]),
+    st.booleans(),
+)
+def test_in_pieces(best, call, lanes, columns):
+    for entry in (
+        *[{"columns": True}] * columns,
+        {"runs": True},
+        *({"fold": n} for n in (4, 3, 2)),
+    ):
         keywords = {"config": {**entry, "lanes": lanes}, "shift": call.shift, **call.keywords}
         try:
             harness.verify("mvn", call.arrays, best, **keywords)

@@ -24,11 +24,19 @@ CALLS = {
         verify("mvn", (3, 2, 37), "float32", axes=(0, 2), config={"runs": True, "vector": 4})
         verify("mvn", (2, 24, 3), "float32", axes=1, config={"fold": 4})
         verify("mvn", (2, 8, 3), "float32", axes=1, config={"fold": 2, "vector": 4})
+        verify("mvn", (9, 3, 5), "float32", axes=(0, 2), config={"columns": True, "vector": 4})
+    """,
+    "realigned": """
+        sizes = {"realign": True, "lanes": 2, "vector": 8, "batch": 1}
+        verify("layer_norm", (9, 13), "float16", config={**sizes, "cache": False})
+        verify("layer_norm", (9, 43), "float16", config={**sizes, "cache": False})
+        verify("layer_norm", (5, 51), "bfloat16", config={**sizes, "vector": 4, "cache": True})
     """,
     "backward": """
         backward("layer_norm", (37, 21), "float32", lanes=4, rows_per_group=4, groups=2)
         backward("rms_norm", (99, 70), "bfloat16", lanes=3, vector=4, groups=1, pipeline=True)
         backward("add_rms_norm", (70, 8), "float16", lanes=2, rows_per_group=1, groups=35)
+        backward("layer_norm", (27, 37), "float16", lanes=3, vector=4, groups=1, local_weight=True)
     """,
     "backward, in memory": """
         backward("layer_norm", (41, 45), "float32", lanes=4, cache=False, splits=1, groups=1)

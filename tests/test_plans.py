@@ -25,7 +25,7 @@ def _assert_within_limits(plan, profile):
         assert 0 < group <= profile.max_group_size
         assert items % group == 0
         assert launch.local_memory <= profile.local_memory
-        has_pieces = config["runs"] or config["fold"] > 1
+        has_pieces = config["runs"] or config["fold"] > 1 or config["columns"]
         if launch.kernel == "norm_gather" or (launch.kernel == "norm_merge" and has_pieces):
             continue  # it has a shape of its own
         if config["reduction"] in ("serial", "subgroup") and "backward" not in plan.op:
@@ -76,6 +76,7 @@ _OVERRIDES = st.fixed_dictionaries(
             ["vector", "batch", "subgroup", "fold"], st.sampled_from([0, 1, 3, 4, 16, 32, 64])
         ),
         **dict.fromkeys(["cache", "block_io", "streaming", "runs"], st.booleans()),
+        **dict.fromkeys(["columns", "realign", "early_weights"], st.booleans()),
         **dict.fromkeys(["prefetch", "registers"], st.integers(-1, 300)),
         "reduction": st.sampled_from(["serial", "subgroup", "subgroup+local", "local", "tree"]),
     },

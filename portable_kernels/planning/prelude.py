@@ -10,7 +10,9 @@ from portable_kernels.planning.layout import DTYPES
 from portable_kernels.planning.program import Constants, Part, Program
 
 REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
-Move = Literal["ALIGNED", "UNALIGNED", "STRIDED"]
+Move = Literal["ALIGNED", "UNALIGNED", "STRIDED", "SHIFTED"]
+SHIFTED_PIECE = 4
+"""The halves in each aligned piece of a SHIFTED read."""
 
 _PAIRED_CONVERSIONS = 80  # the compute capability that converts two halves in one instruction
 _MATRIX_UNITS = 80  # and the one that multiplies tiles of tf32

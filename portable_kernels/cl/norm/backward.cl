@@ -81,8 +81,14 @@ KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int
 #if STAGE == WHOLE_ROWS
   Batch batch;
 #endif
-#if PIPELINE
+#if LOCAL_WEIGHT || PIPELINE
   const Walk opening = locate(&geometry, &arrays, start, false, PEEL_SUMS);
+#endif
+#if LOCAL_WEIGHT
+  __local pack weights[SLOTS * GROUP_SIZE];
+  keep_weight(&batch, &opening, weights);
+#endif
+#if PIPELINE
   fetch_batch(&batch, &opening);
 #endif
   NO_UNROLL

@@ -3,7 +3,7 @@
 // Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, HAS_WEIGHT, RELOAD (read the weight and dsum
 // where they are used, to save registers), PREFETCH_RESULT (a write must fetch its line first),
 // PIPELINE (see fetch_batch; every slot must be whole or have a spare read), SPREAD (see
-// prefetch_batch; SLOTS must be even).
+// prefetch_batch; SLOTS must be even), LOCAL_WEIGHT (see keep_weight).
 
 // A statistic is a number per row, so a pack of them when a team owns several rows.
 #if ACROSS
@@ -56,6 +56,9 @@ typedef struct {
 #if BACKWARD
   pack dy[SLOTS], g[SLOTS], dsum[SLOTS];  // g = dy * weight
   real dy_edge[EDGES ? EDGES : 1], g_edge[EDGES ? EDGES : 1], dsum_edge[EDGES ? EDGES : 1];
+#endif
+#if LOCAL_WEIGHT
+  const __local pack* weight;  // the lane's first slot; the next is a work-group further on
 #endif
 #if PIPELINE
   uint x_next[SLOTS][WORDS], dy_next[SLOTS][WORDS];  // the next turn's packs, as they are stored
@@ -123,6 +126,22 @@ INLINE pack decode_words(const uint* words) {
 #define TAKE(array, place, slot) LOAD(array, place)
 #endif
 
+#if LOCAL_WEIGHT
+// A lane meets the same weights in all its cached rows, so it gathers and widens them only once.
+// No other work-item reads its part of `room`, which therefore needs no barrier.
+INLINE void keep_weight(Batch* batch, const Walk* walk, __local pack* room) {
+  batch->weight = room + local_id();
+  EACH_SLOT(slot) {
+    const Place place = read_place(walk, 0, LAST, slot);
+    if (SPARE_READS || place.exists) room[local_id() + slot * GROUP_SIZE] = LOAD(weight, place);
+  }
+}
+
+#define WEIGHT(place, slot) batch->weight[slot * GROUP_SIZE]
+#else
+#define WEIGHT(place, slot) LOAD(weight, place)
+#endif
+
 // Loads x and any dy. A residual is added and rounded, as a separate operation would do it.
 INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool full,
                        const int use) {
@@ -139,7 +158,7 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
       value = TAKE(x, place, slot);
 #if BACKWARD
       other = TAKE(dy, place, slot);
-      if (HAS_WEIGHT && !RELOAD) weight = LOAD(weight, place);
+      if (HAS_WEIGHT && !RELOAD) weight = WEIGHT(place, slot);
       if (HOLDS_DSUM) batch->dsum[slot] = LOAD(dsum, place);
 #elif HAS_RESIDUAL
       other = LOAD(residual, place);
@@ -170,7 +189,7 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
 
 #if BACKWARD
 INLINE pack weighted_dy(const Batch* batch, const Walk* walk, Place place, int slot) {
-  return HAS_WEIGHT && RELOAD ? batch->dy[slot] * LOAD(weight, place) : batch->g[slot];
+  return HAS_WEIGHT && RELOAD ? batch->dy[slot] * WEIGHT(place, slot) : batch->g[slot];
 }
 #endif
 

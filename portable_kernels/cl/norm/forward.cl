@@ -7,7 +7,7 @@
 // Further constants: HAS_WEIGHT, HAS_BIAS, REVERSE (read again from the end, which is still in the
 // cache), PEEL_SUMS (see split.cl), RESCUE_APART (a cached row that is rescued has its own code for
 // the results: where the two paths would join, a compiler that is short of registers spills the
-// row).
+// row), EARLY_WEIGHTS (see prefetch_parameters).
 //
 // y and sum may be x and residual. A work-item writes only elements that it has read itself, and
 // the pivot, which the whole team reads, is read before the team's first reduction.
@@ -45,8 +45,18 @@ INLINE void store_result(const Batch* batch, const Walk* walk, const Transform* 
   }
 }
 
+// The registers have no room for a batch's parameters, so each slot would wait for its own.
+INLINE void prefetch_parameters(const Walk* walk, index start, const bool full) {
+  EACH_SLOT(slot) {
+    const Place place = pack_place(walk, start, full, slot);
+    if (HAS_WEIGHT && place.exists) prefetch_near(walk->arrays.weight + place.at.weight);
+    if (HAS_BIAS && place.exists) prefetch_near(walk->arrays.bias + place.at.bias);
+  }
+}
+
 INLINE void apply_batch(const Walk* walk, index start, const bool full,
                         const Transform* transform) {
+  if (EARLY_WEIGHTS) prefetch_parameters(walk, start, full);
   Batch batch;
   load_batch(&batch, walk, start, full, STAGE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
   prefetch_batch(walk, start, full, STAGE == WHOLE_ROWS || REVERSE);

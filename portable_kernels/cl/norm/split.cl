@@ -5,7 +5,8 @@
 // is then built apart, for whole rows one by one, and gives each piece its row's transform.
 //
 // Further constants: PEEL_SUMS (PEEL holds for the statistics too, and not only for the writing),
-// PIECE_PACK (0 without pieces, or else the other kernels' STAT_SIZE).
+// PIECE_PACK (0 without pieces, or else the other kernels' STAT_SIZE), and with pieces
+// ADJACENT_PIECES (a row's pieces lie side by side, and the next row's follow them).
 
 // What norm_measure leaves for each chunk of each team.
 typedef struct {
@@ -48,10 +49,17 @@ typedef struct {
     real field[FIELDS(type)]; \
   }
 
+// How many rows have their pieces in one line of packs.
+INLINE index rows_abreast(const Walk* walk) {
+  if (ADJACENT_PIECES) return walk->geometry.kept[KEPT_AXES - 1].size;
+  return ACROSS ? walk->geometry.columns : 1;
+}
+
 // Where a piece's first field is, among records of `fields` packs, of which a team has `splits`.
 INLINE long record_at(const Walk* walk, Pieces pieces, index piece, int fields, index split) {
-  const index columns = ACROSS ? walk->geometry.columns : 1;
-  const long column = (long)piece * columns + walk->team % columns;
+  const index columns = rows_abreast(walk);
+  const long row = walk->team % columns;
+  const long column = ADJACENT_PIECES ? row * pieces.count + piece : (long)piece * columns + row;
   const long packs = ((long)pieces.count * columns - 1) / PIECE_PACK + 1;
   const long team = walk->team / columns * packs + column / PIECE_PACK;
   return (team * pieces.splits + split) * fields * PIECE_PACK + column % PIECE_PACK;
@@ -68,7 +76,7 @@ INLINE Partial read_partial(const Walk* walk, const __global real* partials, Pie
 INLINE void write_transform(const Walk* walk, __global real* transforms, Pieces pieces,
                             Transform value) {
   const BY_FIELD(Transform) transform = {value};
-  const index columns = ACROSS ? walk->geometry.columns : 1;
+  const index columns = rows_abreast(walk);
   const int spare = PIECE_PACK - 1 - ((long)pieces.count * columns - 1) % PIECE_PACK;
   pieces.splits = 1;
   for (index piece = lane_id(); piece < pieces.count; piece += LANES) {

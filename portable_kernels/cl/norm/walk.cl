@@ -9,7 +9,8 @@
 //
 // Elements that fill no pack are edges, at most EDGES per lane: those after the last pack and,
 // with PEEL, those before the result's first boundary of PEEL elements. They go with the last batch
-// of the row's first chunk.
+// of the row's first chunk. At least MARGIN elements follow the last pack, so that SHIFTED reads
+// stay within their arrays.
 //
 // The first WHOLE_SLOTS of a cached row's slots exist in every lane, and need no bounds checks. The
 // teams that pad the last work-group read those slots from the last row, and write nothing.
@@ -109,7 +110,7 @@ INLINE Walk locate(const Geometry* geometry, const Arrays* arrays, uint group, c
   const uint address = (size_t)(arrays->RESULT + walk.origin.RESULT) / sizeof(*arrays->RESULT);
   if (peel) walk.head = min((index)(-address % PEEL), geometry->width);
 #endif
-  const index packs = (PASTE(u, INDEX))(geometry->width - walk.head) / PACK_LENGTH;
+  const index packs = (PASTE(u, INDEX))(geometry->width - walk.head - MARGIN) / PACK_LENGTH;
   walk.begin = split ? min(walk.split * geometry->chunk, packs) : 0;
   walk.end = !walk.active ? walk.begin : split ? min(walk.begin + geometry->chunk, packs) : packs;
   if (EDGES && walk.active && walk.split == 0) walk.edges = geometry->width - packs * PACK_LENGTH;
@@ -136,6 +137,7 @@ INLINE Place pack_place(const Walk* walk, index batch, const bool full, int slot
   const index element = walk->head + number * PACK_LENGTH;
   place.at = unravel(walk->origin, walk->geometry.reduced, REDUCED_AXES, element);
   place.extent.live = walk->live;
+  place.extent.lag = walk->head & 3;
 #if BLOCK_IO
   place.extent.block = whole || number - (index)(lane_id() % SUBGROUP) + SUBGROUP <= walk->end;
 #endif

@@ -1,7 +1,7 @@
 // Loads and stores for one array. A program holds one copy of this file for each array.
 //
 // Constants, for this copy only: ARRAY (its name), DTYPE, BYTES (of an element), READS and WRITES
-// (ALIGNED, UNALIGNED or STRIDED), SHARED (many work-groups read it, and none writes it).
+// (see storage.cl), SHARED (many work-groups read it, and none writes it).
 // With ARRAY set to x this defines the element type x_bits and:
 //
 //   x_load(p, step, extent)           the pack at p, whose elements are `step` apart
@@ -32,6 +32,26 @@ typedef union {
 #endif
 } NAMED(_raw);
 
+#if READS == SHIFTED
+// The pack that starts `lag` halves into an aligned piece of four. This reads up to four past it.
+INLINE NAMED(_raw) NAMED(_shifted)(const __global BITS* p, int lag) {
+  uint word[VECTOR / 2 + 2];
+  UNROLL
+  for (int k = 0; k <= VECTOR / 4; k++) {
+    const uint2 piece = read_8_bytes((const __global uint2*)(p - lag) + k, SHARED_READ);
+    word[2 * k] = piece.x, word[2 * k + 1] = piece.y;
+  }
+  UNROLL
+  for (int k = 0; k <= VECTOR / 2; k++) word[k] = lag & 2 ? word[k + 1] : word[k];
+  NAMED(_raw) raw;
+  UNROLL
+  for (int k = 0; k < VECTOR / 2; k++) {
+    raw.word[k] = as_ulong((uint2)(word[k], word[k + 1])) >> (lag & 1) * 16;
+  }
+  return raw;
+}
+#endif
+
 INLINE NAMED(_raw) NAMED(_fetch)(const __global BITS* p, index step, Extent extent) {
   NAMED(_raw) raw;
   bool apart = READS == STRIDED || extent.live < VECTOR;
@@ -54,7 +74,9 @@ INLINE NAMED(_raw) NAMED(_fetch)(const __global BITS* p, index step, Extent exte
   } else if (READS == UNALIGNED) {
     raw.whole = LOAD_PACK(p);
   } else {
-#if PIECES
+#if READS == SHIFTED
+    raw = NAMED(_shifted)(p, extent.lag);
+#elif PIECES
     UNROLL
     for (int k = 0; k < PIECES; k++) {
       raw.piece[k] = read_16_bytes((const __global uint4*)p + k, SHARED ? SHARED_READ : extent.use);

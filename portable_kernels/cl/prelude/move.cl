@@ -28,3 +28,6 @@ INLINE void prefetch_line(const __global void* p) {
   __builtin_prefetch((const __global char*)p, 0, 2);
 #endif
 }
+
+// A hint for the first-level cache, which only PTX has.
+INLINE void prefetch_near(const __global void* p) {}

@@ -56,3 +56,8 @@ INLINE void write_16_bytes(__global uint4* p, uint4 value) {
 INLINE void prefetch_line(const __global void* p) {
   __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(p));
 }
+
+// The same for the first-level cache, where a line lasts only until the next few loads.
+INLINE void prefetch_near(const __global void* p) {
+  __asm__ volatile("prefetch.global.L1 [%0];" : : "l"(p));
+}

@@ -32,10 +32,12 @@ INLINE pack decode_float64(PACK_OF(ulong) bits) {
 #define ALIGNED 0    // consecutive, at a multiple of the pack's size or of 16 bytes
 #define UNALIGNED 1  // consecutive
 #define STRIDED 2    // any distance apart, zero included
+#define SHIFTED 3    // consecutive SHARED halves, read as the aligned pieces of 8 bytes around them
 
 // Which elements an access covers.
 typedef struct {
   int live;    // the first `live` elements of the pack exist; the rest repeat the last of them
   bool block;  // the sub-group's packs are consecutive and all exist, so they move as one block
   int use;     // PLAIN_READ, LAST_READ or CACHED_WRITE
+  int lag;     // if SHIFTED, how many elements of the first piece come before the pack
 } Extent;

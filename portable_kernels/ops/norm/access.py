@@ -5,7 +5,7 @@ from portable_kernels.ops.norm.config import BackwardConfig, Config
 from portable_kernels.ops.norm.problem import Problem
 from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.layout import ALIGNMENT
-from portable_kernels.planning.prelude import ArrayAccess, Move
+from portable_kernels.planning.prelude import SHIFTED_PIECE, ArrayAccess, Move
 
 _CACHE_LINE = 64
 _PEEL_ROWS = 256  # with fewer split rows, a tally for each way to be out of step is too many
@@ -27,12 +27,15 @@ class Access:
         self.is_aligned_throughout = profile.is_gpu or config.block_io
         self.peel = self._peel_bytes() // problem.itemsize
         """The result's boundary, in elements, up to which a row's first ones go singly, or 0."""
+        self._shifted = self._shifted_arrays()
+        self.margin = SHIFTED_PIECE if self._shifted else 0
+        """How many elements must follow the last pack, since a shifted read runs on so far."""
 
     def edges(self) -> int:
         """The most elements outside a row's packs that one lane has."""
         problem, vector = self._problem, self._config.vector
         after = vector - 1 if self.peel or (problem.is_plain and problem.width % vector) else 0
-        return ceil_div(max(self.peel - 1, 0) + after, self._config.lanes)
+        return ceil_div(max(self.peel - 1, 0) + after + self.margin, self._config.lanes)
 
     def whole_slots(self, slots: int) -> int:
         """How many of a cached row's `slots` exist in every lane of every row.
@@ -44,7 +47,7 @@ class Access:
         if not config.cache or config.block_io or "residual" in problem.layouts:
             return 0
         if self.peel:
-            fewest = (problem.width - self.peel + 1) // config.vector
+            fewest = (problem.width - self.peel + 1 - self.margin) // config.vector
             return max(0, min(fewest // config.lanes, slots - 1))
         return slots if problem.packs(config.vector) == slots * config.lanes else slots - 1
 
@@ -66,6 +69,15 @@ class Access:
             return False
         is_readable = self.whole_slots(slots) == slots or self.has_spare_reads(slots)
         return is_readable and config.vector * self._problem.itemsize >= 4
+
+    @property
+    def local_weights(self) -> int:
+        """How many weights a work-group keeps in local memory from turn to turn."""
+        problem, config = self._problem, self._config
+        is_wanted = isinstance(config, BackwardConfig) and config.local_weight and config.cache
+        if not (is_wanted and problem.gradients and "weight" in problem.layouts):
+            return 0
+        return config.slots(problem) * config.vector * config.lanes * config.rows_per_group
 
     @property
     def streams_rows(self) -> bool:
@@ -97,6 +109,8 @@ class Access:
         writes: Move = "UNALIGNED"
         if self._problem.inner.strides[name] != 1:
             reads = writes = "STRIDED"
+        elif name in self._shifted:
+            reads = "SHIFTED"
         elif self._is_aligned(name):
             if self.is_aligned_throughout:
                 reads = writes = "ALIGNED"
@@ -105,6 +119,13 @@ class Access:
         # NVIDIA's assembler would merge two reads of a shared array, and hold the value after all.
         shared = name in ("weight", "bias") and not self.reloads
         return ArrayAccess(name, layouts[name].dtype, reads, writes, shared)
+
+    def _shifted_arrays(self) -> list[str]:
+        problem, config = self._problem, self._config
+        is_wanted = config.realign and self._is_gpu and not config.block_io
+        if not is_wanted or not SHIFTED_PIECE <= self.peel <= problem.width - SHIFTED_PIECE:
+            return []
+        return [name for name in problem.shiftable if not self._is_aligned(name)]
 
     def _peel_bytes(self) -> int:
         problem, config = self._problem, self._config

@@ -50,11 +50,17 @@ class Config:
     """Split a row into its runs in memory. The other entries then describe one run."""
     fold: int
     """Across rows, put so many steps along them side by side, as rows of their own."""
+    columns: bool
+    """Split a row by the position within its runs, and move packs across those pieces."""
+    realign: bool
+    """Read parameters that are out of step with the packs as aligned pieces, where that applies."""
+    early_weights: bool
+    """Prefetch the parameters with a row's second read. Only NVIDIA's GPUs heed it."""
 
     @property
     def is_split(self) -> bool:
         """Whether the statistics take launches of their own."""
-        return self.splits > 1 or self.runs or self.fold > 1
+        return self.splits > 1 or self.runs or self.fold > 1 or self.columns
 
     def team(self, problem: Problem) -> Team:
         """The work-items of a row. Across rows, neighbours take neighbouring packs if they can."""
@@ -78,6 +84,8 @@ class BackwardConfig(Config):
     """Read the weight twice, where otherwise dy * weight takes registers between its uses."""
     pipeline: bool
     """Load a cached row into registers a turn early, where its packs allow that."""
+    local_weight: bool
+    """Keep the weight of cached rows in local memory, where otherwise each turn reads it."""
 
 
 def check_entry(key: str, value: object) -> None:
@@ -92,7 +100,7 @@ def check_entry(key: str, value: object) -> None:
         raise InputError(f"{key}={value} must be at most {most}")
 
 
-def walked(problem: Problem, runs: bool, fold: int) -> Problem:
+def walked(problem: Problem, runs: bool = False, fold: int = 1, columns: bool = False) -> Problem:
     """The problem that the other entries describe."""
     if runs and not problem.has_runs:
         raise InputError(
@@ -103,6 +111,13 @@ def walked(problem: Problem, runs: bool, fold: int) -> Problem:
             f"fold={fold} must divide a normalised axis that continues the innermost one in "
             "memory, and needs a call with no weight or bias"
         )
+    if columns and (runs or not problem.has_columns):
+        raise InputError(
+            "columns=True needs runs=False, rows of several runs that those of the next row "
+            "continue in memory, and no weight or bias"
+        )
+    if columns:
+        return problem.as_columns()
     return problem.as_runs() if runs else problem.folded(fold) if fold > 1 else problem
 
 
@@ -116,7 +131,7 @@ def check(config: Config, problem: Problem, profile: Profile) -> None:
             f"cover a row of {problem.width}; raise one of them or leave it out"
         )
     if config.cache and problem.whole:
-        raise InputError("cache=True needs runs=False and fold=1")
+        raise InputError("cache=True needs runs=False, fold=1 and columns=False")
     if config.cache and config.splits > 1:
         raise InputError(f"cache=True needs splits=1, not {config.splits}")
     held = config.slots(problem) * config.vector * (4 if problem.is_backward else 1)

@@ -64,10 +64,13 @@ def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> Backwa
     config = replace(config, registers=fixed.get("registers", rule.group_registers(config)))
     config = replace(config, prefetch=fixed.get("prefetch", rule.turns_ahead(config)))
     groups = fixed.get("groups") or rule.groups(config)
-    pipeline = fixed.get("pipeline", rule.pipelines(config))
-    reload = fixed.get("reload", rule.reloads(config))
     chosen = BackwardConfig(
-        **asdict(config), groups=groups, borrow=False, reload=reload, pipeline=pipeline
+        **asdict(config),
+        groups=groups,
+        borrow=False,
+        reload=fixed.get("reload", rule.reloads(config)),
+        pipeline=fixed.get("pipeline", rule.pipelines(config)),
+        local_weight=fixed.get("local_weight", rule.keeps_weight(config)),
     )
     if "borrow" in fixed:
         return replace(chosen, borrow=fixed["borrow"])
@@ -75,14 +78,16 @@ def default_backward(problem: Problem, profile: Profile, fixed: Fixed) -> Backwa
 
 
 def _walked(problem: Problem, profile: Profile, fixed: Fixed) -> Problem:
-    """Entries that come without `runs` or `fold` describe whole rows."""
+    """Entries that come without `runs`, `fold` or `columns` describe whole rows."""
     rule = _rule(problem, profile, fixed)
     if fixed or not (problem.has_runs or problem.foldable > 1):
-        return walked(problem, fixed.get("runs", False), fixed.get("fold", 1))
+        return walked(problem, **{k: fixed[k] for k in ("runs", "fold", "columns") if k in fixed})
     plain = _choose(rule, fixed)
+    if problem.has_columns and rule.takes_columns():
+        return walked(problem, columns=True)
     if problem.has_runs:
-        return walked(problem, rule.takes_runs() and not plain.cache, 1)
-    return walked(problem, False, rule.fold() if plain.splits > 1 else 1)
+        return walked(problem, runs=rule.takes_runs() and not plain.cache)
+    return walked(problem, fold=rule.fold() if plain.splits > 1 else 1)
 
 
 def _choose(rule: GpuRule, fixed: Fixed) -> Config:
@@ -112,6 +117,9 @@ def _choose(rule: GpuRule, fixed: Fixed) -> Config:
         registers=fixed.get("registers", rule.registers(lanes, vector, cache)),
         runs=problem.is_runs,
         fold=problem.fold,
+        columns=problem.is_columns,
+        realign=fixed.get("realign", rule.realigns(vector)),
+        early_weights=fixed.get("early_weights", rule.fetches_weights(cache, splits)),
     )
 
 
@@ -131,6 +139,8 @@ def explain(problem: Problem, config: Config) -> str:
     rows = f"Each row of {problem.width}"
     if config.runs:
         rows += f" is split into its runs of {problem.inner.size}, and each run"
+    if config.columns:
+        rows += f" is split into the {problem.inner.size} places in its runs, and each of those"
     if config.fold > 1:
         rows += f" is dealt out to {config.fold} neighbouring ones, and each of those"
     if config.splits > 1:

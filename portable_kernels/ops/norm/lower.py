@@ -9,7 +9,7 @@ from portable_kernels.planning.plan import Schedule
 
 def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
     """The launches that run `problem` with `config`."""
-    problem = walked(problem, config.runs, config.fold)
+    problem = walked(problem, config.runs, config.fold, config.columns)
     check(config, problem, profile)
     if problem.rows == 0 or problem.width == 0:
         return Schedule((), {})

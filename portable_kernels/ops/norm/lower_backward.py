@@ -21,7 +21,7 @@ _MANY_PARTS = 32  # from which lanes share them out; only two shapes, so that fe
 
 def lower(problem: Problem, config: BackwardConfig, profile: Profile) -> Schedule:
     """The launches that run `problem` with `config`."""
-    problem = walked(problem, config.runs, config.fold)
+    problem = walked(problem, config.runs, config.fold, config.columns)
     check(config, problem, profile)
     for name, dtype in problem.gradients:
         if dtype == "float64" and not profile.fp64:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from portable_kernels.errors import InputError
 from portable_kernels.planning.layout import Layout
+from portable_kernels.planning.prelude import SHIFTED_PIECE
 
 _FORWARD_ARRAYS = ("x", "residual", "weight", "bias", "y", "sum")
 _BACKWARD_ARRAYS = ("x", "dy", "dsum", "weight", "dx", "tally")
@@ -109,6 +110,22 @@ class Problem:
         return replace(self, kept=(*self.kept, *outer), reduced=(inner,), whole=self)
 
     @property
+    def has_columns(self) -> bool:
+        """Whether a row is several runs, each of which the next row's continues in memory."""
+        return self.has_runs and _continues(self.kept[-1], self.inner)
+
+    @property
+    def is_columns(self) -> bool:
+        """Whether `as_columns` has made it."""
+        return self.whole is not None and self.across and not self.whole.across
+
+    def as_columns(self) -> "Problem":
+        """With a row for each position in a run. Those of one row are numbered in succession."""
+        (*kept, rows), (*outer, inner) = self.kept, self.reduced
+        columns = Axis(rows.size * inner.size, inner.strides)
+        return replace(self, kept=(*kept, columns), reduced=tuple(outer), across=True, whole=self)
+
+    @property
     def foldable(self) -> int:
         """The length of the reduced axis that continues the innermost kept one in memory, or 1."""
         columns, outer = self.kept[-1], self.reduced[-1]
@@ -119,7 +136,7 @@ class Problem:
     @property
     def fold(self) -> int:
         """That with which `folded` has made it, or 1."""
-        if self.whole is None or not self.across or not self.inner.size:
+        if self.whole is None or not self.whole.across or not self.inner.size:
             return 1
         return self.inner.size // self.whole.inner.size
 
@@ -132,6 +149,18 @@ class Problem:
             kept=(*kept, Axis(fold * columns.size, columns.strides)),
             reduced=(*reduced, Axis(outer.size // fold, strides)),
             whole=self,
+        )
+
+    @property
+    def shiftable(self) -> tuple[str, ...]:
+        """The parameters of a forward pass in halves that are contiguous halves from a boundary."""
+        if self.is_backward or not self.is_plain or self.itemsize != 2:
+            return ()
+        return tuple(
+            name
+            for name, layout in self.layouts.items()
+            if name in PARAMETERS and layout.itemsize == 2 and self.inner.strides[name] == 1
+            if layout.phase % (2 * SHIFTED_PIECE) == 0
         )
 
     @property

@@ -18,6 +18,7 @@ from portable_kernels.planning.space import (
 _UNCACHED_BYTES, _MANY_ROWS = 2**26, 2**12  # past both, more rows only take longer
 _LONGEST_BATCH = 16  # a longer one takes a CPU's compiler too long
 _FOLDS = (1, 2, 4)
+_WHOLE = {"runs": False, "fold": 1, "columns": False}
 
 
 def _bucket(problem: Problem) -> str:
@@ -39,11 +40,12 @@ def _bucket(problem: Problem) -> str:
 def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
     if problem.has_runs:
         yield from toggled(config, "runs")
+    if problem.has_columns:
+        yield from toggled(config, "columns")
     if problem.foldable > 1 and not config.cache:
         yield from each("fold", _FOLDS)
-    kept = (
-        {"runs": config.runs} if config.runs else {"fold": config.fold} if config.fold > 1 else {}
-    )
+    pieces = {"runs": config.runs, "fold": config.fold, "columns": config.columns}
+    kept = {key: value for key, value in pieces.items() if value != _WHOLE[key]}
     yield from ({**kept, **move} for move in _sizes(problem, config, profile))
 
 
@@ -59,11 +61,18 @@ def _sizes(problem: Problem, config: Config, profile: Profile) -> Moves:
     if isinstance(config, BackwardConfig) and problem.gradients:
         yield from scaled(config, "groups")
         yield from toggled(config, "pipeline", "reload")
+        if profile.is_gpu and config.cache:
+            yield from toggled(config, "local_weight")
     if not config.cache:
         yield from scaled(config, "splits")
         yield from (move for move in scaled(config, "batch") if move["batch"] <= _LONGEST_BATCH)
     if profile.is_gpu:
         yield from toggled(config, "block_io")
+    if profile.is_gpu and problem.shiftable and problem.width % config.vector:
+        yield from toggled(config, "realign")
+    rereads_weight = "weight" in problem.layouts and not (config.cache or problem.is_backward)
+    if profile.subgroups == "ptx" and rereads_weight:
+        yield from toggled(config, "early_weights")
     if takes_hints:
         ahead = config.prefetch or (4 * profile.compute_units if profile.is_gpu else 1)
         yield from each("prefetch", (0, ahead, 2 * ahead, ahead // 2))
@@ -72,9 +81,12 @@ def _sizes(problem: Problem, config: Config, profile: Profile) -> Moves:
 
 
 def _suits(problem: Problem, entries: Entries) -> bool:
-    fold = entries.get("fold")
-    lacks_fold = fold in _FOLDS and problem.foldable % fold != 0
-    return not lacks_fold and (problem.has_runs or entries.get("runs") is not True)
+    if problem.across:
+        fold = entries.get("fold")
+        return fold not in _FOLDS or problem.foldable % fold == 0
+    lacks_runs = entries.get("runs") is True and not problem.has_runs
+    lacks_columns = entries.get("columns") is True and not problem.has_columns
+    return problem.is_plain or not (lacks_runs or lacks_columns)
 
 
 SPACE = Space(_bucket, _moves, suits=_suits)

@@ -47,7 +47,10 @@ def split_statistics(problem: Problem, config: Config, profile: Profile) -> Sche
     stage = Stage("STATISTICS", ["split"], problem, config, profile)
     merger, pieces = stage, 1
     if whole := problem.whole:
-        constants = {"PIECE_PACK": config.vector if problem.across else 1}
+        constants = {
+            "PIECE_PACK": config.vector if problem.across else 1,
+            "ADJACENT_PIECES": problem.is_columns,
+        }
         merging = _for_merging(whole, config, profile)
         merger = Stage("STATISTICS", ["split"], whole, merging, profile, constants)
         pieces = problem.rows // whole.rows
@@ -72,7 +75,9 @@ def _for_merging(whole: Problem, config: Config, profile: Profile) -> Config:
     if config.lanes == 1:
         return plain
     size = floor_power_of_two(min(_MERGING_GROUP, profile.max_group_size))
-    rows = min(_MERGED_COLUMNS, size) if whole.across and whole.rows >= size else 1
+    is_brief = config.columns and whole.inner.size * config.splits <= _MERGING_GROUP
+    shares = (whole.across or is_brief) and whole.rows >= size
+    rows = min(_MERGED_COLUMNS, size) if shares else 1
     return replace(plain, lanes=size // rows, rows_per_group=rows, reduction="local")
 
 
@@ -143,11 +148,14 @@ class Stage:
             "PEEL": access.peel,
             "PEEL_SUMS": access.is_aligned_throughout,
             "EDGES": access.edges(),
+            "MARGIN": access.margin,
             "PREFETCH": config.prefetch > 0,
             "PREFETCH_RESULT": not profile.is_gpu and not config.streaming,
             "SPREAD": name == "WHOLE_ROWS" and access.spreads_prefetch(slots),
             "RESCUE_APART": access.rescues_apart(slots) and not profile.confuses_work_items,
             "RELOAD": access.reloads,
+            "LOCAL_WEIGHT": access.local_weights > 0,
+            "EARLY_WEIGHTS": config.early_weights,
             "PIPELINE": access.pipelines(slots),
             "CACHE": config.cache,
             "COARSE": is_coarse,
@@ -186,7 +194,7 @@ class Stage:
         most = (1 + problem.is_backward) * (1 + problem.settings.centre)  # as in MOMENTS_SCRATCH
         total = most + problem.settings.centre
         values = 0 if name == "RESULTS" else team.local_values(most * stat, total * stat)
-        self._local_memory = values * real.bytes
+        self._local_memory = (values + access.local_weights) * real.bytes
 
     def launch(self, kernel: str, *scratch: str, groups: int = 0) -> Launch:
         """A launch of `groups` work-groups, or else with a team for each chunk of each row."""

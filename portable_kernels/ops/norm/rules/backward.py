@@ -46,6 +46,10 @@ class BackwardRule(GpuRule):
         """Whether a turn should start the next one's loads."""
         return False
 
+    def keeps_weight(self, config: Config) -> bool:
+        """Whether the weight should stay in local memory."""
+        return False
+
     def turns_ahead(self, config: Config) -> int:
         """The final `prefetch`, which counts a team's own turns if there are tallies."""
         return config.prefetch

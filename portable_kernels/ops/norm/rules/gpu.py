@@ -70,6 +70,10 @@ class GpuRule:
         is_long = self.problem.inner.size >= self._least_run() * vector**2
         return is_long and by_runs.vector() > 2 * vector
 
+    def takes_columns(self) -> bool:
+        """Whether a row of several runs is better read across them, with its neighbours."""
+        return False
+
     def fold(self) -> int:
         """Across split rows, the steps along them that together fill whole packs."""
         return self._filling_fold(min(16 // self.problem.itemsize, self.across_vector))
@@ -113,6 +117,14 @@ class GpuRule:
     def registers(self, lanes: int, vector: int, cache: bool) -> int:
         """The most registers that the compiler should give a work-item, or 0."""
         return 0
+
+    def realigns(self, vector: int) -> bool:
+        """Whether parameters that are out of step should be read as aligned pieces."""
+        return False
+
+    def fetches_weights(self, cache: bool, splits: int) -> bool:
+        """Whether a row's second read should prefetch its parameters."""
+        return False
 
     def _filling_fold(self, vector: int) -> int:
         """As much of the least fold for whole packs as divides the axis."""

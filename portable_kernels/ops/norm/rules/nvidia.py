@@ -8,13 +8,16 @@ from portable_kernels.planning.arithmetic import (
     floor_power_of_two,
     round_up,
 )
-from portable_kernels.planning.prelude import UNIT_REGISTERS
+from portable_kernels.planning.prelude import SHIFTED_PIECE, UNIT_REGISTERS
 
 _LINE_BYTES = 128
 _MOST_SLOTS = 32  # batch.cl unrolls no more, and a row would then leave the registers
 _INSTRUCTIONS_PER_BYTE = 10  # of x, that an H200 can issue while its memory runs at full speed
 _PREFETCH, _HALF_PREFETCH = 2**16, 44 * 2**10  # bytes per compute unit; 1.5 times as far is slower
 _LARGE_CACHE = 89  # the compute capability from which the second-level cache has room for that
+_WIDE_ODD_ROW, _NEAR_WEIGHTS = 2**14, 2**16  # elements
+_FEW_ELEMENTS = 2**21  # which are not worth three launches
+_LEAST_COLUMN, _LEAST_HALF_COLUMN = 512, 192
 _LONG_SCATTERED_ROW = 2**19  # bytes, from which a row of several runs is better split
 
 
@@ -24,9 +27,11 @@ class NvidiaRule(GpuRule):
     group = 128
 
     def vector(self) -> int:
-        """Weights are misaligned at odd widths and load singly, which suits shorter packs."""
+        """At odd widths, weights that are not realigned load singly, which suits shorter packs."""
         problem, vector = self.problem, super().vector()
         if not problem.is_plain or problem.is_runs or problem.width % vector == 0:
+            return vector
+        if self.realigns(vector):
             return vector
         short = max(8 // problem.itemsize, 1)
         if problem.width % short == 0 or (problem.width > 512 and problem.settings.centre):
@@ -38,6 +43,9 @@ class NvidiaRule(GpuRule):
         problem = self.problem
         if not self.subgroup:
             return super().lanes(vector, width, most)
+        if problem.is_columns:  # which are never cached, so each lane takes a long stretch
+            lanes = floor_power_of_two(width // self.least_chunk)
+            return clamp(lanes, 1, super().lanes(vector, width, most))
         if problem.across:
             lanes = super().lanes(vector, width, most)
             line = min(problem.inner.size, _LINE_BYTES // problem.itemsize)
@@ -45,8 +53,6 @@ class NvidiaRule(GpuRule):
             return lanes if self.caches(lanes, vector) else min(lanes, room)
         if self._is_for_splitting(width):
             return min(WIDE_GROUP, most)
-        if self._overlaps_rows(vector, width):
-            return min(2 * WIDE_GROUP, most)
         packs = max(width // vector, 1)
         largest = self._most_share() if width < 4096 else self._held_items()
         largest = min(largest, _MOST_SLOTS * vector)
@@ -54,6 +60,15 @@ class NvidiaRule(GpuRule):
         choices = [self._lanes_for(share, vector, packs) for share in shares]
         budget = _INSTRUCTIONS_PER_BYTE * problem.itemsize * width
         return min(min(choices, key=lambda n: max(self._cost(n, vector, packs), budget)), most)
+
+    def takes_columns(self) -> bool:
+        """Where odd runs are short and many. Each column's partial sums must be worth writing."""
+        problem, run = self.problem, self.problem.inner.size
+        if self.vector() > 1 or problem.rows * problem.width < _FEW_ELEMENTS:
+            return False
+        has_packs = type(self)(problem.as_columns(), self.profile, self.subgroup).vector() > 1
+        least = _LEAST_HALF_COLUMN if problem.itemsize == 2 else _LEAST_COLUMN
+        return has_packs and problem.itemsize < 8 and problem.width // run >= max(least, run // 2)
 
     def run_lanes(self, vector: int, width: int, most: int) -> int:
         """About three packs each. The half types' sums are short of instructions, and take twelve.
@@ -142,6 +157,18 @@ class NvidiaRule(GpuRule):
         groups, with_fewer = (UNIT_REGISTERS // (limit * lanes) for limit in (64, 56))
         return 56 if groups < with_fewer <= 3 else 64
 
+    def realigns(self, vector: int) -> bool:
+        """Wide rows wait for their single loads. Narrow ones find theirs in the nearest cache."""
+        problem = self.problem
+        is_odd = problem.width % SHIFTED_PIECE > 0 and problem.width > _WIDE_ODD_ROW
+        return is_odd and vector > SHIFTED_PIECE and bool(problem.shiftable)
+
+    def fetches_weights(self, cache: bool, splits: int) -> bool:
+        """Where they are too many to stay in the first-level cache from one row to the next."""
+        problem = self.problem
+        is_reread = problem.is_plain and not (cache or splits > 1 or problem.is_backward)
+        return is_reread and "weight" in problem.layouts and problem.width > _NEAR_WEIGHTS
+
     def _least_share(self, width: int) -> int:
         """Elements per work-item: 32 bytes of a narrow row, and more as work-groups grow."""
         problem = self.problem
@@ -177,17 +204,6 @@ class NvidiaRule(GpuRule):
         # A unit that has the memory to itself is about twice as fast.
         idle = max(units // 2 - rows % units, 0) if rows % units else 0
         return rows < 0.75 * units or idle > rows / 10
-
-    def _overlaps_rows(self, vector: int, width: int) -> bool:
-        """Whether two rows that are read twice should share a unit, so that one's waits are hidden.
-
-        That is so for odd rows of halves with a centre, whose writing is slow with single loads.
-        """
-        problem, profile = self.problem, self.profile
-        is_slow = problem.itemsize == 2 and problem.settings.centre and "weight" in problem.layouts
-        is_reread = width > profile.max_group_size * self._most_share()
-        is_many = problem.rows >= 4 * profile.compute_units
-        return is_slow and width % vector > 0 and is_reread and is_many
 
     def _least_run(self) -> int:
         """Single loads of four bytes are nearly fast enough."""
