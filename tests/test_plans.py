@@ -35,6 +35,23 @@ def _assert_within_limits(plan, profile):
             assert group % config["subgroup"] == 0
 
 
+@pytest.mark.parametrize(
+    ("width", "config"),
+    [
+        (9001, {"vector": 2, "lanes": 1000, "cache": True}),
+        (943, {"vector": 2, "lanes": 250, "rows_per_group": 4}),
+        (12288, {"lanes": 512, "cache": True, "local_weight": True}),
+    ],
+)
+def test_a_weight_without_room_stays_out_of_local_memory(width, config):
+    x, weight = pk.Spec((4096, width), "float16"), pk.Spec(width, "float16")
+    launches = [
+        pk.plan("layer_norm_backward", x, x, weight, weight, device="h100", config=c).launches
+        for c in (config, {**config, "local_weight": False})
+    ]
+    assert launches[0] == launches[1]
+
+
 def test_the_stored_profiles():
     names = "arc-a770 arc-b580 lunar-lake max-1100 max-1550 h100 rdna3 mi250"
     assert set(PROFILES) == set(names.split())

@@ -8,6 +8,7 @@ from portable_kernels.planning.layout import ALIGNMENT
 from portable_kernels.planning.prelude import SHIFTED_PIECE, ArrayAccess, Move
 
 _CACHE_LINE = 64
+_LOCAL_PADDING = 256  # bytes that a compiler may put between local arrays
 _PEEL_ROWS = 256  # with fewer split rows, a tally for each way to be out of step is too many
 _MOST_ROOMY_LANES = 896  # more get only 64 registers each on NVIDIA's GPUs
 PEEL_PACKS = 32  # a CPU's row needs this many packs to make up for its edges
@@ -23,6 +24,7 @@ class Access:
 
     def __init__(self, problem: Problem, config: Config, profile: Profile) -> None:
         self._problem, self._config, self._is_gpu = problem, config, profile.is_gpu
+        self._local_memory = profile.local_memory
         self.reloads = isinstance(config, BackwardConfig) and config.reload
         self.is_aligned_throughout = profile.is_gpu or config.block_io
         self.peel = self._peel_bytes() // problem.itemsize
@@ -72,12 +74,19 @@ class Access:
 
     @property
     def local_weights(self) -> int:
-        """How many weights a work-group keeps in local memory from turn to turn."""
+        """How many weights a work-group keeps in local memory from turn to turn.
+
+        None, unless they fit beside its reductions and the tallies of its teams.
+        """
         problem, config = self._problem, self._config
         is_wanted = isinstance(config, BackwardConfig) and config.local_weight and config.cache
         if not (is_wanted and problem.gradients and "weight" in problem.layouts):
             return 0
-        return config.slots(problem) * config.vector * config.lanes * config.rows_per_group
+        team, stat = config.team(problem), config.vector if problem.across else 1
+        count = config.slots(problem) * config.vector * team.group_size
+        room = self._local_memory // (2 if team.per_group > 1 else 1) - _LOCAL_PADDING
+        sums = team.local_values(4 * stat, 5 * stat)  # the most that MOMENTS_SCRATCH takes
+        return count if (count + sums) * max(problem.itemsize, 4) <= room else 0
 
     @property
     def streams_rows(self) -> bool:

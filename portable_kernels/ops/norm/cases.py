@@ -70,6 +70,8 @@ RMS_NORM = [
 ADD_RMS_NORM = _sweep("add_rms_norm", add_rms_norm_shapes, (128, 1001, 4096, 16384))
 LAYER_NORM = [
     *_sweep("layer_norm", layer_norm_shapes),
+    Case("layer_norm", "width 5001", (None, 5001), layer_norm_shapes, {}, _ODD),
+    Case("layer_norm", "width 100001", (None, 100001), layer_norm_shapes, {}, _WIDE),
     Case("layer_norm", "8 long rows", (8, None), layer_norm_shapes, {}, _SPLIT),
 ]
 MVN = [
@@ -81,6 +83,7 @@ MVN = [
     _mvn("NCHW channels, odd", (None, 96, 55, 55), (1,), _NOT_TRAILING),
     _mvn("NCHW batch", (None, 256, 28, 28), (0, 2, 3), _NOT_TRAILING),
     _mvn("NCHW batch, odd", (None, 96, 55, 55), (0, 2, 3), _NOT_TRAILING),
+    _mvn("NCHW batch, small", (None, 96, 17, 17), (0, 2, 3), _NOT_TRAILING),
     _mvn("columns", (None, 4096), (0,), _NOT_TRAILING),
     _mvn("columns, odd", (None, 1001), (0,), _NOT_TRAILING),
 ]

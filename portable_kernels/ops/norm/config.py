@@ -114,7 +114,7 @@ def walked(problem: Problem, runs: bool = False, fold: int = 1, columns: bool = 
     if columns and (runs or not problem.has_columns):
         raise InputError(
             "columns=True needs runs=False, rows of several runs that those of the next row "
-            "continue in memory, and no weight or bias"
+            "continue in memory (axes of size 1 do not count), and no weight or bias"
         )
     if columns:
         return problem.as_columns()

@@ -68,7 +68,12 @@ def _sizes(problem: Problem, config: Config, profile: Profile) -> Moves:
         yield from (move for move in scaled(config, "batch") if move["batch"] <= _LONGEST_BATCH)
     if profile.is_gpu:
         yield from toggled(config, "block_io")
-    if profile.is_gpu and problem.shiftable and problem.width % config.vector:
+    if (
+        profile.is_gpu
+        and problem.shiftable
+        and problem.width % config.vector
+        and not config.block_io
+    ):
         yield from toggled(config, "realign")
     rereads_weight = "weight" in problem.layouts and not (config.cache or problem.is_backward)
     if profile.subgroups == "ptx" and rereads_weight:

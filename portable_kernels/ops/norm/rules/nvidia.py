@@ -1,5 +1,6 @@
 """Sizes for NVIDIA's GPUs, measured on an H100 and an H200."""
 
+from portable_kernels.ops.norm.problem import PARAMETERS
 from portable_kernels.ops.norm.rules.gpu import WIDE_GROUP, GpuRule
 from portable_kernels.planning.arithmetic import (
     ceil_div,
@@ -15,9 +16,10 @@ _MOST_SLOTS = 32  # batch.cl unrolls no more, and a row would then leave the reg
 _INSTRUCTIONS_PER_BYTE = 10  # of x, that an H200 can issue while its memory runs at full speed
 _PREFETCH, _HALF_PREFETCH = 2**16, 44 * 2**10  # bytes per compute unit; 1.5 times as far is slower
 _LARGE_CACHE = 89  # the compute capability from which the second-level cache has room for that
-_WIDE_ODD_ROW, _NEAR_WEIGHTS = 2**14, 2**16  # elements
-_FEW_ELEMENTS = 2**21  # which are not worth three launches
-_LEAST_COLUMN, _LEAST_HALF_COLUMN = 512, 192
+_WIDE_ODD_ROW = 2**14  # elements
+_NEAR_ROW, _FAR_ROW = 160 * 2**10, 2**18  # bytes; see fetches_weights
+_FEW_ELEMENTS = 2**22  # which are not worth three launches
+_LEAST_COLUMN, _LEAST_HALF_COLUMN = 512, 128
 _LONG_SCATTERED_ROW = 2**19  # bytes, from which a row of several runs is better split
 
 
@@ -43,13 +45,12 @@ class NvidiaRule(GpuRule):
         problem = self.problem
         if not self.subgroup:
             return super().lanes(vector, width, most)
-        if problem.is_columns:  # which are never cached, so each lane takes a long stretch
-            lanes = floor_power_of_two(width // self.least_chunk)
-            return clamp(lanes, 1, super().lanes(vector, width, most))
         if problem.across:
             lanes = super().lanes(vector, width, most)
             line = min(problem.inner.size, _LINE_BYTES // problem.itemsize)
             room = floor_power_of_two(min(WIDE_GROUP, most) // max(ceil_div(line, vector), 1))
+            if problem.is_columns:  # which are never cached, so each lane takes a long stretch
+                return min(max(floor_power_of_two(width // self.least_chunk), 2), room)
             return lanes if self.caches(lanes, vector) else min(lanes, room)
         if self._is_for_splitting(width):
             return min(WIDE_GROUP, most)
@@ -67,8 +68,10 @@ class NvidiaRule(GpuRule):
         if self.vector() > 1 or problem.rows * problem.width < _FEW_ELEMENTS:
             return False
         has_packs = type(self)(problem.as_columns(), self.profile, self.subgroup).vector() > 1
-        least = _LEAST_HALF_COLUMN if problem.itemsize == 2 else _LEAST_COLUMN
-        return has_packs and problem.itemsize < 8 and problem.width // run >= max(least, run // 2)
+        is_light = problem.itemsize == 2 and not problem.is_backward
+        least = max(_LEAST_HALF_COLUMN if is_light else _LEAST_COLUMN, run // 4)
+        gains = problem.itemsize <= (2 if problem.is_backward else 4)
+        return has_packs and gains and problem.width // run >= least
 
     def run_lanes(self, vector: int, width: int, most: int) -> int:
         """About three packs each. The half types' sums are short of instructions, and take twelve.
@@ -161,13 +164,18 @@ class NvidiaRule(GpuRule):
         """Wide rows wait for their single loads. Narrow ones find theirs in the nearest cache."""
         problem = self.problem
         is_odd = problem.width % SHIFTED_PIECE > 0 and problem.width > _WIDE_ODD_ROW
-        return is_odd and vector > SHIFTED_PIECE and bool(problem.shiftable)
+        given = sum(name in problem.layouts for name in PARAMETERS)
+        return is_odd and vector > SHIFTED_PIECE and 0 < given == len(problem.shiftable)
 
     def fetches_weights(self, cache: bool, splits: int) -> bool:
-        """Where they are too many to stay in the first-level cache from one row to the next."""
+        """Where they are too many to stay in the first-level cache from one row to the next.
+
+        Still wider rows come from memory both times, and then lose by it.
+        """
         problem = self.problem
         is_reread = problem.is_plain and not (cache or splits > 1 or problem.is_backward)
-        return is_reread and "weight" in problem.layouts and problem.width > _NEAR_WEIGHTS
+        gains = _NEAR_ROW < problem.width * problem.itemsize <= _FAR_ROW
+        return is_reread and gains and "weight" in problem.layouts
 
     def _least_share(self, width: int) -> int:
         """Elements per work-item: 32 bytes of a narrow row, and more as work-groups grow."""

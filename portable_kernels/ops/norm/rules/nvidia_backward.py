@@ -15,7 +15,6 @@ _FILES = 4  # of registers in a compute unit, each of which holds whole warps
 _MOST_GROUPS, _MOST_REGISTERS, _USUAL_REGISTERS = 32, 255, 128
 _LINE_BYTES = 128
 _PREFETCH = 80 * 2**10  # bytes per compute unit; much more would be evicted before its use
-_SUMS_BYTES = 2**10  # of local memory, for a team's reductions
 _PLAIN_GROUP = 512  # the most lanes without tallies, which leaves each 128 registers
 
 
@@ -113,13 +112,9 @@ class NvidiaBackwardRule(BackwardRule, NvidiaRule):
 
     def keeps_weight(self, config: Config) -> bool:
         """In odd rows of halves it saves a load and a conversion for each element."""
-        problem, items = self.problem, config.lanes * config.rows_per_group
+        problem = self.problem
         is_odd = problem.itemsize == 2 and problem.is_plain and problem.width % config.vector > 0
-        room = self.profile.local_memory - _SUMS_BYTES
-        if config.rows_per_group > 1:  # whose tallies meet in local memory too
-            room //= 2
-        size = 4 * items * (self._share(config.lanes, config.vector) + config.vector)
-        return is_odd and config.cache and bool(problem.gradients) and size <= room
+        return is_odd and config.cache and bool(problem.gradients)
 
     def _pipelines(self, groups: int, reload: bool) -> bool:
         """Only the half types leave registers for it, and only without dsum."""
