@@ -229,5 +229,4 @@ def test_no_stored_config_fails_a_plan(data):
 
     profile = data.draw(st.sampled_from(harness.profiles()))
     plan = next(call.planner.plans(call.op, call.settings, call.layouts, profile, (), Tuned()))
-    is_for_others = case.op.startswith("mvn") and config.get("fold") in (2, 4)
-    assert (plan.origin, len(refusals)) in (("tuned", 0), ("heuristic", 1)) or is_for_others
+    assert (plan.origin, len(refusals)) in (("tuned", 0), ("heuristic", 1))
