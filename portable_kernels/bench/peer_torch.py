@@ -31,12 +31,12 @@ def _layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     return functional.layer_norm(x, weight.shape, weight, bias, 1e-5)
 
 
-def _mvn(x: Any, axes: tuple[int, ...]) -> Any:
+def _mvn(x: Any, axes: tuple[int, ...], weight: Any = None, bias: Any = None) -> Any:
     """Through torch's fused operators where one fits the axes."""
     if axes == tuple(range(axes[0], x.ndim)):
         return functional.layer_norm(x, x.shape[axes[0] :], eps=1e-9)
     if axes == (0, *range(2, x.ndim)):
-        return functional.batch_norm(x, None, None, training=True, eps=1e-9)
+        return functional.batch_norm(x, None, None, weight, bias, training=True, eps=1e-9)
     variance, mean = torch.var_mean(x, axes, correction=0, keepdim=True)
     return (x - mean) * torch.rsqrt(variance + 1e-9)
 
@@ -102,7 +102,12 @@ def with_gradients(layer: Callable[..., Any]) -> Callable[..., Any]:
 
 def eager(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
     """The case as a call of torch's own operators."""
-    return bind(_FUNCTIONS[case.forward_op], case, tensors)
+    function, x = _FUNCTIONS[case.forward_op], tensors[0]
+    if function is _mvn and x.is_cuda and x.ndim > 2:
+        # Only with a weight and a bias does batch_norm go to cuDNN, which is up to twice as fast.
+        ones = x.new_ones(x.shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
+        function = partial(_mvn, weight=ones, bias=torch.zeros_like(ones))
+    return bind(function, case, tensors)
 
 
 def compiled(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
