@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import portable_kernels as pk
 from portable_kernels.backends.ptx_edits import edited
 from portable_kernels.device.profile import stored_profiles
-from portable_kernels.ops.complex_conv import arguments, calls, networks
+from portable_kernels.ops.complex_conv import calls, networks
 from portable_kernels.ops.complex_conv.config import KERNELS, Config
+from portable_kernels.planning.arithmetic import divisor
 
 PROFILES = stored_profiles()
 SIZES = st.sampled_from([1, 2, 3, 7, 16, 33, 64, 224, 1000])
@@ -68,7 +69,7 @@ def test_any_config_is_planned_or_refused(name, kernel, entries):
 
 @given(st.integers(1, 2**30), st.integers(0, 2**31 - 1))
 def test_a_divisor_divides(size, number):
-    _, multiplier, shift = arguments._divisor(size)
+    _, multiplier, shift = divisor(size)
     for n in (number, number // size * size, max(number // size * size - 1, 0)):
         assert ((n * (multiplier % 2**32) >> 32) + n) % 2**32 >> shift == n // size
 

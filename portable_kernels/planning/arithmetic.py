@@ -29,3 +29,10 @@ def ceil_power_of_two(value: int) -> int:
 def dividing_power_of_two(length: int, widest: int) -> int:
     """The largest power of two, up to `widest`, that divides `length`."""
     return min(widest, length & -length or widest)
+
+
+def divisor(size: int) -> tuple[int, int, int]:
+    """A `Divisor` of `divide.cl`, with its multiplier as a signed number."""
+    shift = (size - 1).bit_length()
+    multiplier = 2**32 * (2**shift - size) // size + 1
+    return size, multiplier - 2**32 * (multiplier >= 2**31), shift

@@ -14,13 +14,6 @@
 // Counts elements of the real part's array, and of the imaginary part's if there is one.
 typedef PASTE(INDEX, 2) Offset;
 
-// Division of a number below 2^31 by a multiplication (Granlund and Montgomery, 1994).
-typedef struct {
-  uint size, multiplier, shift;
-} Divisor;
-
-INLINE uint quotient(uint n, const Divisor d) { return (mul_hi(n, d.multiplier) + n) >> d.shift; }
-
 typedef struct {
   int outer, middle, inner;
 } Triple;

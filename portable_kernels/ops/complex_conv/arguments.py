@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from portable_kernels.ops.complex_conv.product import Axis, Factor, Offset, Product
+from portable_kernels.planning.arithmetic import divisor
 from portable_kernels.planning.plan import Scalar, whole
 
 PARTIALS = "partials"
@@ -61,12 +62,5 @@ def scalars(
 
 
 def _axes(axes: Sequence[Axis]) -> list[int]:
-    divisors = [number for axis in axes[1:] for number in _divisor(max(axis.size, 1))]
+    divisors = [number for axis in axes[1:] for number in divisor(max(axis.size, 1))]
     return [*divisors, *(axis.down for axis in axes), *(axis.across for axis in axes)]
-
-
-def _divisor(size: int) -> tuple[int, int, int]:
-    """A `Divisor`, with its multiplier as a signed number."""
-    shift = (size - 1).bit_length()
-    multiplier = 2**32 * (2**shift - size) // size + 1
-    return size, multiplier - 2**32 * (multiplier >= 2**31), shift

@@ -87,7 +87,7 @@ class _Stage:
         ]
         return assemble(
             profile,
-            named,
+            ["prelude/divide.cl", *named],
             {"TILE_PLACES": 1, "TILE_GROUPS": 1, **parts, **constants},
             team=team,
             real=self._real,
