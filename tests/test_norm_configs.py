@@ -83,6 +83,13 @@ def test_rows_that_go_run_by_run(device, dtype, config):
     harness.verify("mvn", [x], device, config=config, axes=(0, 2, 3))
 
 
+@pytest.mark.parametrize("runs", [2**13, 2**13 + 1])
+def test_runs_in_memory_order_and_row_after_row(best, runs):
+    x = harness.random((2, runs, 3, 9))
+    x += 5 * np.arange(6, dtype="f4").reshape(2, 1, 3, 1)  # each row has a mean of its own
+    harness.verify("mvn", [x], best, config={"runs": True}, axes=(1, 3))
+
+
 @pytest.mark.parametrize(("run", "op"), harness.in_turn([91, 1301], ["mvn", "mvn_backward"]))
 def test_runs_are_written_by_more_lanes_than_measure_them(best, run, op):
     config = {"runs": True, "vector": 4, "reduction": "subgroup", "lanes": 4, "rows_per_group": 32}
@@ -155,6 +162,14 @@ def test_only_long_odd_rows_go_in_pieces(name):
     assert plan(2**20, 4, 3, axes=1).config["fold"] == 1
     with pytest.raises(pk.InputError, match="fold=4 must divide"):
         plan(2, 10, 3, axes=1, fold=4)
+
+
+@pytest.mark.parametrize("batch", [8, 64, 96, 127])
+@pytest.mark.parametrize("run", [49, 169, 289])
+def test_scattered_halves_get_room_in_the_registers(batch, run):
+    config = pk.plan("mvn", pk.Spec((batch, 768, run), "float16"), (0, 2), device="h100").config
+    assert not config["registers"]
+    assert not config["cache"] or config["lanes"] <= 416
 
 
 @pytest.mark.parametrize("cache", [True, False])

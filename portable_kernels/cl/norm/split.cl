@@ -6,6 +6,7 @@
 //
 // Further constants: PEEL_SUMS (PEEL holds for the statistics too, and not only for the writing),
 // PIECE_PACK (0 without pieces, or else the other kernels' STAT_SIZE), and with pieces
+// ROWS_ABREAST (runs or columns are numbered together for all rows of the last kept axis) and
 // ADJACENT_PIECES (a row's pieces lie side by side, and the next row's follow them).
 
 // What norm_measure leaves for each chunk of each team.
@@ -51,7 +52,7 @@ typedef struct {
 
 // How many rows have their pieces in one line of packs.
 INLINE index rows_abreast(const Walk* walk) {
-  if (ADJACENT_PIECES) return walk->geometry.kept[KEPT_AXES - 1].size;
+  if (ROWS_ABREAST) return walk->geometry.kept[KEPT_AXES - 1].size;
   return ACROSS ? walk->geometry.columns : 1;
 }
 

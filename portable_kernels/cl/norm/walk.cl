@@ -16,7 +16,8 @@
 // teams that pad the last work-group read those slots from the last row, and write nothing.
 //
 // Further constants: SPARE_READS (only with WHOLE_SLOTS), KEPT_AXES, REDUCED_AXES, BLOCK_IO,
-// PARTIAL_PACKS (with ACROSS, VECTOR does not divide the last kept axis).
+// PARTIAL_PACKS (with ACROSS, VECTOR does not divide the last kept axis), DIVIDES_RUNS (there
+// are several reduced axes, and indices have 32 bits).
 
 // A position in each of the arrays, in elements.
 #define OFFSET(array) index array;
@@ -38,6 +39,9 @@ typedef struct {
   index ahead;    // with PREFETCH, how many teams later the prefetched one comes
   real share;     // 1 / width
   Axis kept[KEPT_AXES], reduced[REDUCED_AXES];
+#if DIVIDES_RUNS
+  Divisor run;  // the size of the last reduced axis
+#endif
 } Geometry;
 
 #define POINTER(array) __global array##_bits* array;
@@ -129,13 +133,26 @@ typedef struct {
   Extent extent;
 } Place;
 
+// A true division for each pack would cost more than the pack's arithmetic.
+INLINE Offsets element_at(const Walk* walk, index element) {
+  const Axis* const axes = walk->geometry.reduced;
+#if DIVIDES_RUNS
+  const int last = REDUCED_AXES - 1;
+  const index run = quotient(element, walk->geometry.run);
+  const Offsets within = advance(walk->origin, axes[last].stride, element - run * axes[last].size);
+  return unravel(within, axes, last, run);
+#else
+  return unravel(walk->origin, axes, REDUCED_AXES, element);
+#endif
+}
+
 // In a `full` batch every pack is known to exist.
 INLINE Place pack_place(const Walk* walk, index batch, const bool full, int slot) {
   const index number = batch + (index)lane_id() + slot * LANES;
   const bool whole = full || slot < WHOLE_SLOTS;
   Place place = {whole || number < walk->end};
   const index element = walk->head + number * PACK_LENGTH;
-  place.at = unravel(walk->origin, walk->geometry.reduced, REDUCED_AXES, element);
+  place.at = element_at(walk, element);
   place.extent.live = walk->live;
   place.extent.lag = walk->head & 3;
 #if BLOCK_IO

@@ -14,6 +14,7 @@ _BACKWARD_ARRAYS = ("x", "dy", "dsum", "weight", "dx", "tally")
 PARAMETERS = ("weight", "bias", "tally")
 """The arrays that span only the reduced axes."""
 
+_MOST_INTERLEAVED = 2**13  # runs in a row
 _MOST_AXES = 16  # each costs up to 56 of the 1024 bytes of arguments that OpenCL guarantees
 
 
@@ -104,10 +105,21 @@ class Problem:
         """Whether `as_runs` has made it."""
         return self.whole is not None and not self.across
 
+    @property
+    def interleaves_runs(self) -> bool:
+        """Whether `as_runs` numbers the runs as they lie in memory, and not row after row.
+
+        Runs that share a cache line are then written at the same time. But a row's partial sums
+        lie apart, which slows its one merging work-group if they are very many.
+        """
+        return self.has_columns and self.width <= self.inner.size * _MOST_INTERLEAVED
+
     def as_runs(self) -> "Problem":
-        """With a row for each run. Those of one row are numbered in succession."""
+        """With a row for each run."""
         *outer, inner = self.reduced
-        return replace(self, kept=(*self.kept, *outer), reduced=(inner,), whole=self)
+        place = len(self.kept) - self.interleaves_runs
+        kept = (*self.kept[:place], *outer, *self.kept[place:])
+        return replace(self, kept=kept, reduced=(inner,), whole=self)
 
     @property
     def has_columns(self) -> bool:

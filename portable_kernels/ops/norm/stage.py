@@ -9,7 +9,7 @@ from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.access import Access
 from portable_kernels.ops.norm.config import Config
 from portable_kernels.ops.norm.problem import PARAMETERS, Axis, Problem
-from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two, round_up
+from portable_kernels.planning.arithmetic import ceil_div, divisor, floor_power_of_two, round_up
 from portable_kernels.planning.plan import Launch, Scalar, Schedule
 from portable_kernels.planning.prelude import assemble
 from portable_kernels.planning.program import Constants
@@ -22,6 +22,7 @@ _PARTIAL_FIELDS, _TRANSFORM_FIELDS = (5, 7), (4, 7)  # of these structs, forward
 _SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
 _STRETCH = 8  # batches that share a centre on a CPU: a few KiB, which the nearest cache holds
 _RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many pay for weights
+_CACHED_COLUMNS = 2**19  # whose transforms take 8 MiB
 _MERGING_GROUP, _MERGED_COLUMNS = 256, 8
 
 
@@ -50,6 +51,7 @@ def split_statistics(problem: Problem, config: Config, profile: Profile) -> Sche
         constants = {
             "PIECE_PACK": config.vector if problem.across else 1,
             "ADJACENT_PIECES": problem.is_columns,
+            "ROWS_ABREAST": problem.is_columns or whole.interleaves_runs,
         }
         merging = _for_merging(whole, config, profile)
         merger = Stage("STATISTICS", ["split"], whole, merging, profile, constants)
@@ -93,8 +95,12 @@ def for_results(problem: Problem, config: _Config) -> _Config:
         while lanes % 2 == 0 and rows < columns:
             lanes, rows = lanes // 2, rows * 2
     share = _RESULT_BYTES * (2 if "weight" in problem.layouts else 1)
+    if problem.is_columns and not problem.is_backward and problem.rows > _CACHED_COLUMNS:
+        share *= 8  # each split reads all the transforms, which then come from memory
     batches = ceil_div(share, config.batch * config.vector * problem.itemsize)
-    splits = ceil_div(problem.packs(config.vector), lanes * config.batch * batches)
+    packs, chunk = problem.packs(config.vector), lanes * config.batch * batches
+    # Runs are short, so a last chunk that is nearly empty would be a large share of the teams.
+    splits = packs // chunk if problem.is_runs else ceil_div(packs, chunk)
     return replace(config, lanes=lanes, rows_per_group=rows, splits=max(splits, config.splits))
 
 
@@ -130,7 +136,8 @@ class Stage:
         index = _index_type(problem, chunk * self.splits * vector)
         access = Access(problem, config, profile)
         counts = [teams, problem.inner.size, problem.width, self.splits, chunk, config.prefetch]
-        geometry, sizes = _geometry(problem, vector, counts)
+        divides_runs = len(problem.reduced) > 1 and index == "int"
+        geometry, sizes = _geometry(problem, vector, counts, divides_runs)
         is_short = slots * (1 if problem.across else vector) <= _SHORT_BATCH
         divides = problem.settings.divisor != "NO_DIVISOR"  # or the mean's error would show in full
         is_coarse = is_short and problem.itemsize == 2 and divides
@@ -142,6 +149,7 @@ class Stage:
             "PARTIAL_PACKS": problem.across and problem.inner.size % vector != 0,
             "KEPT_AXES": len(problem.kept),
             "REDUCED_AXES": len(problem.reduced),
+            "DIVIDES_RUNS": divides_runs,
             "SLOTS": slots,
             "WHOLE_SLOTS": access.whole_slots(slots),
             "SPARE_READS": access.has_spare_reads(slots),
@@ -169,7 +177,7 @@ class Stage:
         }
         self._program = assemble(
             profile,
-            [f"norm/{file}.cl" for file in (*_SHARED_FILES, *files)],
+            ["prelude/divide.cl", *(f"norm/{file}.cl" for file in (*_SHARED_FILES, *files))],
             constants,
             team=team,
             arrays=[access.array(array) for array in problem.arrays],
@@ -234,10 +242,10 @@ def _arithmetic_constants(problem: Problem, real: _Real) -> Constants:
 
 def _guard(problem: Problem, real: _Real) -> float:
     """eps in the units of x, so that it scales with the row. A positive one stays positive."""
-    _, _, divisor, eps = problem.settings
-    if divisor == "NO_DIVISOR":
+    _, _, form, eps = problem.settings
+    if form == "NO_DIVISOR":
         return 1.0  # only overflow can then call for a rescue
-    guard = math.sqrt(eps) if divisor == "INSIDE_SQRT" else eps
+    guard = math.sqrt(eps) if form == "INSIDE_SQRT" else eps
     if real is _FLOAT and guard >= 2.0**127:
         return math.inf
     return max(guard, 2.0**real.smallest) if eps > 0 else 0.0
@@ -249,7 +257,9 @@ def _index_type(problem: Problem, padded_width: int) -> Literal["int", "long"]:
     return "int" if max(reach, padded_width, problem.rows) < _INT_REACH else "long"
 
 
-def _geometry(problem: Problem, vector: int, counts: list[int]) -> tuple[str, list[int]]:
+def _geometry(
+    problem: Problem, vector: int, counts: list[int], divides_runs: bool
+) -> tuple[str, list[int]]:
     """The initialiser of the kernel's `Geometry`, and the arguments g0, g1, ... that it names.
 
     Sizes and strides are arguments, so that one program serves many shapes. Only the strides that
@@ -276,4 +286,7 @@ def _geometry(problem: Problem, vector: int, counts: list[int]) -> tuple[str, li
     head = ", ".join(map(argument, counts))
     kept = ", ".join(initialiser(axis, True) for axis in problem.kept)
     reduced = ", ".join(initialiser(axis, False) for axis in problem.reduced)
-    return f"{{{head}, share, {{{kept}}}, {{{reduced}}}}}", arguments
+    fields = [head, "share", f"{{{kept}}}", f"{{{reduced}}}"]
+    if divides_runs:
+        fields.append(f"{{{', '.join(map(argument, divisor(problem.reduced[-1].size)))}}}")
+    return f"{{{', '.join(fields)}}}", arguments

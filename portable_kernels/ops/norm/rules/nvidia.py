@@ -20,6 +20,7 @@ _WIDE_ODD_ROW = 2**14  # elements
 _NEAR_ROW, _FAR_ROW = 160 * 2**10, 2**18  # bytes; see fetches_weights
 _FEW_ELEMENTS = 2**22  # which are not worth three launches
 _LEAST_COLUMN, _LEAST_HALF_COLUMN = 512, 128
+_SCATTERED_GROUP = 416  # lanes; a compute unit holds two such work-groups at 72 registers
 _LONG_SCATTERED_ROW = 2**19  # bytes, from which a row of several runs is better split
 
 
@@ -54,6 +55,11 @@ class NvidiaRule(GpuRule):
             return lanes if self.caches(lanes, vector) else min(lanes, room)
         if self._is_for_splitting(width):
             return min(WIDE_GROUP, most)
+        if self._moves_single_halves(vector):
+            if width <= _SCATTERED_GROUP * _MOST_SLOTS:
+                return min(self._lanes_for(16, 1, width), _SCATTERED_GROUP, most)
+            if problem.rows >= self.profile.compute_units and width <= self._widest_cached():
+                return min(WIDE_GROUP, most)
         packs = max(width // vector, 1)
         largest = self._most_share() if width < 4096 else self._held_items()
         largest = min(largest, _MOST_SLOTS * vector)
@@ -135,6 +141,8 @@ class NvidiaRule(GpuRule):
         problem, profile = self.problem, self.profile
         if not cache or "residual" in problem.layouts or profile.compute_capability < _LARGE_CACHE:
             return 0
+        if self._moves_single_halves(vector):
+            return 0
         if problem.across:
             stretch = self.rows_per_group(lanes, vector) * vector * problem.itemsize
             pays = min(lanes, vector) > 1 and stretch >= _LINE_BYTES
@@ -150,7 +158,7 @@ class NvidiaRule(GpuRule):
         """A limit lets more rows fit a compute unit. The wider types would spill under it."""
         problem = self.problem
         is_large = vector > 1 if problem.across else lanes >= 128
-        if not (cache and is_large and problem.itemsize == 2):
+        if not (cache and is_large and problem.itemsize == 2) or self._moves_single_halves(vector):
             return 0
         if not 16 < self._share(lanes, vector) <= 32:
             return 0
@@ -177,6 +185,12 @@ class NvidiaRule(GpuRule):
         gains = _NEAR_ROW < problem.width * problem.itemsize <= _FAR_ROW
         return is_reread and gains and "weight" in problem.layouts
 
+    def _moves_single_halves(self, vector: int) -> bool:
+        """In a row of several runs, each has an address too, and a cached row soon spills."""
+        problem = self.problem
+        is_scattered = not (problem.is_plain or problem.across or problem.is_backward)
+        return is_scattered and vector == 1 and problem.itemsize == 2
+
     def _least_share(self, width: int) -> int:
         """Elements per work-item: 32 bytes of a narrow row, and more as work-groups grow."""
         problem = self.problem
@@ -188,6 +202,9 @@ class NvidiaRule(GpuRule):
     def _most_share(self) -> int:
         """More would spill in the largest work-group."""
         return self._held_items() * 5 // 4
+
+    def _widest_cached(self) -> int:
+        return self.profile.max_group_size * self._most_share()
 
     def _lanes_for(self, share: int, vector: int, packs: int) -> int:
         """A part of a warp or whole warps. Together they read a cache line, or half of one."""
@@ -205,7 +222,7 @@ class NvidiaRule(GpuRule):
     def _is_for_splitting(self, width: int) -> bool:
         """Too wide for the registers of a work-group, and too few to keep every unit busy."""
         rows, units = self.problem.rows, self.profile.compute_units
-        if width <= self.profile.max_group_size * self._most_share():
+        if width <= self._widest_cached():
             return False
         if not self.problem.is_plain and width * self.problem.itemsize >= _LONG_SCATTERED_ROW:
             return True
