@@ -87,6 +87,8 @@ def test_rows_that_go_run_by_run(device, dtype, config):
 def test_runs_in_memory_order_and_row_after_row(best, runs):
     x = harness.random((2, runs, 3, 9))
     x += 5 * np.arange(6, dtype="f4").reshape(2, 1, 3, 1)  # each row has a mean of its own
+    merge = pk.plan("mvn", x, (1, 3), device=best, config={"runs": True}).launches[1]
+    assert f"#define ROWS_ABREAST {int(runs == 2**13)}" in merge._program.source()
     harness.verify("mvn", [x], best, config={"runs": True}, axes=(1, 3))
 
 
@@ -164,12 +166,23 @@ def test_only_long_odd_rows_go_in_pieces(name):
         plan(2, 10, 3, axes=1, fold=4)
 
 
-@pytest.mark.parametrize("batch", [8, 64, 96, 127])
-@pytest.mark.parametrize("run", [49, 169, 289])
-def test_scattered_halves_get_room_in_the_registers(batch, run):
-    config = pk.plan("mvn", pk.Spec((batch, 768, run), "float16"), (0, 2), device="h100").config
-    assert not config["registers"]
-    assert not config["cache"] or config["lanes"] <= 416
+@pytest.mark.parametrize(("batch", "run"), [(64, 49), (127, 49), (64, 169), (96, 169), (64, 289)])
+def test_many_rows_of_scattered_halves_get_room_in_the_registers(batch, run):
+    def plan(**config):
+        x = pk.Spec((batch, 768, run), "float16")
+        return pk.plan("mvn", x, (0, 2), device="h100", config=config).config
+
+    assert not plan()["registers"]
+    assert plan()["lanes"] <= 416
+    assert plan(cache=True)["items"] <= 32
+
+
+def test_very_many_columns_are_written_in_longer_chunks():
+    def groups(rows):
+        plan = pk.plan("mvn", pk.Spec((256, rows, 49), "float16"), (0, 2), device="h100")
+        return plan.launches[-1].global_size[0] // plan.launches[-1].local_size[0]
+
+    assert groups(11000) < groups(10000) / 4
 
 
 @pytest.mark.parametrize("cache", [True, False])

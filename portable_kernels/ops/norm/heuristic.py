@@ -23,7 +23,7 @@ from portable_kernels.ops.norm.rules.backward import (
     IntelBackwardRule,
 )
 from portable_kernels.ops.norm.rules.cpu import CpuRule
-from portable_kernels.ops.norm.rules.gpu import GpuRule
+from portable_kernels.ops.norm.rules.gpu import WIDE_GROUP, GpuRule
 from portable_kernels.ops.norm.rules.intel import IntelRule
 from portable_kernels.ops.norm.rules.nvidia import NvidiaRule
 from portable_kernels.ops.norm.rules.nvidia_backward import NvidiaBackwardRule
@@ -183,6 +183,8 @@ def _lanes(rule: GpuRule, vector: int, fixed: Fixed) -> int:
         lanes = ceil_power_of_two(ceil_div(width, fixed["items"]))
     else:
         most = max(1, rule.profile.max_group_size // fixed.get("rows_per_group", 1))
+        if not fixed.get("cache") and rule.rather_rereads(vector, width):
+            most = min(most, WIDE_GROUP)
         lanes = (rule.run_lanes if rule.problem.is_runs else rule.lanes)(vector, width, most)
     if reduction == "subgroup" and subgroup:
         return min(ceil_power_of_two(lanes), subgroup)

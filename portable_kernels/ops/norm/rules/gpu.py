@@ -63,6 +63,10 @@ class GpuRule:
         lanes = floor_power_of_two(width // self.items)
         return clamp(lanes, self._least_lanes(), floor_power_of_two(most))
 
+    def rather_rereads(self, vector: int, width: int) -> bool:
+        """Whether a row that `lanes` would cache is better read twice by a `WIDE_GROUP`."""
+        return False
+
     def takes_runs(self) -> bool:
         """Whether a row that is read twice anyway gets much wider packs by going run by run."""
         by_runs = type(self)(self.problem.as_runs(), self.profile, self.subgroup)

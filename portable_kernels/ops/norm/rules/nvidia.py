@@ -55,11 +55,8 @@ class NvidiaRule(GpuRule):
             return lanes if self.caches(lanes, vector) else min(lanes, room)
         if self._is_for_splitting(width):
             return min(WIDE_GROUP, most)
-        if self._moves_single_halves(vector):
-            if width <= _SCATTERED_GROUP * _MOST_SLOTS:
-                return min(self._lanes_for(16, 1, width), _SCATTERED_GROUP, most)
-            if problem.rows >= self.profile.compute_units and width <= self._widest_cached():
-                return min(WIDE_GROUP, most)
+        if self._moves_single_halves(vector) and width <= _SCATTERED_GROUP * _MOST_SLOTS:
+            return min(self._lanes_for(16, 1, width), _SCATTERED_GROUP, most)
         packs = max(width // vector, 1)
         largest = self._most_share() if width < 4096 else self._held_items()
         largest = min(largest, _MOST_SLOTS * vector)
@@ -67,6 +64,12 @@ class NvidiaRule(GpuRule):
         choices = [self._lanes_for(share, vector, packs) for share in shares]
         budget = _INSTRUCTIONS_PER_BYTE * problem.itemsize * width
         return min(min(choices, key=lambda n: max(self._cost(n, vector, packs), budget)), most)
+
+    def rather_rereads(self, vector: int, width: int) -> bool:
+        """Single halves in a work-group so large that it would have a compute unit to itself."""
+        is_wide = _SCATTERED_GROUP * _MOST_SLOTS < width <= self._widest_cached()
+        is_many = self.problem.rows >= self.profile.compute_units
+        return self._moves_single_halves(vector) and is_wide and is_many
 
     def takes_columns(self) -> bool:
         """Where odd runs are short and many. Each column's partial sums must be worth writing."""
@@ -188,8 +191,8 @@ class NvidiaRule(GpuRule):
     def _moves_single_halves(self, vector: int) -> bool:
         """In a row of several runs, each has an address too, and a cached row soon spills."""
         problem = self.problem
-        is_scattered = not (problem.is_plain or problem.across or problem.is_backward)
-        return is_scattered and vector == 1 and problem.itemsize == 2
+        is_single = vector == 1 and problem.itemsize == 2
+        return is_single and problem.has_runs and not problem.is_backward
 
     def _least_share(self, width: int) -> int:
         """Elements per work-item: 32 bytes of a narrow row, and more as work-groups grow."""
