@@ -153,6 +153,8 @@ def test_only_long_odd_rows_go_in_pieces(name):
     assert not plan(64, 96, 3024).config["runs"]
     assert not plan(4096, 96, 9).config["runs"]
     assert plan(8192, 96, 9).config["columns"] == (name == "h100")
+    assert plan(8192, 97, 9).config["columns"] == (name == "h100")
+    assert not plan(8192, 97, 169).config["columns"]
     assert not plan(4096, 96, 16).config["columns"]
     assert not plan(32, 96000, 9).config["columns"]
     with pytest.raises(pk.InputError, match="columns=True needs runs=False, rows of several"):

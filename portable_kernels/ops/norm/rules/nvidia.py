@@ -20,6 +20,7 @@ _WIDE_ODD_ROW = 2**14  # elements
 _NEAR_ROW, _FAR_ROW = 160 * 2**10, 2**18  # bytes; see fetches_weights
 _FEW_ELEMENTS = 2**22  # which are not worth three launches
 _LEAST_COLUMN, _LEAST_HALF_COLUMN = 512, 128
+_SHORT_RUN = 64  # halves, up to which columns gain even without packs
 _SCATTERED_GROUP = 416  # lanes; a compute unit holds two such work-groups at 72 registers
 _LONG_SCATTERED_ROW = 2**19  # bytes, from which a row of several runs is better split
 
@@ -80,7 +81,8 @@ class NvidiaRule(GpuRule):
         is_light = problem.itemsize == 2 and not problem.is_backward
         least = max(_LEAST_HALF_COLUMN if is_light else _LEAST_COLUMN, run // 4)
         gains = problem.itemsize <= (2 if problem.is_backward else 4)
-        return has_packs and gains and problem.width // run >= least
+        is_choppy = is_light and run <= _SHORT_RUN and problem.width > self._widest_cached()
+        return (has_packs or is_choppy) and gains and problem.width // run >= least
 
     def run_lanes(self, vector: int, width: int, most: int) -> int:
         """About three packs each. The half types' sums are short of instructions, and take twelve.
