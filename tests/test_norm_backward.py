@@ -146,6 +146,23 @@ def test_a_constant_row(device, eps_mode, level):
     verify_backward("mvn_backward", [x, dy], device, axes=(1,), eps=1e-6, eps_mode=eps_mode)
 
 
+@pytest.mark.parametrize(
+    ("op", "keywords"),
+    [
+        ("layer_norm_backward", {}),
+        ("mvn_backward", {"axes": (1,)}),
+        ("mvn_backward", {"axes": (), "eps_mode": "outside_sqrt"}),
+    ],
+)
+def test_a_centred_row_of_one_element_has_no_gradient(device, op, keywords):
+    arrays = harness.arguments(op, (19, 1))
+    verify_backward(op, arrays, device, **keywords)
+    gradients = BACKWARD[op].run(*arrays, device=device, eps=1e-30, **keywords)
+    assert not harness.as_tuple(gradients)[0].any()
+    gradients = BACKWARD[op].run(*arrays, device=device, eps=0, **keywords)
+    assert np.isnan(harness.as_tuple(gradients)[0]).all()
+
+
 def test_a_nan_spoils_only_its_own_row_of_dx(device):
     operator, arrays = (
         BACKWARD["rms_norm_backward"],

@@ -242,9 +242,11 @@ def _arithmetic_constants(problem: Problem, real: _Real) -> Constants:
 
 def _guard(problem: Problem, real: _Real) -> float:
     """eps in the units of x, so that it scales with the row. A positive one stays positive."""
-    _, _, form, eps = problem.settings
+    _, centre, form, eps = problem.settings
     if form == "NO_DIVISOR":
         return 1.0  # only overflow can then call for a rescue
+    if centre and eps > 0 and problem.is_backward and (problem.whole or problem).width == 1:
+        return 1.0  # dx is zero for any eps, and only a power of two makes it cancel exactly
     guard = math.sqrt(eps) if form == "INSIDE_SQRT" else eps
     if real is _FLOAT and guard >= 2.0**127:
         return math.inf
