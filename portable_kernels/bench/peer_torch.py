@@ -104,7 +104,7 @@ def eager(case: Case, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
     """The case as a call of torch's own operators."""
     function, x = _FUNCTIONS[case.forward_op], tensors[0]
     if function is _mvn and x.is_cuda and x.ndim > 2:
-        # batch_norm goes to the faster cuDNN only with a weight and a bias, and never in bfloat16.
+        # cuDNN is mostly faster. batch_norm takes it only with weight and bias, never in bfloat16.
         ones = x.new_ones(x.shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
         function = partial(_mvn, weight=ones, bias=torch.zeros_like(ones))
     return bind(function, case, tensors)
