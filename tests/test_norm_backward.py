@@ -163,6 +163,43 @@ def test_a_centred_row_of_one_element_has_no_gradient(device, op, keywords):
     assert np.isnan(harness.as_tuple(gradients)[0]).all()
 
 
+PIECES = SHARED | {"splits": 2, "batch": 1}
+CANCELLING = {
+    "rows": ((5, 203), (1,), None),
+    "reread": ((5, 203), (1,), CONFIGS["reread"]),
+    "split": ((5, 203), (1,), CONFIGS["split"]),
+    "across": ((203, 7), (0,), None),
+    "runs": ((9, 3, 49), (0, 2), PIECES | {"runs": True}),
+    "columns": ((9, 4, 49), (0, 2), PIECES | {"columns": True}),
+    "folded": ((204, 7), (0,), PIECES | {"fold": 4}),
+}
+
+
+@pytest.mark.parametrize("name", CANCELLING)
+def test_what_all_of_dy_shares_cancels_exactly(device, name):
+    shape, axes, config = CANCELLING[name]
+    keywords = {"axes": axes, "eps_mode": "outside_sqrt", "config": config}
+    constant, noise = np.full(shape, 3.7, np.float32), harness.random(shape)
+    for x in (constant, noise):
+        dx = BACKWARD["mvn_backward"].run(x, -constant, device=device, **keywords)
+        assert not harness.as_tuple(dx)[0].any()
+    verify_backward(
+        "mvn_backward", [noise, harness.random(shape, seed=1) + 1e4], device, **keywords
+    )
+
+
+@pytest.mark.parametrize("name", ["pipelined", "weight in local memory", "serial"])
+def test_a_constant_weighted_dy_cancels_exactly(device, name):
+    x, weight = np.full((261, 203), 3.7, np.float32), np.full(203, 0.3, np.float32)
+    run = BACKWARD["layer_norm_backward"].run
+    assert not run(x, x, weight, weight, eps=1e-12, device=device, config=CONFIGS[name])[0].any()
+
+
+def test_an_outlier_in_dy_costs_the_others_no_digits(best):
+    x, dy = harness.random((2, 4096)), np.eye(2, 4096, dtype=np.float32) * 1e4
+    verify_backward("mvn_backward", [x, dy], best, axes=(1,))
+
+
 def test_a_nan_spoils_only_its_own_row_of_dx(device):
     operator, arrays = (
         BACKWARD["rms_norm_backward"],

@@ -12,7 +12,8 @@
 
 INLINE pack input_gradient(pack g, pack unit, const Transform* transform) {
   const pack rate = transform->rate, tilt = transform->tilt, level = transform->level;
-  return fma(g, rate, CENTRE ? fma(unit, tilt, level) : unit * tilt);
+  if (!CENTRE) return fma(g, rate, unit * tilt);
+  return fma(g - transform->baseline, rate, fma(unit, tilt, level));
 }
 
 // Tallies a batch that has been multiplied by the transform's scale, and `writes` its dx.

@@ -11,13 +11,28 @@
 #define KEEPS_LAST_BATCH 0
 #endif
 
+#if ACROSS
+#define LOAD_STAT LOAD
+#else
+#define LOAD_STAT LOAD_ONE
+#endif
+
 INLINE stat load_pivot(const Walk* walk) {
   if (!CENTRE || !(walk->active || WHOLE_SLOTS > 0)) return 0;
   const Place first = {true, walk->origin, {walk->live, false, PLAIN_READ}};
-#if ACROSS
-  return LOAD(x, first);
-#else
-  return LOAD_ONE(x, first);
+  return LOAD_STAT(x, first);
+}
+
+// The median of zero and the row's first two dy * weight, so that one outlier costs no digits.
+INLINE void choose_baseline(Moments* moments, const Walk* walk) {
+#if BACKWARD && CENTRE
+  if (!(walk->active || WHOLE_SLOTS > 0)) return;
+  const Axis run = walk->geometry.reduced[REDUCED_AXES - 1];
+  const Place first = {true, walk->origin, {walk->live, false, PLAIN_READ}};
+  const Place second = {true, advance(walk->origin, run.stride, run.size > 1), first.extent};
+  stat a = LOAD_STAT(dy, first), b = LOAD_STAT(dy, second);
+  if (HAS_WEIGHT) a *= LOAD_STAT(weight, first), b *= LOAD_STAT(weight, second);
+  moments->baseline = fmax(fmin(a, b), fmin(fmax(a, b), (stat)0));
 #endif
 }
 
@@ -61,6 +76,7 @@ INLINE void add_stretch(Moments* moments, const Walk* walk, Batch* batch, index 
 INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat scale,
                               __local real* scratch) {
   Moments moments = no_moments(pivot * scale);
+  choose_baseline(&moments, walk);
   index number = 0;
   if (!CACHE) {
     const index last = last_batch(walk);

@@ -8,7 +8,9 @@
 // A centre that is the mean of m of n values costs at most a factor of n / m in accuracy. The half
 // types can spare that, so with COARSE a lane starts from its first value and seldom moves on.
 //
-// BACKWARD, the same pass takes the two sums that the gradient needs of g = dy * weight.
+// BACKWARD, the same pass takes the two sums that the gradient needs of g = dy * weight - baseline.
+// A centred row's dx is the same for any baseline. One that is close to all of dy * weight removes
+// what would cancel, so a constant dy gives exactly zero, however small the divisor is.
 //
 // Further constants: CENTRE (without it the centre stays at zero), CACHE, CHAIN (add a pack's
 // elements one by one, which takes fewer registers where work-items have no vector unit).
@@ -23,6 +25,7 @@ typedef struct {
   stat excess;   // what rounding has added to `squares`
   real share;    // 1 / count, once the team has joined
 #if BACKWARD
+  stat baseline;
   stat slope, slope_excess;  // the sum of g
   stat cross, cross_excess;  // the sum of g * (x - centre)
 #endif
@@ -147,7 +150,8 @@ INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
   EACH_SLOT(slot) {
     const Place place = read_place(walk, batch->start, batch->full, slot);
     if (SPARE_READS || place.exists) {
-      const PackParts g = {weighted_dy(batch, walk, place, slot)};
+      const pack weighted = weighted_dy(batch, walk, place, slot);
+      const PackParts g = {CENTRE && place.exists ? weighted - moments->baseline : weighted};
       const PackParts deviation = {CENTRE ? batch->body[slot] - moments->centre
                                           : batch->body[slot]};
       if (CHAIN) {
@@ -164,7 +168,7 @@ INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
   }
   if (!CHAIN) slope = fold(slopes), cross = fold(crosses);
   EACH_EDGE(slot, batch->edges) {
-    const stat g = batch->g_edge[slot];
+    const stat g = batch->g_edge[slot] - moments->baseline;
     slope += g;
     cross = fma(g, batch->edge[slot] - moments->centre, cross);
   }

@@ -20,11 +20,11 @@
 #endif
 
 // y = unit * weight + bias, where unit = (x * scale - centre) * gain + offset
-// dx = dy * weight * rate + unit * tilt + level
+// dx = (dy * weight - baseline) * rate + unit * tilt + level
 typedef struct {
   stat scale, centre, gain, offset;
 #if BACKWARD
-  stat rate, tilt, level;
+  stat baseline, rate, tilt, level;
 #endif
 } Transform;
 
@@ -82,6 +82,7 @@ INLINE Transform make_transform(const Moments* moments, stat scale, real guard) 
   // The square of the guard may have underflowed, which only a constant row would show.
   transform.rate = variance == 0 ? (stat)(1 / guard) : transform.gain * scale;
   transform.tilt = -(covariance * bend) * transform.rate;
+  transform.baseline = moments->baseline;
   transform.level = -mean_slope * transform.rate;
 #endif
   return transform;

@@ -13,7 +13,7 @@
 typedef struct {
   stat count, centre, sum, squares, root;
 #if BACKWARD
-  stat slope, cross;
+  stat baseline, slope, cross;
 #endif
 } Partial;
 
@@ -27,6 +27,7 @@ KERNEL norm_measure(ARRAY_PARAMETERS, OUTPUT(partials), SCALAR_PARAMETERS) {
   if (walk.active && lane_id() == 0) {
     Partial partial = {(stat)moments.count, moments.centre, moments.sum, moments.squares, root};
 #if BACKWARD
+    partial.baseline = moments.baseline;
     partial.slope = moments.slope;
     partial.cross = moments.cross;
 #endif
@@ -109,13 +110,15 @@ INLINE void write_transform(const Walk* walk, __global real* transforms, Pieces 
 INLINE Moments merge_scaled(const Walk* walk, const __global real* partials, Pieces pieces,
                             stat pivot, stat root, __local real* scratch) {
   Moments moments = no_moments(pivot * root * root);
+  choose_baseline(&moments, walk);
   const index parts = walk->active ? pieces.count * pieces.splits : 0;
   for (index part = lane_id(); part < parts; part += LANES) {
     const Partial partial = read_partial(walk, partials, pieces, part);
     Moments chunk = {pack_first((pack)partial.count), partial.centre, partial.sum, partial.squares};
 #if BACKWARD
-    chunk.slope = partial.slope;
-    chunk.cross = partial.cross;
+    const stat rise = partial.baseline - moments.baseline;  // each piece has chosen its own
+    chunk.slope = fma(rise, partial.count, partial.slope);
+    chunk.cross = fma(rise, partial.sum, partial.cross);
 #endif
     add_moments(&moments, RESCUE ? rescale(chunk, root / partial.root) : chunk);
   }

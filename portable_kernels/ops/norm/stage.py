@@ -18,7 +18,7 @@ _Config = TypeVar("_Config", bound=Config)
 
 _SHARED_FILES = ("arrays", "walk", "batch", "moments", "scaling", "measure")
 _INT_REACH = 2**30  # leaves room for a batch that runs past the end of a row
-_PARTIAL_FIELDS, _TRANSFORM_FIELDS = (5, 7), (4, 7)  # of these structs, forward and backward
+_PARTIAL_FIELDS, _TRANSFORM_FIELDS = (5, 8), (4, 8)  # of these structs, forward and backward
 _SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
 _STRETCH = 8  # batches that share a centre on a CPU: a few KiB, which the nearest cache holds
 _RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many pay for weights
@@ -242,11 +242,9 @@ def _arithmetic_constants(problem: Problem, real: _Real) -> Constants:
 
 def _guard(problem: Problem, real: _Real) -> float:
     """eps in the units of x, so that it scales with the row. A positive one stays positive."""
-    _, centre, form, eps = problem.settings
+    _, _, form, eps = problem.settings
     if form == "NO_DIVISOR":
         return 1.0  # only overflow can then call for a rescue
-    if centre and eps > 0 and problem.is_backward and (problem.whole or problem).width == 1:
-        return 1.0  # dx is zero for any eps, and only a power of two makes it cancel exactly
     guard = math.sqrt(eps) if form == "INSIDE_SQRT" else eps
     if real is _FLOAT and guard >= 2.0**127:
         return math.inf
