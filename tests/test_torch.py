@@ -218,6 +218,47 @@ def test_forward_mode_is_an_error():
         torch.func.jvp(pk.rms_norm, (x,), (x,))
 
 
+class _Residual(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.LayerNorm(16)
+
+    def forward(self, x):
+        return x + self.norm(x)
+
+
+@on_each
+@pytest.mark.parametrize("way", ["export", "trace", "op"])
+def test_no_tangent_is_dropped_where_the_op_is_called(place, way):
+    model, x = pk.torch.convert(_Residual().to(place)), random((4, 16), place)
+    made = {
+        "export": lambda: torch.export.export(model, (x,)).module(),
+        "trace": lambda: torch.jit.trace(model, x),
+        "op": lambda: (
+            lambda x: x + torch.ops.portable_kernels.layer_norm(x, None, None, 1e-5, 1, "")
+        ),
+    }[way]()
+    forward_ad = torch.autograd.forward_ad
+    with pytest.raises(RuntimeError, match="no forward-mode"):
+        torch.func.jvp(made, (x,), (x,))
+    with pytest.raises(RuntimeError, match="no forward-mode"):
+        torch.func.jacfwd(made)(x)
+    with forward_ad.dual_level(), torch.no_grad():
+        assert torch.equal(made(x), model(x))
+        with pytest.raises(RuntimeError, match="no forward-mode"):
+            made(forward_ad.make_dual(x, x))
+
+
+def test_no_tangent_is_dropped_beside_a_numpy_array():
+    ones, forward_ad = torch.ones(2, 2), torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(ones, ones)
+        with pytest.raises(pk.InputError, match="weight requires a gradient"):
+            pk.rms_norm(ones.numpy(), dual, axis=0)
+        with pytest.raises(pk.InputError, match="ke requires a gradient"):
+            pk.ElementOperator(dual, [[0, 1]], 2)
+
+
 @on_each
 def test_gradients_for_each_sample(place):
     x, weight = make_call("rms_norm", place, grad=False)[1]

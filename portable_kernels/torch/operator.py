@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +18,7 @@ from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.planning.layout import ALIGNMENT
 from portable_kernels.torch import placement
 
+_LIBRARY = torch.library.Library("portable_kernels", "FRAGMENT")
 _REMEMBERED_CALLS = 4096
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 _UNKNOWN: Any = object()
@@ -36,6 +38,20 @@ def _refuse_second_derivative(context: Any, *gradients: Any) -> NoReturn:
 
 def _refuse_forward_mode(context: Any, *tangents: Any) -> NoReturn:
     raise UnsupportedError(_NO_FORWARD_MODE)
+
+
+def _refuse_tangents(op: Any) -> None:
+    """Torch drops a tangent at any custom op, and an exported or traced program calls the op."""
+
+    def check(recording: Any, keys: Any, *arguments: Any) -> Any:
+        if forward_ad._current_level >= 0 and any(
+            torch_arrays.has_tangent(argument) for argument in arguments if is_tensor(argument)
+        ):
+            raise UnsupportedError(_NO_FORWARD_MODE)
+        return recording.call_boxed(keys, *arguments)
+
+    for key in ("AutogradCPU", "AutogradCUDA", "AutogradXPU"):
+        _LIBRARY.impl(op, partial(check, torch.library.get_kernel(op, key)), key, with_keyset=True)
 
 
 def _save_nothing(context: Any, inputs: Any, output: Any) -> None:
@@ -91,6 +107,7 @@ class Operator:
         custom.register_fake(describe_results)
         custom.register_autograd(gradient, setup_context=_by_position(save))
         self.op = getattr(torch.ops.portable_kernels, name).default
+        _refuse_tangents(self.op)
 
         def forward(context: Any, *arguments: Any) -> Any:
             tensors, (described, settings, place) = arguments[:count], arguments[count]
