@@ -14,7 +14,7 @@ from portable_kernels.backends.operands import Operand, describe, is_tensor
 from portable_kernels.backends.target import Compiled, Compiler, Prepare, Target, compile_first
 from portable_kernels.device.discovery import DeviceLike, stored_profile
 from portable_kernels.device.profile import Profile
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.planning.layout import Layout
 from portable_kernels.planning.plan import Plan
 from portable_kernels.planning.planner import Layouts, Overrides, Planner
@@ -86,6 +86,7 @@ def staged_layouts(call: Call, profile: Profile) -> Layouts:
     return tuple((key, _staged_layout(o, profile)) for key, o in call.operands.items())
 
 
+@reporting_memory
 def run(call: Call, device: DeviceLike, backend: str | None, config: object) -> list[Any]:
     """Runs a call and returns its outputs."""
     target, prepare = _aim(call, device, backend, config)

@@ -1,8 +1,12 @@
 """How the library tells of a fault: its exceptions, and warnings that are given once."""
 
+import functools
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import ParamSpec, TypeVar
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _warned: set[Hashable] = set()
 
 
@@ -22,8 +26,30 @@ class UnsupportedError(InputError, DeviceError):
     """The device lacks what an argument needs, so either of the two may be changed."""
 
 
+class HostMemoryError(DeviceError, MemoryError):
+    """The host has no room for an array."""
+
+
 class ConvergenceError(Error):
     """An iterative solver stopped short of its tolerance."""
+
+
+def reporting_memory(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Makes a lack of host memory within the function one of the library's errors."""
+
+    @functools.wraps(function)
+    def reporting(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*arguments, **keywords)
+        except HostMemoryError:
+            raise
+        except MemoryError as error:
+            raise HostMemoryError(
+                f"the host is out of memory ({str(error) or 'an allocation failed'}); free some "
+                "arrays, or use smaller ones"
+            ) from None
+
+    return reporting
 
 
 def check_among(key: str, value: object, known: Sequence[object], when: str = "") -> None:

@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from portable_kernels.backends import host_memory
 from portable_kernels.backends.choice import load_backend
 from portable_kernels.backends.operands import is_opencl_array, is_tensor, is_usm_array
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.device.forks import claim_driver
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, reporting_memory
 
 if TYPE_CHECKING:
     import pyopencl.array
 
 
+@reporting_memory
 def to_device(array: Any, device: DeviceLike = None) -> "pyopencl.array.Array":
     """The array as a pyopencl array on `device`, for chains of calls that stay there.
 
@@ -28,20 +30,26 @@ def to_device(array: Any, device: DeviceLike = None) -> "pyopencl.array.Array":
     ):
         resident: pyopencl.array.Array = array
         return resident
-    host = to_numpy(array)
+    host = on_host(array)
     if host.dtype.hasobject or hasattr(host, "mask"):
         raise InputError("array is masked or holds Python objects; pass a plain array of numbers")
     return opencl.upload(host, device)
 
 
+@reporting_memory
 def to_numpy(array: Any) -> NDArray[Any]:
-    """The array in host memory, once the work on it is done. One that is there is not copied."""
+    """A copy in host memory, once the work on the array is done. A NumPy array is not copied."""
+    return array if isinstance(array, np.ndarray) else host_memory.owned(on_host(array))
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """As `to_numpy`, but a CPU tensor's memory is shared, so the result must not be kept."""
     if isinstance(array, np.ndarray):
         return array
     if is_tensor(array):
         from portable_kernels.backends import torch_arrays
 
-        return torch_arrays.to_numpy("array", array)
+        return torch_arrays.on_host("array", array)
     if not is_opencl_array(array) and not is_usm_array(array):
         raise InputError(
             f"array is a {type(array).__name__}; pass a NumPy, pyopencl or dpnp array, or a torch "

@@ -1,6 +1,5 @@
 """Kinds of array, `out=`, queues and memory."""
 
-import gc
 import time
 import tracemalloc
 
@@ -181,17 +180,3 @@ def test_no_temporary_the_size_of_the_input(best, axes):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak + pk.plan("mvn", x, axes, device=best).scratch_memory < x.nbytes / 4
-
-
-def test_a_large_result_is_reused_only_once_every_view_is_gone(best):
-    x = harness.random((1024, 1024))
-    gc.disable()
-    try:
-        view = pk.rms_norm(x, device=best)[5:7]
-        later = [pk.rms_norm(-x, device=best) for _ in range(6)]
-        assert_close(view, reference.rms_norm(x[5:7]))
-        addresses = {y.ctypes.data for y in later}
-        del later
-        assert pk.rms_norm(x, device=best).ctypes.data in addresses
-    finally:
-        gc.enable()

@@ -193,3 +193,9 @@ def test_a_group_that_would_overflow_a_cpus_stack_is_refused(cpu):
 
 def test_an_empty_list_is_a_mesh_without_elements():
     assert pk.ElementOperator(np.eye(2), [], 3)(np.ones(3, np.float32)).tolist() == [0, 0, 0]
+
+
+def test_too_many_elements_are_refused_before_they_are_read():
+    dofs = np.broadcast_to([0, 2], (2**50, 2))  # reading them would take days
+    with pytest.raises(pk.InputError, match="the limit is 2,147,483,647"):
+        pk.ElementOperator(np.eye(2), dofs, 3)

@@ -160,3 +160,11 @@ def test_a_read_only_map_that_repeats_itself(best):
 def test_bad_input(changes, message):
     with pytest.raises(pk.InputError, match=message):
         pk.roi_align(**{"input": X, "boxes": BOXES, "output_size": 3} | changes)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_boxes_may_be_a_matrix():
+    assert np.array_equal(pk.roi_align(X, np.matrix(BOXES), 3), pk.roi_align(X, BOXES, 3))
+    listed = [BOXES[:2, 1:], BOXES[2:3, 1:]]
+    matrices = [np.matrix(boxes) for boxes in listed]
+    assert np.array_equal(pk.roi_align(X, matrices, 3), pk.roi_align(X, listed, 3))

@@ -33,26 +33,29 @@ class Modules:
 
     def __init__(self, ptx: Callable[[Program], bytes]) -> None:
         self._ptx = ptx
-        self._alive = weakref.WeakValueDictionary[Program, Module]()
+        self._loaded: dict[Program, tuple[Any, weakref.ref[Module]]] = {}
         self._recent = deque[Module](maxlen=_RECENT)
-        self._unused: list[Any] = []
 
     def get(self, program: Program) -> Module:
         """The program's module, in the context that is current."""
-        module = self._alive.get(program)
-        if module is None:
+        if program in self._loaded:
+            handle, reference = self._loaded[program]
+            if module := reference():
+                return module
+        else:
             self._unload()
-            module = Module(check(driver.cuModuleLoadData(self._ptx(program))))
-            weakref.finalize(module, self._unused.append, module.handle).atexit = False
-            self._alive[program] = module
-            self._recent.append(module)
+            handle = check(driver.cuModuleLoadData(self._ptx(program)))
+        module = Module(handle)
+        self._loaded[program] = handle, weakref.ref(module)
+        self._recent.append(module)
         return module
 
     def _unload(self) -> None:
-        count = len(self._unused)  # a module that joins during the wait may still be running
-        if count < _UNLOADED_TOGETHER or torch.cuda.is_current_stream_capturing():
+        # These are listed first: a module that is dropped during the wait may still be running.
+        unused = [program for program, (_, module) in self._loaded.items() if module() is None]
+        if len(unused) < _UNLOADED_TOGETHER or torch.cuda.is_current_stream_capturing():
             return
         if driver.cuCtxSynchronize()[0]:  # another thread captures; the next load tries again
             return
-        for _ in range(count):
-            check(driver.cuModuleUnload(self._unused.pop(0)))
+        for program in unused:
+            check(driver.cuModuleUnload(self._loaded.pop(program)[0]))

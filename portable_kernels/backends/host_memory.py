@@ -1,8 +1,6 @@
 """NumPy arrays as the bytes that a driver reads and writes."""
 
-import ctypes
-import mmap
-from collections import deque
+import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,53 +10,12 @@ from numpy.typing import NDArray
 from portable_kernels.planning.layout import ALL_DTYPES, Layout
 
 _CACHE_LINE = 64
-# The page faults of a fresh block cost more than a kernel that fills it, so the last few blocks
-# that were freed are kept. Smaller ones the C library reuses by itself.
-RECYCLED_SIZES = range(2**22, 2**27 + 1)
-_spare_blocks: deque[NDArray[np.uint8]] = deque(maxlen=4)
-
-
-class _Lease:
-    """The base of a result and of all its views. When the last is gone, the block is spare."""
-
-    def __init__(self, size: int) -> None:
-        self._give_back = _spare_blocks.append  # still there while the interpreter shuts down
-        self._block = _take_block(size + _CACHE_LINE)
-        start = address(self._block) + -address(self._block) % _CACHE_LINE
-        self.__array_interface__ = _bytes_interface(start, size)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_block"):
-            self._give_back(self._block)
-
-
-def _take_block(size: int) -> NDArray[np.uint8]:
-    for _ in range(len(_spare_blocks)):
-        try:
-            block = _spare_blocks.popleft()  # atomic, so no two threads get one block
-        except IndexError:
-            break
-        if size <= block.size <= size + size // 4:
-            return block
-        _spare_blocks.append(block)
-    return np.empty(size, np.uint8)
 
 
 def empty(layout: Layout) -> NDArray[Any]:
-    """A new array with a layout that has no gaps."""
-    size = layout.size * layout.itemsize
-    memory = np.asarray(_Lease(size)) if size in RECYCLED_SIZES else None
+    """A new array that owns its memory, with a layout that has no gaps."""
     strides = [stride * layout.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, ALL_DTYPES[layout.dtype], memory, strides=strides)
-
-
-def prefer_huge_pages(start: int, size: int) -> None:
-    """Asks Linux for them in a fresh block, as NumPy does, which saves most of its page faults."""
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        skipped = -start % mmap.PAGESIZE
-        pages = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
-        arguments = ctypes.c_void_p(start + skipped), ctypes.c_size_t(pages), mmap.MADV_HUGEPAGE
-        ctypes.CDLL(None).madvise(*arguments)
+    return np.ndarray(layout.shape, ALL_DTYPES[layout.dtype], strides=strides)
 
 
 def packed_copy(array: NDArray[Any], layout: Layout) -> NDArray[Any]:
@@ -94,14 +51,17 @@ def mirror(
         return np.empty(shape, dtype), np.empty(0, np.uint8), 0
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
-    memory = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+    span = sum(map(abs, reaches)) + dtype.itemsize
+    if low == 0 and span == math.prod(shape) * dtype.itemsize:
+        array: NDArray[Any] = np.ndarray(shape, dtype, strides=strides)
+        return array, as_bytes(array), 0
+    memory = np.empty(span, np.uint8)
     return np.ndarray(shape, dtype, memory, -low, strides), memory, low
 
 
-def without_gaps(array: NDArray[Any], memory: NDArray[np.uint8]) -> NDArray[Any]:
-    """An array from `mirror`, copied unless it fills its memory from the first element upwards."""
-    is_full = memory.size == array.nbytes and address(memory) == address(array)
-    return array if is_full else array.copy(order="K")
+def owned(array: NDArray[Any]) -> NDArray[Any]:
+    """The array if it owns its memory, and otherwise a copy without gaps."""
+    return array if array.flags.owndata else array.copy(order="K")
 
 
 def _bytes_interface(start: int, size: int) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
-import pyopencl.tools
 from numpy.typing import NDArray
 
 from portable_kernels.backends import host_memory
@@ -57,11 +56,6 @@ class Target(NamedTuple):
                 for name, size in compiled.plan._scratch.items():
                     buffers[name] = (runtime.allocate(name, size, queue), 0)
                 done = _launch(queue, compiled.kernels, buffers, staging.order.wait_for)
-                if queue != runtime.queue and any(
-                    isinstance(bound.buffer, cl.tools.PooledBuffer)
-                    for bound in staging.bound.values()
-                ):
-                    runtime.hold_reuse(queue, done)
                 return staging.collect(done)
             except BaseException:
                 if waits:  # a kernel may still be using host memory that is about to be freed
@@ -138,7 +132,7 @@ def upload(array: NDArray[Any], device: DeviceLike) -> cl.array.Array:
     with using_driver(runtime):
         data = None
         if packed.nbytes:
-            data = runtime.allocate("array", packed.nbytes, runtime.queue)
+            data = runtime.new_buffer("array", packed.nbytes)
             cl.enqueue_copy(runtime.queue, data, packed.reshape(-1).view(np.uint8))
         return cl.array.Array(runtime.queue, packed.shape, packed.dtype, data=data)
 
@@ -153,7 +147,7 @@ def download(array: Any) -> NDArray[Any]:
         cl.enqueue_copy(
             queue, memory, array.base_data, src_offset=array.offset + low, wait_for=array.events
         )
-    return host_memory.without_gaps(host, memory)
+    return host_memory.owned(host)
 
 
 def _queue_of(name: str, array: Any) -> cl.CommandQueue:

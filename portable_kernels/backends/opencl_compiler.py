@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -100,6 +100,13 @@ class Kernel:
             self._silent(queue)
 
 
+class _Loan(NamedTuple):
+    """A kernel object, which is free again once its borrower is gone."""
+
+    handle: cl.Kernel
+    borrower: "weakref.ref[object]"
+
+
 class Compiler:
     """The programs of one device in one context."""
 
@@ -114,7 +121,7 @@ class Compiler:
             self._versions += (str(profile.vector_bytes), os.environ.get(_INTEL_CPU_TARGET, ""))
         self._program = lru_cache(_PROGRAMS_IN_MEMORY)(self._build)
         self._handle = lru_cache(_PROGRAMS_IN_MEMORY)(self._make_handle)
-        self._spares = lru_cache(_PROGRAMS_IN_MEMORY)(lambda *key: list[cl.Kernel]())
+        self._loans = lru_cache(_PROGRAMS_IN_MEMORY)(lambda *key: list[_Loan]())
 
     def kernel(self, launch: Launch, large_buffers: bool) -> Kernel:
         """The launch's kernel. Raises `UnlaunchableError` if it cannot run as planned."""
@@ -134,16 +141,16 @@ class Compiler:
         It then goes to the next borrower, since pyopencl takes 0.4 ms to make one.
         """
         options = self._options(launch, large_buffers)
-        spares = self._spares(launch._program, options, launch.kernel)
-        try:
-            handle = spares.pop()
-        except IndexError:
-            with _build_lock:
-                handle = _make_kernel(
-                    self._program(launch._program, options), launch.kernel, _types(launch)
-                )
-            self._check_limits(handle, launch)
-        weakref.finalize(borrower, spares.append, handle).atexit = False
+        with _build_lock:
+            loans = self._loans(launch._program, options, launch.kernel)
+            ended = [number for number, loan in enumerate(loans) if loan.borrower() is None]
+            if ended:
+                handle = loans.pop(ended[-1]).handle
+            else:
+                built = self._program(launch._program, options)
+                handle = _make_kernel(built, launch.kernel, _types(launch))
+                self._check_limits(handle, launch)
+            loans.append(_Loan(handle, weakref.ref(borrower)))
         return handle
 
     def _options(self, launch: Launch, large_buffers: bool) -> str:

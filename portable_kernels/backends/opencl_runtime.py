@@ -48,25 +48,24 @@ class Runtime:
                 f"{self.profile.max_allocation:,}; pass the array in parts"
             )
 
-    def allocate(self, name: str, size: int, queue: cl.CommandQueue, *, kept: bool = False) -> Any:
-        """A buffer for work on `queue`; `kept` if the caller gets it.
-
-        Drivers take longer to allocate than a kernel takes to run, so freed buffers are reused by
-        later commands of the same in-order queue. A caller with queues of its own may take a result
-        to any of them, and gets a fresh buffer.
-        """
+    def new_buffer(self, name: str, size: int) -> cl.Buffer:
+        """A buffer for the caller. The driver keeps it until no queue has work on it."""
         self.check_size(name, size)
-        pool = None if kept and queue != self.queue else self._pool(queue)
-        if pool is not None and size <= self._pool_limit:
-            if pool.managed_bytes - pool.active_bytes > self._pool_limit:
-                pool.free_held()
-            return pool.allocate(size)
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
 
-    def hold_reuse(self, queue: cl.CommandQueue, done: cl.Event) -> None:
-        """Keeps the own queue's buffers from being reused before work on another queue is done."""
-        queue.flush()
-        cl.enqueue_barrier(self.queue, wait_for=[done])
+    def allocate(self, name: str, size: int, queue: cl.CommandQueue) -> Any:
+        """Temporary memory for work on `queue`, which must never reach the caller.
+
+        Drivers take longer to allocate than a kernel takes to run, so freed buffers are reused by
+        later commands of the same in-order queue.
+        """
+        self.check_size(name, size)
+        pool = self._pool(queue)
+        if pool is None or size > self._pool_limit:
+            return self.new_buffer(name, size)
+        if pool.managed_bytes - pool.active_bytes > self._pool_limit:
+            pool.free_held()
+        return pool.allocate(size)
 
 
 def _make_pool(queue: cl.CommandQueue) -> "cl.tools.MemoryPool | None":

@@ -236,9 +236,7 @@ class Staging:
 def new_array(runtime: Runtime, queue: cl.CommandQueue, layout: Layout) -> cl.array.Array:
     """A new pyopencl array with a layout that has no gaps."""
     size = layout.size
-    data = (
-        runtime.allocate("the result", size * layout.itemsize, queue, kept=True) if size else None
-    )
+    data = runtime.new_buffer("the result", size * layout.itemsize) if size else None
     strides = tuple(stride * layout.itemsize for stride in layout.strides)
     return cl.array.Array(queue, layout.shape, ALL_DTYPES[layout.dtype], strides=strides, data=data)
 

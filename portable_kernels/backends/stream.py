@@ -140,7 +140,7 @@ class Stream(ABC):
         host, memory, low = host_memory.mirror(view.shape, view.strides, view.dtype)
         if host.size:
             self.read(self.span(array, view.address + low, memory.size), memory)
-        return host_memory.without_gaps(host, memory)
+        return host_memory.owned(host)
 
 
 class _Staged(NamedTuple):

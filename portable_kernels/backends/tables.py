@@ -1,9 +1,10 @@
 """Arrays that an operator owns and never changes, copied to each device at their first use."""
 
+import weakref
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 from typing import Any, ClassVar
-from weakref import WeakValueDictionary
 
 from numpy.typing import NDArray
 
@@ -18,7 +19,7 @@ _SERIALS = count()
 class Table:
     """An array in host memory, and its copies. They last as long as the table does."""
 
-    by_serial: ClassVar["WeakValueDictionary[str, Table]"] = WeakValueDictionary()
+    by_serial: ClassVar[dict[str, "weakref.ref[Table]"]] = {}
 
     def __init__(self, array: NDArray[Any]) -> None:
         self._layout = Layout.packed(array.shape, array.dtype.name)
@@ -30,7 +31,8 @@ class Table:
         """Those made while `torch.compile` traces, which would not see a dictionary grow."""
         self.serial = str(next(_SERIALS))
         """Names the table to `torch.compile`, which would make a number symbolic."""
-        self.by_serial[self.serial] = self
+        # A `WeakValueDictionary` has a callback in Python, which would swallow Ctrl-C.
+        self.by_serial[self.serial] = weakref.ref(self, partial(self.by_serial.pop, self.serial))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Table, (self.array,)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.autograd import forward_ad
 
-from portable_kernels.backends import host_memory
+from portable_kernels.backends import torch_storages
 from portable_kernels.backends.operands import View
 from portable_kernels.errors import InputError
 from portable_kernels.planning.layout import ALL_DTYPES, Layout
@@ -74,7 +75,8 @@ def _host_array(
         "data": (address, False),
         "version": 3,
     }
-    array: NDArray[Any] = np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
+    owner = SimpleNamespace(__array_interface__=interface, storage=tensor.untyped_storage())
+    array: NDArray[Any] = np.asarray(owner)
     return array.view(dtype)
 
 
@@ -85,15 +87,11 @@ def torch_dtype(layout: Layout) -> Any:
 
 def empty(layout: Layout, device: Any) -> Any:
     """A new tensor with a layout that has no gaps."""
-    size, dtype = layout.size * layout.itemsize, torch_dtype(layout)
-    if device.type != "cpu" or size not in host_memory.RECYCLED_SIZES:
-        tensor = torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=device)
-        if device.type == "cpu" and size >= host_memory.RECYCLED_SIZES.stop:
-            host_memory.prefer_huge_pages(tensor.data_ptr(), size)
-        return tensor
-    memory = host_memory.empty(Layout.packed((layout.size,), layout.dtype)).view(np.uint8)
+    dtype = torch_dtype(layout)
+    if device.type != "cpu":
+        return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=device)
+    storage = torch_storages.allocate(layout.size * layout.itemsize)
     # Unlike a view, a tensor that is set on a storage may be changed in place under autograd.
-    storage = torch.from_numpy(memory).untyped_storage()
     return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, layout.shape, layout.strides)
 
 
@@ -104,13 +102,18 @@ def from_numpy(array: NDArray[Any], dtype: str, device: Any) -> Any:
     return tensor.to(device)
 
 
-def to_numpy(name: str, tensor: Any) -> NDArray[Any]:
-    """The tensor in host memory, which it shares if it is there already."""
+def on_host(name: str, tensor: Any) -> NDArray[Any]:
+    """The tensor in host memory. A CPU tensor's is shared, and valid until that is resized."""
     on_device = tensor.device.type in ("cuda", "xpu")
     array: NDArray[Any] = view_of(name, tensor.detach().cpu() if on_device else tensor).array
     return array
 
 
 def wants_gradient(tensor: Any) -> bool:
-    """Whether autograd would follow this tensor into a result."""
-    return bool(tensor.requires_grad and torch.is_grad_enabled())
+    """Whether autograd would follow this tensor into a result, in either mode."""
+    return bool(tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
+
+
+def has_tangent(tensor: Any) -> bool:
+    """Whether forward-mode differentiation follows this tensor."""
+    return forward_ad.unpack_dual(tensor).tangent is not None

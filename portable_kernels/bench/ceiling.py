@@ -22,9 +22,7 @@ class Copier:
     def __init__(self, runtime: Runtime, queue: cl.CommandQueue, size: int) -> None:
         self.size = size - size % _PIECE
         self._runtime, self._queue = runtime, queue
-        self._source, self._target = (
-            runtime.allocate("copy", size, queue, kept=True) for _ in "ab"
-        )
+        self._source, self._target = (runtime.new_buffer("copy", size) for _ in "ab")
         (data,) = random_arguments([(self.size // 4,)], "float32")
         cl.enqueue_copy(queue, self._source, data.view(np.uint8))
 

@@ -31,7 +31,7 @@ def _prepare(serial: str, device: str) -> str:
 
     It may not change `tensors`, which the graph's guards have seen.
     """
-    table = Table.by_serial[serial]
+    table: Any = Table.by_serial[serial]()
     if not hasattr(table.traced, device):
         setattr(table.traced, device, _upload(table, torch.device(device)))
     return device

@@ -12,7 +12,7 @@ from portable_kernels import dispatch
 from portable_kernels.backends.operands import describe, is_tensor
 from portable_kernels.backends.tables import Table
 from portable_kernels.device.discovery import DeviceLike, select, stored_profile
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.case import Shape
 from portable_kernels.ops.fem import arguments, calls, cube
 from portable_kernels.ops.fem.launching import check_precision
@@ -96,6 +96,7 @@ class _Stiffness(ABC):
             describe("u", u)
         return dispatch.plan(self._product(u, scale), self._place(device), backend, config)
 
+    @reporting_memory
     def as_linear_operator(self, scale: Any = None) -> Any:
         """The matrix as a `scipy.sparse.linalg.LinearOperator` on flat vectors, with its transpose.
 
@@ -154,6 +155,7 @@ class ElementOperator(_Stiffness):
 
     _op, _call = calls.ELEMENTS, calls.element_product
 
+    @reporting_memory
     def __init__(
         self,
         ke: Any,
@@ -187,6 +189,7 @@ class GridElasticity(_Stiffness):
 
     _op, _call = calls.GRID, calls.grid_product
 
+    @reporting_memory
     def __init__(
         self,
         shape: Sequence[int],

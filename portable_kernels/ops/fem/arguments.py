@@ -17,7 +17,7 @@ from portable_kernels.backends.operands import (
 )
 from portable_kernels.errors import InputError
 from portable_kernels.ops.case import Shape
-from portable_kernels.transfer import to_numpy
+from portable_kernels.transfer import on_host
 
 _NO_HALVES = (
     "a half type has too few digits for a stiffness product, and solvers do not converge on it; "
@@ -85,13 +85,18 @@ def describe_array(name: str, array: Any, shape: Shape, dtype: str | None = None
 
 def host_array(name: str, array: Any, kinds: str, what: str) -> NDArray[Any]:
     """Any library's array, or nested lists, in host memory. `kinds` are NumPy's dtype kinds."""
-    if is_tensor(array) and array.requires_grad:
-        raise InputError(f"{name} requires a gradient, which it cannot get; pass {name}.detach()")
+    if is_tensor(array):
+        from portable_kernels.backends.torch_arrays import has_tangent
+
+        if array.requires_grad or has_tangent(array):
+            raise InputError(
+                f"{name} requires a gradient, which it cannot get; pass {name}.detach()"
+            )
     if isinstance(array, np.ma.MaskedArray):
         raise InputError(f"{name} is a masked array, whose mask would be ignored; fill it first")
     is_foreign = is_tensor(array) or is_opencl_array(array) or is_usm_array(array)
     try:
-        host = np.asarray(to_numpy(array) if is_foreign else array)
+        host = np.asarray(on_host(array) if is_foreign else array)
     except ValueError as error:
         raise InputError(f"{name} must be an array of {what} ({error})") from None
     if host.dtype.kind not in kinds:

@@ -27,13 +27,9 @@ class Mesh:
         matrix, self.size = _check_matrix(ke, dtype), _check_size(size)
         indices = _check_dofs(dofs, len(matrix), self.size)
         self.elements, width = indices.shape
-        self.block = next((b for b in _BLOCKS if _has_blocks(indices, self.size, b)), 1)
+        self.block = _block_of(indices, self.size)
         self._corners = width // self.block
-        if self.elements * self._corners > _MOST:
-            raise InputError(
-                f"dofs has {self.elements:,} elements of {self._corners} nodes, and the limit is "
-                f"{_MOST:,} in all; make an operator for each part of the mesh"
-            )
+        _check_count(self.elements, self._corners)
         self.ke = Table(_padded(np.stack([matrix, matrix.T])))
         self._batch = batch_of(width, dtype)
         self.nodes = Table(_padded((indices[:, :: self.block] // self.block).astype(np.int32)))
@@ -120,6 +116,8 @@ def _check_dofs(dofs: Any, width: int, size: int) -> NDArray[np.int32]:
         return np.zeros((0, width), np.int32)
     indices = host_array("dofs", dofs, "iu", "whole numbers")
     _check_rows(indices.shape, width)
+    # Before all of them are read: no element has fewer nodes than the first one suggests.
+    _check_count(len(indices), width // _block_of(indices[:1].astype(np.int32), size))
     if indices.size and not 0 <= int(indices.min()) <= int(indices.max()) < size:
         element, column = np.argwhere((indices < 0) | (indices >= np.int64(size)))[0]
         raise InputError(
@@ -127,6 +125,18 @@ def _check_dofs(dofs: Any, width: int, size: int) -> NDArray[np.int32]:
             f"with size={size} an index must be at least 0 and below {size}"
         )
     return indices.astype(np.int32, copy=False)
+
+
+def _check_count(elements: int, corners: int) -> None:
+    if elements * corners > _MOST:
+        raise InputError(
+            f"dofs has {elements:,} elements of {corners} nodes, and the limit is {_MOST:,} in "
+            "all; make an operator for each part of the mesh"
+        )
+
+
+def _block_of(dofs: NDArray[np.int32], size: int) -> int:
+    return next((block for block in _BLOCKS if _has_blocks(dofs, size, block)), 1)
 
 
 def _has_blocks(dofs: NDArray[np.int32], size: int, block: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.backends.operands import Operand, describe, is_tensor
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.roi_align.problem import BoxRun, coordinate_dtype
 from portable_kernels.planning.layout import DTYPES
 
@@ -26,6 +26,7 @@ class Boxes(NamedTuple):
         return sum(run.count_ for run in self.runs)
 
 
+@reporting_memory
 def describe_boxes(
     boxes: Any, counts: Sequence[int] | None, like: Operand, images: int, scale: float
 ) -> Boxes:
@@ -91,7 +92,7 @@ def _read(
     run: BoxRun, array: NDArray[Any], real: np.dtype[Any], images: int, scale: float
 ) -> NDArray[Any]:
     """The run as rows of five, once the kernels are known to find each of them valid."""
-    given = array[run.first : run.first + run.count_]
+    given = np.asarray(array)[run.first : run.first + run.count_]
     rows = np.empty((run.count_, 5), real)
     with np.errstate(all="ignore"):
         rows[:, 5 - given.shape[1] :] = given
