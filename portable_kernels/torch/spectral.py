@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import math
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
@@ -11,8 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from portable_kernels.errors import InputError, UnsupportedError, warn_once
+from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.ops.spectral.calls import check_sizes
+from portable_kernels.ops.spectral.problem import Convention
+from portable_kernels.torch.neuralop_probe import convention_of
 from portable_kernels.torch.spectral_ops import listed_sizes, spectral_conv
 
 _ORIGINAL = ("neuralop.layers.spectral_convolution", "SpectralConv")
@@ -41,9 +44,15 @@ class _Dense(nn.Module):  # type: ignore[misc]
 class SpectralConv(nn.Module):  # type: ignore[misc]
     """neuraloperator 2.0's `SpectralConv`, with its arguments and its `state_dict`.
 
-    Pass the class as `FNO(conv_module=...)`, or call `convert` on a model. Where the original is
-    wrong, this follows `numpy.fft` and warns once.
+    One that is constructed, as by `FNO(conv_module=...)`, places frequencies as `numpy.fft` does.
+    One that `convert` has made gives the results of the layer that it replaced.
     """
+
+    _convention: Convention = "numpy"
+    _original: Any = None
+    """The class that a converted layer had."""
+    _loaded_as: str | None = None
+    """A constructed layer's name in the `state_dict` that it loaded, until it has warned."""
 
     def __init__(
         self,
@@ -121,16 +130,24 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any, output_shape: Sequence[int] | None = None) -> Any:
         """x is `[B, in_channels, *grid]`. `output_shape` overrides the scaling factor."""
-        x, dtype = self._prepared(x)
+        self._check_input(x)
         grid = x.shape[2:]
         shape = self._output_shape(grid, output_shape)
-        if not torch.jit.is_tracing():
-            self._note_differences(grid, shape)
+        if self._original is not None and self._needs_original(grid, shape):
+            return self._original.forward(self, x, output_shape)
+        if self._loaded_as is not None and not torch.jit.is_tracing():
+            self._note_difference(grid, shape)
+        x, dtype = self._prepared(x)
         weight = self._weight_in_use(grid)
         if shape is not None and (power := _NORM_POWERS[self.fft_norm]):
             weight = weight * (math.prod(grid) / max(math.prod(shape), 1)) ** power
         bias = None if self.bias is None else self.bias.flatten()
-        y = spectral_conv(x, weight, bias, None, shape, self.separable)
+        # The kernels add a bias at frequency zero, which so few modes lack once they are shifted.
+        is_apart = self._convention == "neuralop shifted" and min([3, *self.n_modes[:-1]]) < 3
+        arguments = (x, weight, None if is_apart else bias, None, shape, self.separable)
+        y = spectral_conv(*arguments, convention=self._convention)
+        if is_apart and bias is not None:
+            y = y + self.bias
         return y if y.dtype == dtype else y.to(dtype)
 
     def transform(self, x: Any, output_shape: Sequence[int] | None = None) -> Any:
@@ -149,8 +166,7 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, modes={self.n_modes}"
 
-    def _prepared(self, x: Any) -> tuple[Any, Any]:
-        """x as the kernels take it, and the result's dtype."""
+    def _check_input(self, x: Any) -> None:
         if not isinstance(x, torch.Tensor):
             raise InputError(f"x is a {type(x).__name__}; a module takes a torch tensor")
         if x.ndim != self.order + 2:
@@ -160,6 +176,17 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
             )
         if x.is_complex() and not self.complex_data:
             raise InputError(f"x is {x.dtype}; make the layer with complex_data=True")
+
+    def _needs_original(self, grid: Sequence[int], shape: Sequence[int] | None) -> bool:
+        """Whether neuraloperator does something with this call that the kernels do not."""
+        if self.complex_data or any(map(operator.gt, self.n_modes, self.max_n_modes)):
+            return True
+        # With this option it also changes the highest frequency of a resized last axis.
+        axes = self.order - (not getattr(self, "enforce_hermitian_symmetry", False))
+        return shape is not None and list(shape[:axes]) != list(grid[:axes])
+
+    def _prepared(self, x: Any) -> tuple[Any, Any]:
+        """x as the kernels take it, and the result's dtype."""
         if self.fno_block_precision != "full":  # the original's bias widens its half result
             dtype = torch.float16 if self.bias is None else self.bias.dtype
             return x.half() if self.fno_block_precision == "half" else x, dtype
@@ -199,13 +226,23 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
             weight = weight.narrow(axis - self.order, 0 if is_half else (most - kept) // 2, kept)
         return weight
 
-    def _note_differences(self, grid: Sequence[int], shape: Sequence[int] | None) -> None:
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        super()._load_from_state_dict(state, prefix, *rest)
+        if self._original is None and any(key.startswith(f"{prefix}weight") for key in state):
+            self._loaded_as = prefix.rstrip(".") or "this SpectralConv"
+
+    def _note_difference(self, grid: Sequence[int], shape: Sequence[int] | None) -> None:
+        """Weights that neuraloperator trained mean something else here, in these cases."""
         if self.complex_data:
-            _warn_of("complex data")
-        if any(n % 2 == 1 for n in grid[:-1]):
-            _warn_of("an odd size along any axis but the last")
-        if shape is not None and list(shape[:-1]) != list(grid[:-1]):
-            _warn_of("resizing any axis but the last")
+            case = "complex data"
+        elif any(n % 2 == 1 and n > 1 for n in grid[:-1]):
+            case = "an odd size along any axis but the last"
+        elif shape is not None and list(shape[:-1]) != list(grid[:-1]):
+            case = "resizing any axis but the last"
+        else:
+            return
+        name, self._loaded_as = self._loaded_as, None
+        _warn_of(name, case)
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """Left to itself, `.to(torch.float32)` would discard the weight's imaginary parts."""
@@ -225,12 +262,12 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _warn_of(case: str) -> bool:
-    warn_once(
-        f"neuraloperator 2.0.0 misplaces frequencies with {case}. portable-kernels follows "
-        "numpy.fft, so a model trained there gives other numbers here; train or fine-tune it "
-        "with this layer",
-        stacklevel=4,
+def _warn_of(name: str, case: str) -> bool:
+    warnings.warn(
+        f"{name} has loaded its weights and follows numpy.fft, but neuraloperator 2.0.0 places "
+        f"frequencies differently with {case}. If the weights were trained there, load them into "
+        "the stock model and call portable_kernels.torch.convert on that, which keeps its results",
+        stacklevel=3,
     )
     return True
 
@@ -290,9 +327,9 @@ def _new_weight(shape: tuple[int, ...], factorization: Any, options: dict[str, A
 
 
 def convert_layer(layer: Any) -> None:
-    """Turns neuraloperator's layer into this module, unless it has an option that this lacks."""
+    """Turns neuraloperator's layer into this module, if that can compute the same."""
     kind = type(layer)
     is_known = (kind.__module__, kind.__name__) == _ORIGINAL and "_n_modes" in vars(layer)
-    if is_known and _lacking(layer) is None:
-        vars(layer).pop("_contract", None)
+    if is_known and _lacking(layer) is None and (convention := convention_of(kind, SpectralConv)):
         layer.__class__ = SpectralConv
+        layer._original, layer._convention = kind, convention

@@ -8,7 +8,7 @@ import torch
 from portable_kernels import dispatch
 from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral import calls
-from portable_kernels.ops.spectral.problem import spectrum_dtype
+from portable_kernels.ops.spectral.problem import Convention, spectrum_dtype
 from portable_kernels.torch.fakes import gradient_of
 from portable_kernels.torch.operator import Operator
 from portable_kernels.torch.placement import for_backward
@@ -16,6 +16,11 @@ from portable_kernels.torch.placement import for_backward
 
 def _name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def _convention(given: Sequence[Any]) -> Any:
+    """The last setting of the ops for converted layers, which the plain ops do not have."""
+    return given[0] if given else "numpy"
 
 
 def _backward_call(
@@ -27,12 +32,17 @@ def _backward_call(
     separable: bool,
     wants_x: bool,
     bias_dtype: Any,
-    out: Any,
+    *rest: Any,
 ) -> dispatch.Call:
     wanted = ["x"] * wants_x + ["weight"] * (spectrum is not None)
     bias = None if bias_dtype is None else _name_of(bias_dtype)
     return calls.backward_call(
-        dy, weight, spectrum, grid, modes=modes, separable=separable, wanted=wanted, bias_dtype=bias
+        *(dy, weight, spectrum, grid),
+        modes=modes,
+        separable=separable,
+        wanted=wanted,
+        bias_dtype=bias,
+        convention=_convention(rest[:-1]),
     )
 
 
@@ -45,6 +55,7 @@ def _fake_gradients(
     separable: bool,
     wants_x: bool,
     bias_dtype: Any,
+    *convention: str,
 ) -> Any:
     return (
         dy.new_empty((dy.shape[0], weight.shape[0], *grid) if wants_x else 0),
@@ -53,18 +64,8 @@ def _fake_gradients(
     )
 
 
-_BACKWARD = Operator(
-    "spectral_conv_backward",
-    "Tensor dy, Tensor weight, Tensor? spectrum, SymInt[] grid, int[]? modes, bool separable, "
-    "bool wants_x, ScalarType? bias_dtype",
-    _backward_call,
-    _fake_gradients,
-    outputs=("dx", "dweight", "dbias"),
-)
-
-
 def _forward_call(
-    x: Any, weight: Any, bias: Any, modes: Any, shape: Any, separable: bool, keeps: bool, out: Any
+    x: Any, weight: Any, bias: Any, modes: Any, shape: Any, separable: bool, keeps: bool, *rest: Any
 ) -> dispatch.Call:
     return calls.forward_call(
         x,
@@ -72,14 +73,22 @@ def _forward_call(
         bias,
         modes=modes,
         output_shape=shape,
-        out=out,
+        out=rest[-1],
         _separable=separable,
         _keeps=keeps,
+        _convention=_convention(rest[:-1]),
     )
 
 
 def _fake_results(
-    x: Any, weight: Any, bias: Any, modes: Any, shape: Any, separable: bool, keeps: bool
+    x: Any,
+    weight: Any,
+    bias: Any,
+    modes: Any,
+    shape: Any,
+    separable: bool,
+    keeps: bool,
+    *convention: str,
 ) -> Any:
     rank = calls.check_rank("x", x.shape)
     _, channels, counts = calls.check_weight(weight.shape, modes, rank, separable)
@@ -96,38 +105,57 @@ def _fake_results(
 
 def _save(context: Any, inputs: Any, output: Any) -> None:
     """x itself is needed only if the call could not foresee that the weight wants a gradient."""
-    x, weight, bias, modes, _, separable, keeps, place = inputs
+    x, weight, bias, modes, _, separable, keeps, *convention, place = inputs
     context.mark_non_differentiable(output[1])
     context.set_materialize_grads(False)
     needs_x = weight.requires_grad and not keeps
     context.save_for_backward(weight, output[1] if keeps else None, x if needs_x else None)
     context.settings, context.place = (list(x.shape[2:]), modes, separable), for_backward(place)
+    context.convention = convention
     context.bias_dtype = None if bias is None else bias.dtype
 
 
 def _gradient(context: Any, dy: Any, _: Any) -> tuple[Any, ...]:
+    convention = context.convention
     if dy is None:
-        return (None,) * 8
+        return (None,) * (8 + len(convention))
+    forward, backward = _CONVERTED if convention else _PLAIN
     (weight, spectrum, x), wants = context.saved_tensors, context.needs_input_grad[:3]
     if wants[1] and spectrum is None:
-        again = (context.settings[1], list(dy.shape[2:]), context.settings[2], True)
-        spectrum = _FORWARD.apply((x.detach(), weight.detach(), None), again, context.place)[1]
+        again = (context.settings[1], list(dy.shape[2:]), context.settings[2], True, *convention)
+        spectrum = forward.apply((x.detach(), weight.detach(), None), again, context.place)[1]
     tensors = (dy, weight, spectrum if wants[1] else None)
-    settings = (*context.settings, wants[0], context.bias_dtype if wants[2] else None)
-    gradients = _BACKWARD.apply(tensors, settings, context.place)
-    return *(g if w else None for g, w in zip(gradients, wants, strict=True)), *[None] * 5
+    settings = (*context.settings, wants[0], context.bias_dtype if wants[2] else None, *convention)
+    gradients = backward.apply(tensors, settings, context.place)
+    wanted = [g if w else None for g, w in zip(gradients, wants, strict=True)]
+    return *wanted, *[None] * (5 + len(convention))
 
 
-_FORWARD = Operator(
-    "spectral_conv",
-    "Tensor x, Tensor weight, Tensor? bias, int[]? modes, SymInt[]? output_shape, bool separable, "
-    "bool keeps_spectrum",
-    _forward_call,
-    _fake_results,
-    outputs=("y", "spectrum"),
-    save=_save,
-    gradient=_gradient,
-)
+def _declare(name: str, more: str = "") -> tuple[Operator, Operator]:
+    """The forward and the backward op, whose schemas end in `more`."""
+    forward = Operator(
+        name,
+        "Tensor x, Tensor weight, Tensor? bias, int[]? modes, SymInt[]? output_shape, "
+        f"bool separable, bool keeps_spectrum{more}",
+        _forward_call,
+        _fake_results,
+        outputs=("y", "spectrum"),
+        save=_save,
+        gradient=_gradient,
+    )
+    backward = Operator(
+        f"{name}_backward",
+        "Tensor dy, Tensor weight, Tensor? spectrum, SymInt[] grid, int[]? modes, bool separable, "
+        f"bool wants_x, ScalarType? bias_dtype{more}",
+        _backward_call,
+        _fake_gradients,
+        outputs=("dx", "dweight", "dbias"),
+    )
+    return forward, backward
+
+
+_PLAIN = _declare("spectral_conv")
+_CONVERTED = _declare("_converted_spectral_conv", ", str convention")
 
 
 def spectral_conv(
@@ -139,6 +167,7 @@ def spectral_conv(
     separable: bool = False,
     out: Any = None,
     *place: Any,
+    convention: Convention = "numpy",
 ) -> Any:
     """`portable_kernels.spectral_conv` of a tensor. `place` is the device, backend and config."""
     if isinstance(out, tuple | list):
@@ -149,7 +178,10 @@ def spectral_conv(
     sizes = (listed_sizes("modes", modes, rank), listed_sizes("output_shape", output_shape, rank))
     keeps = isinstance(weight, torch.Tensor) and weight.requires_grad and torch.is_grad_enabled()
     keeps = keeps and not torch.jit.is_tracing()  # a trace must not depend on the grad mode
-    return _FORWARD((x, weight, bias), (*sizes, separable, keeps), out, *place)[0]
+    tensors, settings = (x, weight, bias), (*sizes, separable, keeps)
+    if convention == "numpy":
+        return _PLAIN[0](tensors, settings, out, *place)[0]
+    return _CONVERTED[0](tensors, (*settings, convention), out, *place)[0]
 
 
 def listed_sizes(name: str, sizes: Any, rank: int) -> list[int] | None:

@@ -4,15 +4,16 @@ import contextlib
 import math
 import operator
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from portable_kernels import dispatch
 from portable_kernels.backends.operands import Operand, describe, describe_output, new_output
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, check_among
 from portable_kernels.ops.spectral import heuristic
 from portable_kernels.ops.spectral.config import Config
 from portable_kernels.ops.spectral.lower import lower
 from portable_kernels.ops.spectral.problem import (
+    Convention,
     Problem,
     Settings,
     Weights,
@@ -41,6 +42,7 @@ def forward_call(
     out: Any = None,
     _separable: bool = False,
     _keeps: bool = False,
+    _convention: Convention = "numpy",
 ) -> dispatch.Call:
     """The checked arguments of `spectral_conv`.
 
@@ -54,8 +56,9 @@ def forward_call(
     _check_channels("x", first.shape, channels[0], "takes")
     grid = first.shape[2:]
     shape = grid if output_shape is None else check_sizes("output_shape", output_shape, rank)
-    settings = _settings(weights, channels, counts, grid, shape, first.dtype)
+    settings = _settings(weights, channels, counts, grid, shape, first.dtype, _convention)
     if bias is not None:
+        _check_zero_is_kept(settings)
         inputs["bias"] = describe("bias", bias, complexes=True)
         _check_bias(inputs["bias"].layout, channels[1], first.dtype)
     like = first._replace(layout=Layout.packed((first.shape[0], channels[1], *shape), first.dtype))
@@ -75,6 +78,7 @@ def backward_call(
     separable: bool = False,
     wanted: Collection[str] = ("x", "weight"),
     bias_dtype: str | None = None,
+    convention: Convention = "numpy",
 ) -> dispatch.Call:
     """The gradients that are `wanted`, and that of a bias of this dtype.
 
@@ -86,7 +90,7 @@ def backward_call(
     weights, channels, counts = check_weight(layout.shape, modes, rank, separable)
     _check_channels("dy", first.shape, channels[1], "gives")
     grid = check_sizes("grid", grid, rank)
-    settings = _settings(weights, channels, counts, grid, first.shape[2:], first.dtype)
+    settings = _settings(weights, channels, counts, grid, first.shape[2:], first.dtype, convention)
     layouts = {}
     if "x" in wanted:
         layouts["dx"] = Layout.packed((first.shape[0], channels[0], *grid), first.dtype)
@@ -94,6 +98,7 @@ def backward_call(
         inputs["spectrum"] = _describe_spectrum(spectrum, _spectrum(settings, first, channels[0]))
         layouts["dweight"] = Layout.packed(layout.shape, layout.dtype)
     if bias_dtype is not None:
+        _check_zero_is_kept(settings)
         layouts["dbias"] = Layout.packed((channels[1],), bias_dtype)
         _check_bias(layouts["dbias"], channels[1], first.dtype)
     outputs = {key: new_output(key, first, layout) for key, layout in layouts.items()}
@@ -182,6 +187,14 @@ def _check_bias(bias: Layout, outputs: int, dtype: str) -> None:
         )
 
 
+def _check_zero_is_kept(settings: Settings) -> None:
+    """A bias is added to the result's frequency zero."""
+    if any(w.shift and w.lowest + w.shift + w.modes <= 0 for w in settings.windows):
+        raise InputError(
+            "a shifted axis of fewer than three modes takes no bias; add it afterwards"
+        )
+
+
 def _settings(
     weights: Weights,
     channels: Sequence[int],
@@ -189,13 +202,15 @@ def _settings(
     grid: tuple[int, ...],
     output_shape: tuple[int, ...],
     dtype: str,
+    convention: Convention,
 ) -> Settings:
+    check_among("convention", convention, get_args(Convention))
     if max(*grid, *output_shape) > LONGEST_AXIS:
         raise InputError(
             f"the grid is {max(grid, output_shape, key=max)}; an axis may have {LONGEST_AXIS:,} "
             "points at most"
         )
-    windows = windows_of(modes, grid, output_shape, dtype not in COMPONENTS)
+    windows = windows_of(modes, grid, output_shape, dtype not in COMPONENTS, convention)
     kept = math.prod(window.modes for window in windows)
     all_modes = kept if weights == "shared" else math.prod(modes)
     if max(*channels, all_modes) > _MOST_COUNTED:

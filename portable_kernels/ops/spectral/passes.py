@@ -28,7 +28,7 @@ def axis_arguments(launcher: Launcher, axis: int, step: int, *, analyses: bool) 
     doubled = problem.is_real and axis == problem.rank - 1 and not is_of_x
     nyquist = 0 if length % 2 else length // 2
     return [
-        *whole(length, window.lowest, window.modes, nyquist, doubled),
+        *whole(length, problem.lowest(axis, analyses=analyses), window.modes, nyquist, doubled),
         *launcher.reals(1 / length if is_of_x else 1, math.pi / 2 / length),
         *launcher.indices(step),
     ]
@@ -106,7 +106,7 @@ def _program(
 ) -> Program:
     config, problem, part = launcher.config, launcher.problem, lines.signal.part
     first_files, roots = transform_files(launcher, tile)
-    is_special = config.specialised
+    is_special, analyses = config.specialised, "analyse" in files
     access = {
         "RANK": len(lines.merged()) if is_special else _MOST_RANK,
         "UNIT_STEP": lines.has_unit_step and (is_special or config.is_serial),
@@ -115,7 +115,9 @@ def _program(
     return launcher.program(
         [*first_files, "lines", "signal_cpu" if config.is_serial else "signal", *files],
         {
-            **tile.constants(lines.length, problem.windows[lines.axis].lowest, paired=paired),
+            **tile.constants(
+                lines.length, problem.lowest(lines.axis, analyses=analyses), paired=paired
+            ),
             **roots,
             **access,
             **constants,
@@ -123,7 +125,7 @@ def _program(
         {"x": part, "y": part, "spectrum": problem.real} | arrays,
         Team(tile.group_size),
         tile.vector,
-        registers=_REGISTERS if tile.is_long != ("analyse" in files) else 0,
+        registers=_REGISTERS if tile.is_long != analyses else 0,
     )
 
 

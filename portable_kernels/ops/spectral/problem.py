@@ -8,6 +8,10 @@ from typing import Literal, NamedTuple
 from portable_kernels.planning.layout import ALIGNMENT, COMPONENTS, Layout
 
 Weights = Literal["per mode", "shared", "separable"]
+Convention = Literal["numpy", "neuralop", "neuralop shifted"]
+"""Where the frequencies lie. Of a weight with more modes than the grid holds, neuraloperator takes
+the middle, rounded down. Its release 2.0.0 is also shifted: along a full axis of odd length, each
+frequency of the result is one too low."""
 
 
 class Window(NamedTuple):
@@ -17,10 +21,16 @@ class Window(NamedTuple):
     modes: int
     skipped: int
     """The weight's index of the lowest."""
+    shift: int = 0
+    """What is added to each frequency in the forward pass's result."""
 
 
 def windows_of(
-    modes: Sequence[int], grid: Sequence[int], output_shape: Sequence[int], is_real: bool
+    modes: Sequence[int],
+    grid: Sequence[int],
+    output_shape: Sequence[int],
+    is_real: bool,
+    convention: Convention,
 ) -> tuple[Window, ...]:
     """The frequencies of a weight with these modes that both grids hold."""
     windows = []
@@ -30,7 +40,9 @@ def windows_of(
             windows.append(Window(0, min(count, shorter and shorter // 2 + 1), 0))
         else:
             kept = min(count, shorter)
-            windows.append(Window(-(kept // 2), kept, count // 2 - kept // 2))
+            skipped = count // 2 - kept // 2 if convention == "numpy" else (count - kept) // 2
+            is_shifted = convention == "neuralop shifted" and shorter > 1 and shorter % 2 == 1
+            windows.append(Window(-(kept // 2), kept, skipped, -is_shifted))
     return tuple(windows)
 
 
@@ -109,11 +121,16 @@ class Problem:
         """The number of the grid's axes."""
         return len(self.windows)
 
+    def lowest(self, axis: int, *, analyses: bool) -> int:
+        """The first kept frequency along an axis: of the source, or else of the target."""
+        window = self.windows[axis]
+        return window.lowest + (window.shift if analyses == self.is_backward else 0)
+
     def zero_mode(self, axes: slice = slice(None)) -> int:
-        """The flat index of frequency zero among the modes of these axes."""
+        """The flat index of y's frequency zero among the modes of these axes."""
         place = 0
         for window in self.windows[axes]:
-            place = place * window.modes - window.lowest
+            place = place * window.modes - window.lowest - window.shift
         return place
 
     def has(self, name: str) -> bool:
