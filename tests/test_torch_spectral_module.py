@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from spectral_harness import assert_close
-from torch_harness import on_each, torch
+from torch_harness import on_each, on_each_gpu, torch
 
 import portable_kernels as pk
-from portable_kernels.ops.spectral import reference
+from portable_kernels import dispatch
+from portable_kernels.ops.spectral import calls, reference
 from portable_kernels.torch import SpectralConv, convert, spectral_ops
 
 neuralop = harness.need("neuralop")
@@ -27,7 +28,7 @@ def _seeded():
 
 
 def _assert_same(ours, stock, x, **keywords):
-    """The stock model stays on the CPU. Both are float32, so each has its own rounding."""
+    """Each model runs where it is. Both are float32, so each has its own rounding."""
     results = []
     for model in (ours, stock):
         own = x.to(next(model.parameters()).device).requires_grad_()
@@ -41,7 +42,7 @@ def _assert_same(ours, stock, x, **keywords):
         )
     for found, wanted in zip(*results, strict=True):
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-        assert (found.cpu() - wanted).norm() <= 1e-5 * wanted.norm()
+        assert (found.cpu() - wanted.cpu()).norm() <= 1e-5 * wanted.cpu().norm()
 
 
 def _pair(*arguments, **keywords):
@@ -147,9 +148,9 @@ def main_branch(monkeypatch):
 def _converted(stock, x):
     """A converted copy, and whether the kernels run for x."""
     ours = convert(copy.deepcopy(stock))
-    with pk.record() as calls, torch.no_grad():
+    with pk.record() as recording, torch.no_grad():
         ours(x)
-    return ours, len(calls) > 0
+    return ours, len(recording) > 0
 
 
 CONVERTED = [
@@ -164,7 +165,7 @@ CONVERTED = [
     ((11, 9), (5, 4), {"max_n_modes": (8, 5)}, True),
     ((7, 8), (4, 4), {"separable": True}, True),
     ((7, 8), (4, 6), {"factorization": "tucker", "implementation": "factorized"}, True),
-    ((7, 8), (4, 4), {"resolution_scaling_factor": [1, 1.5]}, True),
+    ((7, 8), (4, 4), {"resolution_scaling_factor": [1, 1.5]}, False),
     ((8, 8), (4, 4), {"resolution_scaling_factor": 2}, False),
     ((9, 8), (4, 4), {"resolution_scaling_factor": 0.5}, False),
     ((8, 7), (4, 4), {"complex_data": True}, False),
@@ -197,8 +198,48 @@ def test_shifted_frequencies_with_each_fusion(place, fusion):
     arrays = [t.to(place) for t in (x, stock.weight.to_tensor(), stock.bias.flatten())]
     device = harness.find_device("intel") if place == "cpu" else None
     settings = (None, None, False, None, device, None, {"fusion": fusion, "specialised": True})
-    y = spectral_ops.spectral_conv(*arrays, *settings, convention="neuralop shifted")
+    y = spectral_ops.spectral_conv(*arrays, *settings, stock=spectral_ops.Stock("neuralop shifted"))
     torch.testing.assert_close(y.cpu(), stock(x))
+
+
+@pytest.mark.parametrize(
+    ("grid", "modes", "config"),
+    [
+        ((3, 34), (3, 6), {"specialised": False}),
+        ((3, 96), (3, 49), {"specialised": True}),
+        ((2048,), (9,), {"specialised": True}),
+        ((3, 96), (3, 8), {"fusion": "full", "specialised": True}),
+        ((2048,), (9,), {"fusion": "full", "specialised": True}),
+        ((3, 34), (3, 18), {"fusion": "output"}),
+        ((3, 96), (3, 8), {"fusion": "input"}),
+    ],
+)
+def test_the_kernels_can_leak_as_cufft_does(device, grid, modes, config):
+    if "fusion" in config and device.platform == "Portable Computing Language":
+        pytest.skip("PoCL has no fused kernels")
+    x, weight = torch.randn(2, 3, *grid), torch.randn(3, 3, *modes, dtype=torch.complex64)
+    x, weight, n = x.numpy(), weight.numpy(), grid[-1]
+    call = calls.forward_call(x, weight, _leaks=True)
+    # The real parts at both ends for the weight times i are minus the imaginary ones for itself.
+    turned, signs = reference.spectral_conv(x, 1j * weight), (-1) ** np.arange(n)
+    leak = turned.mean(-1, keepdims=True) * signs + (turned * signs).mean(-1, keepdims=True)
+    wanted = reference.spectral_conv(x, weight) + leak
+    assert_close(dispatch.run(call, device, None, config)[0], wanted)
+
+
+@on_each_gpu
+@pytest.mark.parametrize(
+    ("shape", "n_modes"),
+    [
+        ((8, 32, 128, 128), (16, 16)),
+        ((1, 2, 128, 128), (16, 16)),
+        ((4, 32, 85, 128), (16, 128)),
+        ((20, 64, 8192), 32),
+    ],
+)
+def test_a_converted_layer_gives_the_stock_results_of_its_own_gpu(place, shape, n_modes):
+    stock = Stock(shape[1], shape[1], n_modes).to(place)
+    _assert_same(convert(copy.deepcopy(stock)), stock, torch.randn(shape))
 
 
 @pytest.mark.parametrize("grid", [(17, 17), (5, 4)])

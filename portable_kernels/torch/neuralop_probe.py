@@ -1,13 +1,13 @@
-"""Finds out where the installed neuraloperator places frequencies, by running a tiny layer.
+"""Finds out by trial what neuraloperator's layer computes here. No version number tells that."""
 
-Its version number does not tell: the main branch has mended the shift of release 2.0.0.
-"""
-
+import warnings
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 
+from portable_kernels.errors import UnsupportedError
 from portable_kernels.ops.spectral.problem import Convention
 
 _GRID, _MODES = (5, 6), (4, 4)
@@ -15,7 +15,10 @@ _SHIFTS: dict[Convention, int] = {"neuralop": 0, "neuralop shifted": -1}
 
 
 def convention_of(original: Any, replacement: Any) -> Convention | None:
-    """That of this class, or None if it is unknown or its `forward` cannot serve `replacement`."""
+    """That of this class, or None if it is unknown or its `forward` cannot serve `replacement`.
+
+    The main branch has mended the shift of release 2.0.0.
+    """
     try:
         # The model's random numbers must stay as they would have been.
         with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
@@ -35,3 +38,24 @@ def convention_of(original: Any, replacement: Any) -> Convention | None:
         if np.allclose(found, np.fft.irfft2(spectrum, _GRID), atol=1e-4):
             return convention
     return None
+
+
+@lru_cache(1024)
+def irfft_leaks(shape: tuple[int, ...], dtype: Any, device: Any) -> bool:
+    """Whether torch's `irfftn` to this shape lets in the imaginary part at frequency zero.
+
+    The part is ignored on a CPU, but cuFFT's result depends on its plan, and so on the batch too.
+    """
+    is_possible = dtype != torch.complex32 or all(n.bit_count() == 1 for n in shape[2:])
+    if shape[-1] % 2 or 0 in shape or not is_possible:
+        return False
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise UnsupportedError(
+            "a converted spectral layer's first call with a shape tries torch's FFT, which a CUDA "
+            "graph cannot capture; make the same call once before the capture"
+        )
+    with warnings.catch_warnings(action="ignore"):  # that complex32 is experimental
+        spectrum = torch.zeros(*shape[:-1], shape[-1] // 2 + 1, dtype=dtype, device=device)
+    torch.view_as_real(spectrum).view(-1)[1] = 1
+    y = torch.fft.irfftn(spectrum, shape[2:], list(range(2, len(shape))), "forward")
+    return bool(y.flatten()[1] - y.flatten()[0] > 1)

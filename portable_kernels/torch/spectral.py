@@ -16,7 +16,7 @@ from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.ops.spectral.calls import check_sizes
 from portable_kernels.ops.spectral.problem import Convention
 from portable_kernels.torch.neuralop_probe import convention_of
-from portable_kernels.torch.spectral_ops import listed_sizes, spectral_conv
+from portable_kernels.torch.spectral_ops import Stock, listed_sizes, spectral_conv
 
 _ORIGINAL = ("neuralop.layers.spectral_convolution", "SpectralConv")
 _NORM_POWERS = {"forward": 0.0, "ortho": 0.5, "backward": 1.0, None: 1.0}
@@ -145,7 +145,7 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         # The kernels add a bias at frequency zero, which so few modes lack once they are shifted.
         is_apart = self._convention == "neuralop shifted" and min([3, *self.n_modes[:-1]]) < 3
         arguments = (x, weight, None if is_apart else bias, None, shape, self.separable)
-        y = spectral_conv(*arguments, convention=self._convention)
+        y = spectral_conv(*arguments, stock=self._stock())
         if is_apart and bias is not None:
             y = y + self.bias
         return y if y.dtype == dtype else y.to(dtype)
@@ -181,9 +181,15 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         """Whether neuraloperator does something with this call that the kernels do not."""
         if self.complex_data or any(map(operator.gt, self.n_modes, self.max_n_modes)):
             return True
-        # With this option it also changes the highest frequency of a resized last axis.
-        axes = self.order - (not getattr(self, "enforce_hermitian_symmetry", False))
-        return shape is not None and list(shape[:axes]) != list(grid[:axes])
+        return shape is not None and list(shape) != list(grid)
+
+    def _stock(self) -> Stock | None:
+        if self._original is None:
+            return None
+        if getattr(self, "enforce_hermitian_symmetry", False):
+            return Stock(self._convention)
+        is_full = self.fno_block_precision == "full"
+        return Stock(self._convention, torch.complex64 if is_full else torch.complex32)
 
     def _prepared(self, x: Any) -> tuple[Any, Any]:
         """x as the kernels take it, and the result's dtype."""

@@ -1,7 +1,7 @@
 """The spectral convolution as a torch operator, which saves only x's truncated spectrum."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,6 +10,7 @@ from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral import calls
 from portable_kernels.ops.spectral.problem import Convention, spectrum_dtype
 from portable_kernels.torch.fakes import gradient_of
+from portable_kernels.torch.neuralop_probe import irfft_leaks
 from portable_kernels.torch.operator import Operator
 from portable_kernels.torch.placement import for_backward
 
@@ -18,9 +19,12 @@ def _name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _convention(given: Sequence[Any]) -> Any:
-    """The last setting of the ops for converted layers, which the plain ops do not have."""
-    return given[0] if given else "numpy"
+class Stock(NamedTuple):
+    """What a converted layer has to imitate. These are the last settings of its ops."""
+
+    convention: Convention = "numpy"
+    irfft_dtype: Any = None
+    """That of the spectrum which it gave to `torch.fft.irfftn` unmended, if it did."""
 
 
 def _backward_call(
@@ -42,7 +46,7 @@ def _backward_call(
         separable=separable,
         wanted=wanted,
         bias_dtype=bias,
-        convention=_convention(rest[:-1]),
+        convention=Stock(*rest[:-1]).convention,
     )
 
 
@@ -55,7 +59,7 @@ def _fake_gradients(
     separable: bool,
     wants_x: bool,
     bias_dtype: Any,
-    *convention: str,
+    *stock: Any,
 ) -> Any:
     return (
         dy.new_empty((dy.shape[0], weight.shape[0], *grid) if wants_x else 0),
@@ -67,6 +71,10 @@ def _fake_gradients(
 def _forward_call(
     x: Any, weight: Any, bias: Any, modes: Any, shape: Any, separable: bool, keeps: bool, *rest: Any
 ) -> dispatch.Call:
+    stock, leaks = Stock(*rest[:-1]), False
+    if stock.irfft_dtype is not None and not x.is_cpu:
+        sizes = (len(x), weight.shape[not separable], *(shape or x.shape[2:]))
+        leaks = irfft_leaks(sizes, stock.irfft_dtype, x.device)
     return calls.forward_call(
         x,
         weight,
@@ -76,7 +84,8 @@ def _forward_call(
         out=rest[-1],
         _separable=separable,
         _keeps=keeps,
-        _convention=_convention(rest[:-1]),
+        _convention=stock.convention,
+        _leaks=leaks,
     )
 
 
@@ -88,7 +97,7 @@ def _fake_results(
     shape: Any,
     separable: bool,
     keeps: bool,
-    *convention: str,
+    *stock: Any,
 ) -> Any:
     rank = calls.check_rank("x", x.shape)
     _, channels, counts = calls.check_weight(weight.shape, modes, rank, separable)
@@ -105,30 +114,30 @@ def _fake_results(
 
 def _save(context: Any, inputs: Any, output: Any) -> None:
     """x itself is needed only if the call could not foresee that the weight wants a gradient."""
-    x, weight, bias, modes, _, separable, keeps, *convention, place = inputs
+    x, weight, bias, modes, _, separable, keeps, *stock, place = inputs
     context.mark_non_differentiable(output[1])
     context.set_materialize_grads(False)
     needs_x = weight.requires_grad and not keeps
     context.save_for_backward(weight, output[1] if keeps else None, x if needs_x else None)
     context.settings, context.place = (list(x.shape[2:]), modes, separable), for_backward(place)
-    context.convention = convention
+    context.stock = stock
     context.bias_dtype = None if bias is None else bias.dtype
 
 
 def _gradient(context: Any, dy: Any, _: Any) -> tuple[Any, ...]:
-    convention = context.convention
+    stock = context.stock
     if dy is None:
-        return (None,) * (8 + len(convention))
-    forward, backward = _CONVERTED if convention else _PLAIN
+        return (None,) * (8 + len(stock))
+    forward, backward = _CONVERTED if stock else _PLAIN
     (weight, spectrum, x), wants = context.saved_tensors, context.needs_input_grad[:3]
     if wants[1] and spectrum is None:
-        again = (context.settings[1], list(dy.shape[2:]), context.settings[2], True, *convention)
+        again = (context.settings[1], list(dy.shape[2:]), context.settings[2], True, *stock)
         spectrum = forward.apply((x.detach(), weight.detach(), None), again, context.place)[1]
     tensors = (dy, weight, spectrum if wants[1] else None)
-    settings = (*context.settings, wants[0], context.bias_dtype if wants[2] else None, *convention)
+    settings = (*context.settings, wants[0], context.bias_dtype if wants[2] else None, *stock)
     gradients = backward.apply(tensors, settings, context.place)
     wanted = [g if w else None for g, w in zip(gradients, wants, strict=True)]
-    return *wanted, *[None] * (5 + len(convention))
+    return *wanted, *[None] * (5 + len(stock))
 
 
 def _declare(name: str, more: str = "") -> tuple[Operator, Operator]:
@@ -155,7 +164,7 @@ def _declare(name: str, more: str = "") -> tuple[Operator, Operator]:
 
 
 _PLAIN = _declare("spectral_conv")
-_CONVERTED = _declare("_converted_spectral_conv", ", str convention")
+_CONVERTED = _declare("_converted_spectral_conv", ", str convention, ScalarType? irfft_dtype")
 
 
 def spectral_conv(
@@ -167,7 +176,7 @@ def spectral_conv(
     separable: bool = False,
     out: Any = None,
     *place: Any,
-    convention: Convention = "numpy",
+    stock: Stock | None = None,
 ) -> Any:
     """`portable_kernels.spectral_conv` of a tensor. `place` is the device, backend and config."""
     if isinstance(out, tuple | list):
@@ -179,9 +188,9 @@ def spectral_conv(
     keeps = isinstance(weight, torch.Tensor) and weight.requires_grad and torch.is_grad_enabled()
     keeps = keeps and not torch.jit.is_tracing()  # a trace must not depend on the grad mode
     tensors, settings = (x, weight, bias), (*sizes, separable, keeps)
-    if convention == "numpy":
+    if stock is None:
         return _PLAIN[0](tensors, settings, out, *place)[0]
-    return _CONVERTED[0](tensors, (*settings, convention), out, *place)[0]
+    return _CONVERTED[0](tensors, (*settings, *stock), out, *place)[0]
 
 
 def listed_sizes(name: str, sizes: Any, rank: int) -> list[int] | None:

@@ -26,7 +26,6 @@ INLINE stat load_pivot(const Walk* walk) {
 // The median of zero and the row's first two dy * weight, so that one outlier costs no digits.
 INLINE void choose_baseline(Moments* moments, const Walk* walk) {
 #if BACKWARD && CENTRE
-  if (!(walk->active || WHOLE_SLOTS > 0)) return;
   const Axis run = walk->geometry.reduced[REDUCED_AXES - 1];
   const Place first = {true, walk->origin, {walk->live, false, PLAIN_READ}};
   const Place second = {true, advance(walk->origin, run.stride, run.size > 1), first.extent};

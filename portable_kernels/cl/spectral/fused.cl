@@ -178,7 +178,7 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
       EACH(b, ITEMS)
         EACH(t, ITEM_OUTPUTS) products.of[b][f][t] = 0;
   }
-  if (ANALYSES && SYNTHESISES && to.length != from.length) {
+  if (ANALYSES && SYNTHESISES && (LEAKS || to.length != from.length)) {
     fill_twiddles(twiddles, to, to.lowest, 0);
   }
   NO_UNROLL

@@ -12,6 +12,10 @@
 // halves the FFTs. Their spectra are symmetric, so F[k] and conj F[-k] suffice to part them again,
 // and the twiddles do that on the way.
 //
+// The inverse should ignore the imaginary parts at frequency zero and at Nyquist's. Some of cuFFT's
+// plans subtract each from the other's real part, and with LEAKS so does this, for models that were
+// trained on them. It needs an even P, so that a column's points are all even or all odd.
+//
 // A tile is a chunk of columns of LINES lines. On a CPU each of those is a pack of VECTOR lines.
 //
 // Constants: IS_REAL; WIDTH (real numbers in a row of a chunk), COLUMNS (at least half of that),
@@ -63,13 +67,21 @@ INLINE int2 line_and_column(uint task, const uint columns) {
 
 INLINE int slot_of(int frequency) { return (frequency % RADIX + RADIX) % RADIX; }
 
+INLINE pair factor_of(const Axis axis, int point, int frequency) {
+  pair w = root(axis, point, frequency);
+  if (LEAKS && axis.doubled && frequency == 0) w.y = point % 2 ? 1 : -1;
+  if (LEAKS && axis.doubled && frequency == axis.nyquist) w.y = -1;
+  return w;
+}
+
 // What multiplies F[k] of a column, and for a real line also what multiplies conj F[-k]. Without an
 // FFT a real line has nothing to part, and these are the factors of the column's two points.
 #if IS_REAL
 typedef PASTE(REAL, 4) Twiddle;
 
 INLINE Twiddle twiddle_of(const Axis axis, int column, int frequency) {
-  const pair even = root(axis, 2 * column, frequency), odd = root(axis, 2 * column + 1, frequency);
+  const pair even = factor_of(axis, 2 * column, frequency);
+  const pair odd = factor_of(axis, 2 * column + 1, frequency);
   if (RADIX == 1) return (Twiddle)(even, odd);
   const pair turned = (pair)(odd.y, -odd.x);
   return (Twiddle)(even + turned, even - turned) * (real)0.5f;
@@ -78,7 +90,7 @@ INLINE Twiddle twiddle_of(const Axis axis, int column, int frequency) {
 typedef pair Twiddle;
 
 INLINE Twiddle twiddle_of(const Axis axis, int column, int frequency) {
-  return root(axis, column, frequency);
+  return factor_of(axis, column, frequency);
 }
 #endif
 

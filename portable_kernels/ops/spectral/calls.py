@@ -43,6 +43,7 @@ def forward_call(
     _separable: bool = False,
     _keeps: bool = False,
     _convention: Convention = "numpy",
+    _leaks: bool = False,
 ) -> dispatch.Call:
     """The checked arguments of `spectral_conv`.
 
@@ -57,6 +58,7 @@ def forward_call(
     grid = first.shape[2:]
     shape = grid if output_shape is None else check_sizes("output_shape", output_shape, rank)
     settings = _settings(weights, channels, counts, grid, shape, first.dtype, _convention)
+    settings = settings._replace(leaks=_leaks)
     if bias is not None:
         _check_zero_is_kept(settings)
         inputs["bias"] = describe("bias", bias, complexes=True)

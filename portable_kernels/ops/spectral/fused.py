@@ -78,8 +78,10 @@ def shape_for(problem: Problem, config: Config, sides: list[Lines]) -> Shape:
     has_few_sums = problem.weights == "shared" or modes * problem.outputs <= 8 * SMALL_GROUP
     size = min(size, SMALL_GROUP) if has_few_sums and 2 * modes <= SMALL_GROUP else size
     common = math.gcd(*(lines.length for lines in sides))
-    radix = best_radix(common, modes, sides[0].signal.is_real, config.radix)
-    job = tiling.Job(max(sides, key=lambda lines: lines.length), modes, True, problem.pair_bytes)
+    leaks = problem.leaks and config.fusion != "input"
+    radix = best_radix(common, modes, sides[0].signal.is_real, config.radix, leaks)
+    longest = max(sides, key=lambda lines: lines.length)
+    job = tiling.Job(longest, modes, True, problem.pair_bytes, leaks)
     columns = min(config.columns, 32)
     while columns >= 4:
         tile = tiling.outline(job, radix, columns, modes)
@@ -187,6 +189,7 @@ def fuse(launcher: Launcher, source: Signal, target: Signal, kept: str | None) -
         "ITEM_OUTPUTS": shape.item_outputs,
         "GROUP_OUTPUTS": shape.outputs,
         "MATRIX_PITCH": shape.matrix_pitch,
+        "LEAKS": problem.leaks and synthesises,
         "ANALYSES": analyses,
         "SYNTHESISES": synthesises,
         "KEEPS": kept is not None,

@@ -85,8 +85,12 @@ def synthesise(launcher: Launcher, spectrum: str, lines: Lines, *, adds_bias: bo
 
 def _tile(launcher: Launcher, lines: Lines, *, analyses: bool) -> Tile:
     problem = launcher.problem
-    job = Job(lines, problem.windows[lines.axis].modes, analyses, problem.pair_bytes)
-    return tile_for(job, launcher.config)
+    modes, leaks = problem.windows[lines.axis].modes, _leaks(launcher, lines, analyses)
+    return tile_for(Job(lines, modes, analyses, problem.pair_bytes, leaks), launcher.config)
+
+
+def _leaks(launcher: Launcher, lines: Lines, analyses: bool) -> bool:
+    return launcher.problem.leaks and lines.axis == launcher.problem.rank - 1 and not analyses
 
 
 def _tiles_for_each(launcher: Launcher, tiles: int) -> int:
@@ -118,6 +122,7 @@ def _program(
             **tile.constants(
                 lines.length, problem.lowest(lines.axis, analyses=analyses), paired=paired
             ),
+            "LEAKS": _leaks(launcher, lines, analyses),
             **roots,
             **access,
             **constants,

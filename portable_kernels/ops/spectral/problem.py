@@ -58,13 +58,15 @@ class Settings(NamedTuple):
     weights: Weights
     grid: tuple[int, ...]
     """Of the forward pass's x."""
+    leaks: bool = False
+    """The forward pass ends as some of cuFFT's plans do; see `tile.cl`. Both last axes are even."""
 
 
 class Problem:
     """The source is transformed, its channels are mixed, and the result becomes the target."""
 
     def __init__(self, settings: Settings, layouts: Mapping[str, Layout]) -> None:
-        self.layouts, self.weights = layouts, settings.weights
+        self.layouts, self.weights, self.leaks = layouts, settings.weights, settings.leaks
         self.is_backward = "dy" in layouts
         self.source, target = ("dy", "dx") if self.is_backward else ("x", "y")
         source = layouts[self.source]

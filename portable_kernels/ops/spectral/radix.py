@@ -21,8 +21,11 @@ def factors_of(radix: int) -> tuple[int, ...]:
     return tuple(factors)
 
 
-def best_radix(length: int, modes: int, is_real: bool, longest: int) -> int:
-    """The divisor of `length`, up to `longest`, that takes the fewest instructions for a line."""
+def best_radix(length: int, modes: int, is_real: bool, longest: int, even: bool) -> int:
+    """The divisor of `length`, up to `longest`, that takes the fewest instructions for a line.
+
+    With `even`, the other factor is even.
+    """
 
     def instructions(radix: int) -> float:
         factors = factors_of(radix)
@@ -30,7 +33,7 @@ def best_radix(length: int, modes: int, is_real: bool, longest: int) -> int:
         columns = math.ceil(length // radix / (1 + is_real))
         return columns * (radix * (butterflies + 4) + modes * _PRODUCT * (1 + is_real))
 
-    divisors = [radix for radix in range(1, longest + 1) if length % radix == 0]
+    divisors = [radix for radix in range(1, longest + 1) if length % (radix << even) == 0]
     usable = [r for r in divisors if max(factors_of(r), default=1) <= _LARGEST_PRIME]
     return min(usable, key=instructions)
 

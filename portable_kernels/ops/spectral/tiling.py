@@ -33,6 +33,8 @@ class Job(NamedTuple):
     modes: int
     analyses: bool
     pair_bytes: int
+    leaks: bool
+    """The rows must then have an even length, as `tile.cl` says."""
 
 
 def tile_for(job: Job, config: Config) -> Tile:
@@ -40,7 +42,7 @@ def tile_for(job: Job, config: Config) -> Tile:
     if not config.specialised:
         return _general(job, config)
     lines = job.lines
-    radix = best_radix(lines.length, job.modes, lines.signal.is_real, config.radix)
+    radix = best_radix(lines.length, job.modes, lines.signal.is_real, config.radix, job.leaks)
     most_modes = _MOST_SERIAL_MODES if config.is_serial else _MOST_MODES
     choose = _serial if config.is_serial else _tiled
     columns = config.columns
@@ -56,7 +58,7 @@ def tile_for(job: Job, config: Config) -> Tile:
         elif most_modes > radix:
             most_modes //= 2
         elif radix > 1:
-            radix = best_radix(lines.length, job.modes, lines.signal.is_real, radix - 1)
+            radix = best_radix(lines.length, job.modes, lines.signal.is_real, radix - 1, job.leaks)
         else:
             raise InputError(f"local_memory={config.local_memory} holds no tile; allow more")
 
