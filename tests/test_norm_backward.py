@@ -166,6 +166,8 @@ def test_a_centred_row_of_one_element_has_no_gradient(device, op, keywords):
 PIECES = SHARED | {"splits": 2, "batch": 1}
 CANCELLING = {
     "rows": ((5, 203), (1,), None),
+    "cached": ((5, 203), (1,), SHARED | {"cache": True}),
+    "more lanes than packs": ((5, 11), (1,), SHARED | {"cache": True}),
     "reread": ((5, 203), (1,), CONFIGS["reread"]),
     "split": ((5, 203), (1,), CONFIGS["split"]),
     "across": ((203, 7), (0,), None),
@@ -195,9 +197,10 @@ def test_a_constant_weighted_dy_cancels_exactly(device, name):
     assert not run(x, x, weight, weight, eps=1e-12, device=device, config=CONFIGS[name])[0].any()
 
 
-def test_an_outlier_in_dy_costs_the_others_no_digits(best):
+@pytest.mark.parametrize("config", [None, {"lanes": 256, "vector": 1, "cache": True}])
+def test_an_outlier_in_dy_costs_the_others_no_digits(best, config):
     x, dy = harness.random((2, 4096)), np.eye(2, 4096, dtype=np.float32) * 1e4
-    verify_backward("mvn_backward", [x, dy], best, axes=(1,))
+    verify_backward("mvn_backward", [x, dy], best, axes=(1,), config=config)
 
 
 def test_a_nan_spoils_only_its_own_row_of_dx(device):

@@ -11,27 +11,13 @@
 #define KEEPS_LAST_BATCH 0
 #endif
 
-#if ACROSS
-#define LOAD_STAT LOAD
-#else
-#define LOAD_STAT LOAD_ONE
-#endif
-
 INLINE stat load_pivot(const Walk* walk) {
   if (!CENTRE || !(walk->active || WHOLE_SLOTS > 0)) return 0;
   const Place first = {true, walk->origin, {walk->live, false, PLAIN_READ}};
-  return LOAD_STAT(x, first);
-}
-
-// The median of zero and the row's first two dy * weight, so that one outlier costs no digits.
-INLINE void choose_baseline(Moments* moments, const Walk* walk) {
-#if BACKWARD && CENTRE
-  const Axis run = walk->geometry.reduced[REDUCED_AXES - 1];
-  const Place first = {true, walk->origin, {walk->live, false, PLAIN_READ}};
-  const Place second = {true, advance(walk->origin, run.stride, run.size > 1), first.extent};
-  stat a = LOAD_STAT(dy, first), b = LOAD_STAT(dy, second);
-  if (HAS_WEIGHT) a *= LOAD_STAT(weight, first), b *= LOAD_STAT(weight, second);
-  moments->baseline = fmax(fmin(a, b), fmin(fmax(a, b), (stat)0));
+#if ACROSS
+  return LOAD(x, first);
+#else
+  return LOAD_ONE(x, first);
 #endif
 }
 
@@ -75,7 +61,6 @@ INLINE void add_stretch(Moments* moments, const Walk* walk, Batch* batch, index 
 INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat scale,
                               __local real* scratch) {
   Moments moments = no_moments(pivot * scale);
-  choose_baseline(&moments, walk);
   index number = 0;
   if (!CACHE) {
     const index last = last_batch(walk);
@@ -88,15 +73,15 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
       load_batch(batch, walk, start, FULL, PLAIN_READ);
       prefetch_batch(walk, start, FULL, false);
       scale_batch(batch, scale);
-      add_batch(&moments, batch, number++);
-      add_slopes(&moments, batch, walk);
+      add_batch(&moments, batch, number);
+      add_slopes(&moments, batch, walk, number++);
     }
     load_batch(batch, walk, last, LAST, KEEPS_LAST_BATCH ? LAST_READ : PLAIN_READ);
     prefetch_batch(walk, last, LAST, false);
     scale_batch(batch, scale);
   }
   add_batch(&moments, batch, number);
-  add_slopes(&moments, batch, walk);
+  add_slopes(&moments, batch, walk, number);
   const real count = (walk->end - walk->begin) * PACK_LENGTH + walk->edges;
   const real share = STAGE == WHOLE_ROWS ? walk->geometry.share : 1 / max(count, (real)1);
   join_team(&moments, count, share, pivot * scale, scratch);

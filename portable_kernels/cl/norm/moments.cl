@@ -10,7 +10,8 @@
 //
 // BACKWARD, the same pass takes the two sums that the gradient needs of g = dy * weight - baseline.
 // A centred row's dx is the same for any baseline. One that is close to all of dy * weight removes
-// what would cancel, so a constant dy gives exactly zero, however small the divisor is.
+// what would cancel, so a constant dy gives exactly zero, however small the divisor is. Each lane
+// takes its own from its registers, since another load for a common one would hold up the row's.
 //
 // Further constants: CENTRE (without it the centre stays at zero), CACHE, CHAIN (add a pack's
 // elements one by one, which takes fewer registers where work-items have no vector unit).
@@ -59,6 +60,15 @@ INLINE void move_centre(Moments* moments, stat centre) {
 #endif
 }
 
+#if BACKWARD
+INLINE void move_baseline(Moments* moments, stat baseline) {
+  const stat shift = moments->baseline - baseline;
+  moments->slope = fma(shift, (stat)moments->count, moments->slope);
+  moments->cross = fma(shift, moments->sum, moments->cross);
+  moments->baseline = baseline;
+}
+#endif
+
 // The sum of x - centre, for another centre.
 INLINE stat sum_about(const Moments* moments, stat centre) {
   return moments->sum + moments->count * (moments->centre - centre);
@@ -74,6 +84,10 @@ INLINE void add_moments(Moments* moments, Moments other) {
     const stat mean = joint_mean(moments, other.count, sum_about(&other, moments->centre));
     move_centre(moments, mean);
     move_centre(&other, mean);
+#if BACKWARD
+    if (moments->count == 0) moments->baseline = other.baseline;
+    move_baseline(&other, moments->baseline);
+#endif
   }
   moments->count += other.count;
   moments->sum += other.sum;
@@ -142,9 +156,26 @@ INLINE void add_batch(Moments* moments, const Batch* batch, index number) {
   }
 }
 
-// Adds the sums of g for a batch that add_batch has taken.
-INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
 #if BACKWARD
+// The median of zero and a lane's first two dy * weight, so that one outlier costs no digits.
+INLINE stat first_baseline(const Batch* batch, const Walk* walk) {
+  if (!has_pack(batch, 0)) return EDGES && batch->edges ? batch->g_edge[0] : 0;
+  const PackParts g = {weighted_dy(batch, walk, read_place(walk, batch->start, batch->full, 0), 0)};
+#if PACK_LENGTH > 1
+  const stat a = g.part[0], b = g.part[1];
+#else
+  const int slot = SLOTS > 1;
+  const Place place = read_place(walk, batch->start, batch->full, slot);
+  const stat a = g.whole, b = place.exists ? weighted_dy(batch, walk, place, slot) : a;
+#endif
+  return fmax(fmin(a, b), fmin(fmax(a, b), (stat)0));
+}
+#endif
+
+// Adds the sums of g for a batch that add_batch has taken.
+INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk, index number) {
+#if BACKWARD
+  if (CENTRE && number == 0) moments->baseline = first_baseline(batch, walk);
   pack slopes = -(real)0, crosses = -(real)0;
   stat slope = -(real)0, cross = -(real)0;
   EACH_SLOT(slot) {
@@ -186,16 +217,24 @@ typedef union {
   real part[2 * SUMS * STAT_SIZE];
 } Stats;
 
-#define MOMENTS_SCRATCH(name) TEAM_SCRATCH(name, JOINED* STAT_SIZE, (JOINED + CENTRE) * STAT_SIZE)
+#define MOMENTS_SCRATCH(name) \
+  TEAM_SCRATCH(name, JOINED* STAT_SIZE, (JOINED + CENTRE * SUMS) * STAT_SIZE)
 
 // Replaces each lane's moments with those of the team's `count` values. The mean is found as an
 // offset from `pivot`, any one value of the row, which makes it exact for a constant row.
 INLINE void join_team(Moments* moments, real count, real share, stat pivot, __local real* scratch) {
   Stats stats;
+#if BACKWARD
+  const stat own_baseline = moments->baseline;
+  stats.whole[1] = lane_id() == 0 ? own_baseline : (stat)0;  // which the sum hands to all lanes
+#endif
   if (CENTRE) {
     stats.whole[0] = sum_about(moments, pivot);
-    team_sum(stats.part, STAT_SIZE, scratch, 0);
+    team_sum(stats.part, SUMS * STAT_SIZE, scratch, 0);
     move_centre(moments, pivot + stats.whole[0] * share);
+#if BACKWARD
+    move_baseline(moments, stats.whole[1]);
+#endif
   }
   stats.whole[0] = moments->squares;
   stats.whole[SUMS] = moments->sum;
@@ -203,7 +242,7 @@ INLINE void join_team(Moments* moments, real count, real share, stat pivot, __lo
   stats.whole[1] = moments->cross;
   stats.whole[3] = moments->slope;
 #endif
-  team_sum(stats.part, JOINED * STAT_SIZE, scratch, CENTRE ? STAT_SIZE : 0);
+  team_sum(stats.part, JOINED * STAT_SIZE, scratch, CENTRE ? SUMS * STAT_SIZE : 0);
   moments->count = count;
   moments->share = share;
   moments->squares = stats.whole[0];
@@ -211,5 +250,7 @@ INLINE void join_team(Moments* moments, real count, real share, stat pivot, __lo
 #if BACKWARD
   moments->cross = stats.whole[1];
   moments->slope = stats.whole[3];
+  // A cached row then needs no second subtraction.
+  if (CENTRE && CACHE && STAGE == WHOLE_ROWS) move_baseline(moments, own_baseline);
 #endif
 }

@@ -110,15 +110,14 @@ INLINE void write_transform(const Walk* walk, __global real* transforms, Pieces 
 INLINE Moments merge_scaled(const Walk* walk, const __global real* partials, Pieces pieces,
                             stat pivot, stat root, __local real* scratch) {
   Moments moments = no_moments(pivot * root * root);
-  choose_baseline(&moments, walk);
   const index parts = walk->active ? pieces.count * pieces.splits : 0;
   for (index part = lane_id(); part < parts; part += LANES) {
     const Partial partial = read_partial(walk, partials, pieces, part);
     Moments chunk = {pack_first((pack)partial.count), partial.centre, partial.sum, partial.squares};
 #if BACKWARD
-    const stat rise = partial.baseline - moments.baseline;  // each piece has chosen its own
-    chunk.slope = fma(rise, partial.count, partial.slope);
-    chunk.cross = fma(rise, partial.sum, partial.cross);
+    chunk.baseline = partial.baseline;
+    chunk.slope = partial.slope;
+    chunk.cross = partial.cross;
 #endif
     add_moments(&moments, RESCUE ? rescale(chunk, root / partial.root) : chunk);
   }

@@ -85,7 +85,7 @@ class Access:
         team, stat = config.team(problem), config.vector if problem.across else 1
         count = config.slots(problem) * config.vector * team.group_size
         room = self._local_memory // (2 if team.per_group > 1 else 1) - _LOCAL_PADDING
-        sums = team.local_values(4 * stat, 5 * stat)  # the most that MOMENTS_SCRATCH takes
+        sums = team.local_values(4 * stat, 6 * stat)  # the most that MOMENTS_SCRATCH takes
         return count if (count + sums) * max(problem.itemsize, 4) <= room else 0
 
     @property

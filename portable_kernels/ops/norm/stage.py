@@ -200,7 +200,7 @@ class Stage:
         self.groups, self._group_size = ceil_div(teams, team.per_group), team.group_size
         stat = vector if problem.across else 1
         most = (1 + problem.is_backward) * (1 + problem.settings.centre)  # as in MOMENTS_SCRATCH
-        total = most + problem.settings.centre
+        total = most + problem.settings.centre * (1 + problem.is_backward)
         values = 0 if name == "RESULTS" else team.local_values(most * stat, total * stat)
         self._local_memory = (values + access.local_weights) * real.bytes
 
