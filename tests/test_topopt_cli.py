@@ -116,14 +116,18 @@ def test_a_run_that_fails_at_once_overwrites_nothing(cli, out):
     assert cli(SMALL, "--resume", "--tol", 1e-3, "--iterations", 4)[0] == 0
 
 
-def test_a_surface_in_pieces_is_reported(cli, tmp_path):
+def test_a_surface_in_pieces_is_reported(cli, out, tmp_path):
     path = tmp_path / "islands.toml"
     path.write_text(
-        "[domain]\nsize = [16, 4, 4]\nelement_size = 1\n[optimize]\nvolume_fraction = 0.32\n"
-        "move = 0.01\n[[support]]\nbox = { x = 0 }\n[[load]]\nbox = { x = 16 }\nforce = [1, 0, 0]\n"
+        "[domain]\nsize = [16, 4, 4]\nelement_size = 1\n[optimize]\nvolume_fraction = 0.28\n"
+        "move = 0.01\nfilter_radius_in_elements = 1\n"
+        "[[support]]\nbox = { x = 0 }\n[[load]]\nbox = { x = 16 }\nforce = [1, 0, 0]\n"
         "[[solid]]\nbox = { x = [0, 2] }\n[[solid]]\nbox = { x = [14, 16] }\n"
     )
-    assert "in 2 separate pieces" in cli("--iterations 1", path)[1]
+    status, text, _ = cli("--iterations 1", path)
+    pieces = harness.need("trimesh").load(out / "design.stl").body_count
+    assert (status, f"in {pieces} separate pieces" in text) == (0, True)
+    assert "It does not carry [[load]] 1 at (16, 0, 0)" in text
 
 
 def test_resume_keeps_results_that_have_no_checkpoint(cli, out):
@@ -135,7 +139,7 @@ def test_resume_keeps_results_that_have_no_checkpoint(cli, out):
 
 @posix_only
 def test_two_runs_do_not_share_a_folder(cli, out):
-    with claimed(out, resume=False, overwrite=False, rehearse=print):
+    with claimed(out, resume=False, overwrite=False):
         status, _, errors = cli(SMALL, "--overwrite")
     assert (status, "in use by another run" in errors) == (2, True)
 

@@ -8,9 +8,6 @@ import re
 import harness
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
 
 harness.need("skimage")
 harness.need("matplotlib")
@@ -23,7 +20,6 @@ from portable_kernels.topopt.picture import write_picture  # noqa: E402
 from portable_kernels.topopt.presets import PRESETS  # noqa: E402
 from portable_kernels.topopt.problem_file import load, outline  # noqa: E402
 from portable_kernels.topopt.stages import Stage, Step  # noqa: E402
-from portable_kernels.topopt.surface import surface_level  # noqa: E402
 
 BEAM = """\
 version = 1  # E in N/mm²
@@ -81,6 +77,7 @@ def test_a_file_gives_its_problem(file):
         "move": 0.2,
         "projection": False,
         "max_iterations": 200,
+        "_stops_on_plateau": True,
     }
     assert problem.fixed[0].all()
     assert not problem.fixed[1:].any()
@@ -186,7 +183,7 @@ def test_a_stage_inherits_from_the_one_before(file):
         ("filter_radius = 0.2", 'projection = "no"', "true or false"),
         ("[optimize]", "[optimize]\nfilter_radius_in_elements = 2", "not both"),
         ("element_size = 0.1", "", "give element_size"),
-        ("element_size = 0.1", "element_size = 0.09", "the shape 8,4,3 would do"),
+        ("element_size = 0.1", "element_size = 0.35", "at most the domain's shortest side, 0.3"),
         ("element_size = 0.1", "element_size = 1e-320", "must be larger"),
         ("element_size = 0.1", "shape = [8, 8, 8]", "must be cubes"),
         ("y = 0.3", "y = 0.33", "('tip'): its box touches no node at y = 0.33; the nearest is"),
@@ -216,6 +213,47 @@ def test_a_mistake_is_named(file, old, new, message):
 def test_a_wrong_entry_is_named(file, more, message):
     with pytest.raises(pk.InputError, match=re.escape(message)):
         load(file(more=more))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("filter_radius = 0.2", "filter_radius = 0.1", "[optimize]: filter_radius = 0.1 is a len"),
+        ("x = 0.8,", "x = [0.6, 1],", "('tip'): its box has x = [0.6, 1], and the domain runs"),
+        ("y = 0.3 }", "z = [-0.1, 0.1] }", "('tip'): its box has z = [-0.1, 0.1]"),
+        (
+            'name = "tip"',
+            'case = "lift"\nbox = {}\nforce = [1, 0, 0]\n[[load]]\ncase = "Lift "',
+            "'lift' and 'Lift ' are two load cases",
+        ),
+        ("0.4, 0.3]", "0.4, 0.37]", "padded with void and the part ends at z = 0.3"),
+    ],
+)
+def test_a_likely_mistake_is_named(file, old, new, message):
+    with pytest.warns(UserWarning, match=r"beam\.toml: .*" + re.escape(message)) as caught:
+        load(file(old, new))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_box_may_be_a_little_loose(file):
+    loads = load(file("x = 0.8,", "x = [0.75, 0.85],")).problem.loads
+    np.testing.assert_array_equal(loads, load(file()).problem.loads)
+
+
+@pytest.mark.filterwarnings("ignore:.*padded")
+def test_the_padding_is_void_and_its_loads_move_to_the_material(file):
+    plain, path = load(file()).problem, file("[0.8, 0.4, 0.3]", "[0.87, 0.4, 0.31]")
+    path.write_text(path.read_text().replace("x = 0.8,", "x = 0.87,"))
+    padded = load(path).problem
+    assert (padded.shape, marked(~padded.void)) == ((9, 4, 4), marked(~plain.void))
+    np.testing.assert_array_equal(padded.loads[:-1, :, :-1], plain.loads)
+    path.write_text(path.read_text().replace("y = 0.3", "y = 0"))
+    assert load(path, (18, 9, 7)).problem.element_size == pytest.approx(0.87 / 18)
+
+
+def test_the_shape_may_be_given_by_position():
+    assert load("cantilever", (8, 4, 4)).problem.shape == (8, 4, 4)
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (4, 0, 4), (4, 2.5, 4), 4, "444"])
@@ -255,73 +293,6 @@ def test_a_preset_takes_any_shape(name):
         assert (0 if problem.solid is None else problem.solid.mean()) < volume_fraction < 1
 
 
-def test_vtk_opens_in_vtk_and_meshio(tmp_path):
-    density = np.random.default_rng(0).random((4, 3, 2), np.float32)
-    with replacing(tmp_path / "a.vtk") as file:
-        exports.write_vtk(file, density, 0.25)
-    mesh = harness.need("meshio").read(tmp_path / "a.vtk")
-    cells = tuple((mesh.points[mesh.cells[0].data].mean(axis=1) / 0.25).astype(int).T)
-    np.testing.assert_array_equal(mesh.cell_data["density"][0].ravel(), density[cells])
-    reader = harness.need("vtkmodules.vtkIOLegacy").vtkDataSetReader()
-    reader.SetFileName(str(tmp_path / "a.vtk"))
-    reader.Update()
-    image = reader.GetOutput()
-    assert image.GetBounds() == (0, 1, 0, 0.75, 0, 0.5)
-    values = image.GetCellData().GetArray("density")
-    for cell in np.ndindex(density.shape):
-        assert values.GetValue(image.ComputeCellId(cell)) == density[cell]
-
-
-def solid_of(density, element_size=1.0):
-    """The STL, once it is known to be closed and to face outwards."""
-    density, file = np.asarray(density, np.float32), io.BytesIO()
-    exports.write_stl(file, density, element_size, surface_level(density))
-    facets = np.frombuffer(file.getvalue(), "(4,3)<f4, <u2", offset=84)["f0"]
-    points, triangles = np.unique(facets[:, 1:].reshape(-1, 3), axis=0, return_inverse=True)
-    trimesh = harness.need("trimesh")
-    mesh = trimesh.Trimesh(points / element_size, triangles.reshape(-1, 3), process=False)
-    assert mesh.is_volume
-    assert np.einsum("tx,tx->t", mesh.face_normals, facets[:, 0]).min() > 0.9
-    file.seek(0)
-    assert trimesh.load(file, "stl").is_watertight
-    return mesh
-
-
-@settings(max_examples=60)
-@given(
-    arrays(
-        np.float32,
-        array_shapes(min_dims=3, max_dims=3, max_side=6),
-        elements=st.sampled_from([0, 0.5, 1]) | st.floats(0, 1, width=32),
-        fill=st.nothing(),
-    ).filter(np.any),
-    st.sampled_from([1e-3, 1, 250]),
-)
-def test_stl_is_watertight_and_inside_the_domain(density, element_size):
-    low, high = solid_of(density, element_size).bounds
-    assert (low >= 0).all()
-    assert (high <= np.add(density.shape, 1e-5)).all()
-
-
-def test_stl_of_a_checkerboard_and_of_noise():
-    assert solid_of(np.indices((6, 5, 4)).sum(axis=0) % 2).volume < 60
-    assert solid_of(np.random.default_rng(0).integers(0, 2, (14, 14, 14))).volume < 14**3 / 2 * 1.1
-
-
-@pytest.mark.parametrize("value", [0.3, 0.5, 0.7, 1])
-def test_stl_of_an_even_design_is_the_domain(value):
-    mesh = solid_of(np.full((5, 3, 1), value), 2.5)
-    np.testing.assert_allclose(mesh.bounds, [[0, 0, 0], [5, 3, 1]], atol=1e-5)
-    assert mesh.volume == pytest.approx(15, rel=1e-3)
-
-
-@pytest.mark.parametrize("highest", [1, 0.4])
-def test_stl_of_a_ramp_encloses_its_volume(highest):
-    density = np.broadcast_to(np.linspace(highest, 0, 100)[:, None, None], (100, 2, 3))
-    low, high = solid_of(density).bounds
-    np.testing.assert_allclose([*low, *high], [0, 0, 0, 50 * highest, 2, 3], atol=1)
-
-
 def test_history():
     file = io.BytesIO()
     exports.write_history(file, HISTORY)
@@ -335,9 +306,9 @@ def test_the_picture_has_y_up(monkeypatch, most_samples):
     monkeypatch.setattr(shading, "_MOST_SAMPLES", most_samples)
 
     def middle_row(layers):
-        density, file = np.zeros((13, 12, 11), np.float32), io.BytesIO()
+        density, file = np.zeros((13, 12, 11), bool), io.BytesIO()
         density[:, layers] = 1
-        write_picture(file, density, 0.5, HISTORY, r"$\oops$ 橋", "caption")
+        write_picture(file, density, HISTORY, r"$\oops$ 橋", "caption")
         file.seek(0)
         pixels = harness.need("matplotlib.image").imread(file)[:, :900]
         return np.nonzero(pixels[..., 2] - pixels[..., 0] > 0.2)[0].mean()

@@ -106,11 +106,37 @@ def test_projection_ends_black_and_white_and_keeps_the_regions(best):
     assert (density[problem.solid].min(), density[problem.void].max()) == (1, 0)
 
 
-def test_without_a_load_nothing_moves(best):
-    problem = cantilever((4, 3, 2), loads=np.zeros((5, 4, 3, 3)))
-    result = topopt.optimize(problem, 0.3, device=best)
-    assert (result.converged, result.compliance) == (True, 0)
-    assert result.density == pytest.approx(np.full((4, 3, 2), 0.3))
+def test_a_load_must_act_on_a_free_unknown():
+    for on_support in (0, 1):
+        loads = np.zeros((5, 4, 3, 3))
+        loads[0] = on_support
+        with pytest.raises(pk.InputError, match="no load acts on a free unknown"):
+            topopt.optimize(cantilever((4, 3, 2), loads=loads), 0.3)
+
+
+RUINOUS = [Stage(1), Stage(9, beta=1024, move=0.1), Stage(12, beta=2)]
+
+
+def test_a_ruinous_stage_is_backed_off_also_across_a_checkpoint(best, tmp_path):
+    def run(iterations, **more):
+        return topopt.optimize(
+            cantilever((16, 8, 2)), 0.2, schedule=RUINOUS, max_iterations=iterations, **more
+        )
+
+    whole = run(14)
+    assert [step.beta for step in whole.history] == [0] * 14
+    assert whole.history[8].compliance == pytest.approx(whole.history[7].compliance)
+    assert whole.compliance < whole.history[7].compliance
+    for iterations in (8, 10, 14):
+        resumed = run(iterations, checkpoint=tmp_path / "state")
+    assert (resumed.history, resumed.compliance) == (whole.history, whole.compliance)
+
+
+def test_a_higher_penalty_is_no_ruin(best):
+    schedule = [Stage(1, penalty=1, move=0.01), Stage(3, penalty=4, move=0.01)]
+    result = topopt.optimize(cantilever((12, 6, 3)), 0.1, schedule=schedule, max_iterations=4)
+    assert [step.penalty for step in result.history] == [1, 1, 4, 4]
+    assert result.history[2].compliance > 100 * result.history[1].compliance
 
 
 @pytest.mark.parametrize("beta", [0, 1, 64])
@@ -230,7 +256,7 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(tmp_path):
     topopt.optimize(bracket(), 0.4, max_iterations=1, checkpoint=path)
     whole = path.read_bytes()
     with np.load(path) as archive:
-        header = json.dumps(json.loads(str(archive["header"])) | {"version": 2})
+        header = json.dumps(json.loads(str(archive["header"])) | {"version": 3})
         np.savez(tmp_path / "newer.npz", **dict(archive) | {"header": header})
     for content, problem, volume, message in [
         (whole, cantilever((12, 6, 3)), 0.4, "another problem"),
@@ -239,7 +265,7 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(tmp_path):
         (whole[:3000] + bytes(99) + whole[3099:], bracket(), 0.4, "damaged"),
         (whole[:-3] + b"\x7f" + whole[-2:], bracket(), 0.4, "damaged"),
         (b"my notes", bracket(), 0.4, "no checkpoint"),
-        ((tmp_path / "newer.npz").read_bytes(), bracket(), 0.4, "format version 2"),
+        ((tmp_path / "newer.npz").read_bytes(), bracket(), 0.4, "format version 3"),
     ]:
         path.write_bytes(content)
         with pytest.raises(pk.InputError, match=message):

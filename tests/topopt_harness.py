@@ -93,3 +93,14 @@ def simp(problem, volume, radius, iterations):
             low, high = (low, middle) if np.mean(weights @ moved) > volume else (middle, high)
         x = moved
     return (weights @ x).reshape(problem.shape), history
+
+
+def is_inside(mesh, points):
+    """By the winding number: the solid angles of all triangles add up to a whole sphere."""
+    angles = []
+    for point in points:
+        a, b, c = np.moveaxis(mesh.triangles - point, 1, 0)
+        la, lb, lc = (np.linalg.norm(v, axis=1) for v in (a, b, c))
+        below = la * lb * lc + (a * b).sum(1) * lc + (b * c).sum(1) * la + (c * a).sum(1) * lb
+        angles.append(2 * np.arctan2((a * np.cross(b, c)).sum(1), below).sum())
+    return np.array(angles) > 2 * np.pi

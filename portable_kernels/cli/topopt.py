@@ -1,9 +1,9 @@
 """`portable-kernels topopt`: its options. The run itself is imported only when it is wanted."""
 
+import importlib
 import os
 import re
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -58,9 +58,10 @@ def topopt(
         raise InputError("--resume continues a run and --overwrite discards it; give only one")
     counts = None if shape is None else _shape(shape)
     out = Path(os.path.expanduser(out))
-    advice = "Nothing was changed."
+    checkpoint = None
     try:
         try:
+            importlib.import_module("portable_kernels.topopt.picture")  # or a run would fail last
             from portable_kernels.cli import topopt_run as run
             from portable_kernels.topopt.folder import claimed
         except ImportError as error:
@@ -71,18 +72,19 @@ def topopt(
             iterations, volume_fraction, filter_radius, penalty, projection, tol
         )
         job, chosen = run.prepare(problem, counts, settings, device)
-        rehearse = partial(run.rehearse, job, chosen)
-        with claimed(out, resume=resume, overwrite=overwrite, rehearse=rehearse):
-            instead = " in place of --overwrite" if overwrite else ""
-            advice = f"To continue, run the same command with --resume{instead}."
-            report = run.execute(problem, job, chosen, out)
+        with claimed(out, resume=resume, overwrite=overwrite) as checkpoint:
+            outcome = run.execute(problem, job, chosen, checkpoint)
     except KeyboardInterrupt:
+        advice, instead = "Nothing was changed.", " in place of --overwrite" * overwrite
+        if checkpoint is not None and checkpoint.exists():
+            advice = f"To continue, run the same command with --resume{instead}."
         print(f"Interrupted. {advice}", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
     if as_json:
-        output.show_json(report)
+        output.show_json(outcome.to_json())
     else:
-        run.show_report(report)
+        outcome.show()
+    outcome.raise_if_failed()
 
 
 def _shape(text: str) -> list[int]:

@@ -1,25 +1,29 @@
-"""A run of `portable-kernels topopt`, from the checks before it to its files and its report."""
+"""A run of `portable-kernels topopt`, from the checks before it to its files."""
 
-import os
 import sys
 import time
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from portable_kernels.cli import output
 from portable_kernels.cli.topopt_progress import progress
+from portable_kernels.cli.topopt_report import Outcome
 from portable_kernels.device.discovery import Device, select
-from portable_kernels.errors import InputError
-from portable_kernels.files import replacing
-from portable_kernels.topopt import exports, memory, optimize
-from portable_kernels.topopt.file_settings import PENALTY, TOLERANCE, radius_in_elements
-from portable_kernels.topopt.folder import CHECKPOINT, RESULTS
+from portable_kernels.errors import Error, InputError
+from portable_kernels.topopt import Result, memory, optimize
+from portable_kernels.topopt.file_settings import (
+    PENALTY,
+    TOLERANCE,
+    radius_in_elements,
+    radius_notes,
+)
+from portable_kernels.topopt.folder import CHECKPOINT, adopt
 from portable_kernels.topopt.job import Job
-from portable_kernels.topopt.load_paths import pieces
-from portable_kernels.topopt.picture import write_picture
+from portable_kernels.topopt.presets import PRESETS
 from portable_kernels.topopt.problem_file import outline
-from portable_kernels.topopt.surface import surface_level
+from portable_kernels.topopt.results import write_results
 from portable_kernels.topopt.toml_table import FRACTION, POSITIVE
 
 _RULES = {
@@ -56,91 +60,44 @@ def prepare(
     for name in ("filter_radius", "penalty", "projection"):
         if name in given and "schedule" in options:
             raise InputError(f"{_option(name)} cannot change the stages of {source}; edit them")
-    if "filter_radius" in given:
-        given["filter_radius"] = radius_in_elements(given["filter_radius"], problem.element_size)
+    notes = list(planned.notes)
+    if (radius := given.get("filter_radius")) is not None:
+        given["filter_radius"] = radius_in_elements(radius, problem.element_size)
+        notes = [note for note in notes if "[optimize]: filter_radius" not in note]
+        if source not in PRESETS:
+            notes += radius_notes("--filter-radius", radius, problem.element_size)
+    for note in notes:
+        print(f"warning: {note}", file=sys.stderr)
     volume_fraction = given.pop("volume_fraction", volume_fraction)
     return Job(problem, volume_fraction, options | given), chosen
 
 
-def rehearse(job: Job, device: Device) -> None:
-    """Analyses the first design, and so raises whatever would stop the run at its start."""
-    options: dict[str, Any] = job.options | {"max_iterations": 0}
-    optimize(job.problem, job.volume_fraction, **options, device=device)
-
-
-def execute(source: str, job: Job, device: Device, folder: Path) -> dict[str, Any]:
-    """Optimises, writes the results into a claimed folder, and returns the report."""
-    problem, checkpoint = job.problem, folder / CHECKPOINT
-    grid = f"{output.format_shape(problem.shape)} elements"
-    resumed = checkpoint.exists()
+def execute(source: str, job: Job, device: Device, checkpoint: Path) -> Outcome:
+    """Optimises, and exports beside the checkpoint: after a failure, the best design so far."""
+    grid, resumed = f"{output.format_shape(job.problem.shape)} elements", checkpoint.exists()
     print(f"{'Resuming' if resumed else 'Optimising'} {grid} on {device}", file=sys.stderr)
-    start = time.perf_counter()
-    with progress(job.options["max_iterations"]) as callback:
-        result = optimize(
-            problem,
-            job.volume_fraction,
-            **job.options,
-            callback=callback,
-            checkpoint=checkpoint,
-            device=device,
-        )
-    seconds = time.perf_counter() - start
-
-    density, level = result.density, surface_level(result.density)
-    volume = float(density.mean(dtype="float64"))
-    title = os.fsencode(Path(source).stem).decode(errors="replace")
-    caption = f"{grid}, {volume:.0%} material, compliance {result.compliance:.5g}"
-    if level != 0.5:
-        caption += f", drawn at density {level:.2g}"
-    paths = {kind: folder / name for kind, name in RESULTS.items()}
-    with replacing(paths["csv"]) as file:
-        exports.write_history(file, result.history)
-    with replacing(paths["vtk"]) as file:
-        exports.write_vtk(file, density, problem.element_size)
-    with replacing(paths["stl"]) as file:
-        exports.write_stl(file, density, problem.element_size, level)
-    with replacing(paths["png"]) as file:
-        write_picture(file, density, level, result.history, title, caption)
-    return {
-        "problem": source,
-        "device": str(device),
-        "shape": list(problem.shape),
-        "element_size": problem.element_size,
-        "resumed": resumed,
-        "iterations": len(result.history),
-        "converged": bool(result.converged),
-        "compliance": float(result.compliance),
-        "volume_fraction": volume,
-        "surface_level": level,
-        "pieces": pieces(density >= level)[1],
-        "seconds": seconds,
-        "files": {kind: str(path) for kind, path in (paths | {"checkpoint": checkpoint}).items()},
-    }
-
-
-def show_report(report: dict[str, Any]) -> None:
-    """Prints what `execute` returned, for a person."""
-    count = f"{report['iterations']} iteration{'' if report['iterations'] == 1 else 's'}"
-    if report["converged"]:
-        output.show(f"Converged after {count}.")
-    else:
-        output.show(f"Not converged after {count}; --resume with more --iterations goes on.")
-    output.show(
-        f"Compliance {report['compliance']:.6g} at a volume fraction of "
-        f"{report['volume_fraction']:.3f}, in {report['seconds']:.1f} s."
-    )
-    if report["surface_level"] != 0.5:
-        output.show(
-            "Most of the material is below density 0.5, so the STL and the picture are cut at "
-            f"{report['surface_level']:.2g}."
-        )
-    if report["pieces"] > 1:
-        output.show(
-            f"The STL is in {report['pieces']} separate pieces. Members that are too thin to "
-            "appear need more volume, a finer grid or more iterations."
-        )
-    folder = os.fsencode(Path(report["files"]["vtk"]).parent).decode(errors="replace")
-    output.show(f"In {folder}: {', '.join(RESULTS.values())}")
+    start, best, failure = time.perf_counter(), deque[Result](maxlen=1), None
+    try:
+        with progress(job.options["max_iterations"]) as callback:
+            result = optimize(
+                job.problem,
+                job.volume_fraction,
+                **job.options,
+                callback=callback,
+                checkpoint=checkpoint,
+                device=device,
+                _keep_best=best.append,
+            )
+    except (Error, OSError) as error:
+        # Without its own checkpoint, a run must leave the results of the one before.
+        if not best or (checkpoint.name != CHECKPOINT and not checkpoint.exists()):
+            raise
+        result, failure = best.pop(), error.with_traceback(None)  # which frees the device
+    seconds, folder = time.perf_counter() - start, checkpoint.parent
+    part = write_results(job.problem, result, folder, Path(source).stem, device)
+    if checkpoint.name != CHECKPOINT:
+        adopt(checkpoint)
+    return Outcome(source, job.problem, device, folder, resumed, seconds, result, part, failure)
 
 
 def _option(name: str) -> str:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from portable_kernels.backends.opencl_resident import Resident
 from portable_kernels.device.discovery import DeviceLike
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem.arguments import host_array
 from portable_kernels.topopt import memory
-from portable_kernels.topopt.equilibrium import Equilibrium
+from portable_kernels.topopt.equilibrium import Balance, Equilibrium
 from portable_kernels.topopt.problem import Problem, check_number, check_tolerance
 
 
@@ -30,15 +30,49 @@ class Solution:
     """The preconditioned CG steps of all load cases."""
 
 
-def open_device(problem: Problem, device: DeviceLike) -> Resident:
-    """The device, once the problem is known to fit it."""
+def check_problem(problem: object) -> None:
+    """Raises `InputError` for anything but a `Problem`."""
     if not isinstance(problem, Problem):
         raise InputError(f"problem is a {type(problem).__name__}; pass a topopt.Problem")
+
+
+def open_device(problem: Problem, device: DeviceLike) -> Resident:
+    """The device, once the problem is known to fit it."""
     resident = Resident(device)
     memory.check_fit(problem.shape, len(problem._cases), resident.profile, resident.capacity)
     return resident
 
 
+class Analysis:
+    """One design on a device, whose load cases are solved one by one."""
+
+    def __init__(
+        self, problem: Problem, density: NDArray[Any], penalty: float, device: DeviceLike
+    ) -> None:
+        self._problem, self._resident = problem, open_device(problem, device)
+        with self._resident.using():
+            self._equilibrium = equilibrium = Equilibrium(problem, self._resident)
+            self._resident.write(equilibrium.moduli, equilibrium.space.to_wide(density))
+            equilibrium.stiffener(equilibrium.moduli, is_wide=True)(penalty)
+
+    def solve(
+        self, number: int, tol: float, start: NDArray[np.float64] | None = None
+    ) -> tuple[Balance, NDArray[np.float64]]:
+        """A load case's balance, and its displacement in the problem's units."""
+        problem, equilibrium = self._problem, self._equilibrium
+        unit = problem._cases[number].unit / (problem.young * problem.element_size)
+        with self._resident.using():
+            if start is not None:
+                own = np.where(problem.fixed, 0, start / unit)
+                self._resident.write(equilibrium.cases[number].u, equilibrium.space.to_wide(own))
+            balance = equilibrium.solve(number, tol)
+            u = equilibrium.space.from_wide(equilibrium.read(number))
+        if unit != 1:
+            u *= unit
+        return balance, u
+
+
+@reporting_memory
 def solve(
     problem: Problem,
     density: Any,
@@ -55,33 +89,22 @@ def solve(
     as that of a similar design. Raises `ConvergenceError` if `tol` is not reached.
     """
     penalty, tol = check_number("penalty", penalty, 0, 100), check_tolerance(tol)
-    resident = open_device(problem, device)
-    densities = _check_density(density, problem.shape)
-    starts = None if start is None else _check_start(start, problem)
-    stiffness = problem.young * problem.element_size
-    with resident.using():
-        equilibrium = Equilibrium(problem, resident)
-        space = equilibrium.space
-        resident.write(equilibrium.moduli, space.to_wide(densities))
-        equilibrium.stiffener(equilibrium.moduli, is_wide=True)(penalty)
-        balances, displacements = [], []
-        for number, case in enumerate(problem._cases):
-            if starts is not None:
-                own = np.where(problem.fixed, 0, starts[number] * (stiffness / case.unit))
-                resident.write(equilibrium.cases[number].u, space.to_wide(own))
-            balances.append(equilibrium.solve(number, tol))
-            displacements.append(u := space.from_wide(equilibrium.read(number)))
-            if case.unit != stiffness:
-                u *= case.unit / stiffness
+    check_problem(problem)
+    densities = check_density(density, problem.shape)
+    starts = [None] * len(problem._cases) if start is None else _check_start(start, problem)
+    analysis = Analysis(problem, densities, penalty, device)
+    solved = [analysis.solve(number, tol, u) for number, u in enumerate(starts)]
+    balances, displacements = zip(*solved, strict=True)
     return Solution(
         np.stack(displacements) if len(problem._loads_shape) == 5 else displacements[0],
-        problem._compliance([balance.compliance for balance in balances]),
+        problem._compliance({k: balance.compliance for k, balance in enumerate(balances)}),
         max(balance.residual for balance in balances),
         sum(balance.steps for balance in balances),
     )
 
 
-def _check_density(density: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+def check_density(density: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    """A number or a field, as a field of this shape."""
     values = host_array("density", density, "fiub", "numbers from 0 to 1")
     if values.shape not in ((), shape):
         raise InputError(f"density has shape {values.shape}; it must be a number, or {shape}")

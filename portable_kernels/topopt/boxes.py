@@ -56,15 +56,6 @@ def overlap(first: Block, second: Block) -> bool:
     return all(max(a.start, b.start) < min(a.stop, b.stop) for a, b in pairs)
 
 
-def nodes_of(elements: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Marks the corners of the marked elements."""
-    nx, ny, nz = elements.shape
-    nodes = np.zeros((nx + 1, ny + 1, nz + 1), bool)
-    for i, j, k in np.ndindex(2, 2, 2):
-        nodes[i : i + nx, j : j + ny, k : k + nz] |= elements
-    return nodes
-
-
 def spread(
     carrying: NDArray[np.bool_], element_size: float, force: ArrayLike, moment: ArrayLike
 ) -> NDArray[np.float64]:

@@ -1,10 +1,13 @@
 """The file from which an optimisation goes on, bit for bit.
 
-Version 1 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
-`problem` (a digest), `settings`, `converged` and `pairs`. `history` is float64 with a row for each
-`Step`, `variables` and `reaches` are the float32 fields of `cl/topopt/design.cl`, and
-`displacement0` and so on are each load case's displacement in the solver's units, as doubles or,
-with `pairs`, as two floats in each 8 bytes.
+Version 2 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
+`problem` (a digest), `settings`, `converged`, `pairs`, and `stops_on_plateau`, `retreats` and
+`best` as in `State`. `history` is float64 with a row for each `Step`. `variables`, `reaches` and
+`best_variables` are the float32 fields of `cl/topopt/design.cl`. `displacement0` and so on are each
+load case's displacement in the solver's units, as doubles or, with `pairs`, as two floats in each 8
+bytes.
+
+Version 1 lacks `stops_on_plateau`, which was false, `retreats`, `best` and `best_variables`.
 """
 
 import hashlib
@@ -24,7 +27,7 @@ from portable_kernels.files import replacing
 from portable_kernels.topopt.problem import Problem
 from portable_kernels.topopt.stages import Stage, Step
 
-_FORMAT, _VERSION = "portable-kernels topopt checkpoint", 1
+_FORMAT, _VERSION = "portable-kernels topopt checkpoint", 2
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -37,15 +40,28 @@ _DAMAGE = (
 )
 
 
+class Best(NamedTuple):
+    """What is known of the best design so far."""
+
+    compliance: float
+    stage: Stage
+
+
 class State(NamedTuple):
     """An optimisation between two iterations."""
 
     history: list[Step]
     converged: bool
     variables: NDArray[np.float32]
+    stops_on_plateau: bool
+    """Whether the run also ends once its compliance has stopped changing."""
     reaches: NDArray[np.float32] | None = None
     displacements: Sequence[NDArray[np.float64]] = ()
     pairs: bool = False
+    retreats: Sequence[Stage] = ()
+    """The stages that the run went back to, each time that its design was ruined."""
+    best: Best | None = None
+    best_variables: NDArray[np.float32] | None = None
 
 
 class Checkpoint:
@@ -66,9 +82,10 @@ class Checkpoint:
         """Replaces the file, which is whole at every moment."""
         header = {"format": _FORMAT, "version": _VERSION, "problem": self._digest}
         header |= {"settings": self._settings, "converged": state.converged, "pairs": state.pairs}
+        header |= {name: getattr(state, name) for name in ("stops_on_plateau", "retreats", "best")}
         arrays: dict[str, Any] = {f"displacement{k}": u for k, u in enumerate(state.displacements)}
         arrays |= {"history": np.array(state.history, np.float64), "variables": state.variables}
-        arrays["reaches"] = state.reaches
+        arrays |= {"reaches": state.reaches, "best_variables": state.best_variables}
         with replacing(self._path) as file:
             np.savez(file, header=np.array(json.dumps(header)), **arrays)
 
@@ -90,10 +107,12 @@ class Checkpoint:
         header = json.loads(str(archive["header"]))
         if header["format"] != _FORMAT:
             raise ValueError
-        if header["version"] != _VERSION:
+        if header["version"] not in (1, _VERSION):
             raise self._refusal(
-                f"has format version {header['version']}, and this release reads version {_VERSION}"
+                f"has format version {header['version']}, and this release reads up to {_VERSION}"
             )
+        if header["version"] == 1:
+            header |= {"stops_on_plateau": False, "retreats": [], "best": None}
         if header["problem"] != self._digest:
             raise self._refusal("belongs to another problem")
         for name, value in self._settings.items():
@@ -107,12 +126,23 @@ class Checkpoint:
         ]
         problem, variables, reaches = self._problem, archive["variables"], archive["reaches"]
         displacements = [archive[f"displacement{k}"] for k in range(len(problem._cases))]
-        if any(
-            (x.shape, x.dtype) != (problem.shape, np.float32) for x in (variables, reaches)
-        ) or any((u.shape, u.dtype) != (problem.fixed.shape, np.float64) for u in displacements):
+        best = header["best"] and Best(float(header["best"][0]), Stage(*header["best"][1]))
+        fields = (variables, reaches, archive["best_variables"] if best else variables)
+        if any((x.shape, x.dtype) != (problem.shape, np.float32) for x in fields) or any(
+            (u.shape, u.dtype) != (problem.fixed.shape, np.float64) for u in displacements
+        ):
             raise ValueError
         return State(
-            history, bool(header["converged"]), variables, reaches, displacements, header["pairs"]
+            history,
+            bool(header["converged"]),
+            variables,
+            bool(header["stops_on_plateau"]),
+            reaches,
+            displacements,
+            header["pairs"],
+            [Stage(*stage) for stage in header["retreats"]],
+            best,
+            fields[2],
         )
 
     def _refusal(self, fault: str) -> InputError:

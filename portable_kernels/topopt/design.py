@@ -42,12 +42,15 @@ class Design:
     def __init__(self, problem: Problem, equilibrium: Equilibrium, start: NDArray[Any]) -> None:
         self._space = space = equilibrium.space
         self._device = device = space.device
-        self._shape, self._count = shape, count = problem.shape, math.prod(problem.shape)
+        self._shape, self._room = problem.shape, problem._room
+        shape, count = problem.shape, math.prod(problem.shape)
         self.variables = device.upload(start, _MARGIN * FLOAT)
         self.density, self._next, self._slopes, self._raw_gains, self.gains, self.costs = (
             device.zeros(count * FLOAT, _MARGIN * FLOAT) for _ in range(6)
         )
         self.reaches = device.zeros(count * FLOAT, _MARGIN * FLOAT)
+        self.best = device.zeros(count * FLOAT)
+        """The variables of the best design so far."""
         regions = np.zeros(shape, np.uint8)
         for code, region in ((_SOLID, problem.solid), (_VOID, problem.void)):
             if region is not None:
@@ -93,9 +96,15 @@ class Design:
         return self._device.read(field, self._shape, "float32")
 
     def filter(self, stage: Stage, *, of_next: bool = False) -> float:
-        """Makes the density, and returns its mean."""
+        """Makes the density, and returns its volume fraction."""
         self._filters(stage.filter_radius)[of_next](stage.beta)
-        return float(self._space.read_parts(self._volumes, self._groups).sum()) / self._count
+        return float(self._space.read_parts(self._volumes, self._groups).sum()) / self._room
+
+    def best_density(self, stage: Stage) -> NDArray[np.float32]:
+        """That of the variables in `best`, in host memory. It spoils `density`."""
+        self._device.copy(self._next, self.best)
+        self.filter(stage, of_next=True)
+        return self.read(self.density)
 
     def differentiate(self, stage: Stage, weights: Sequence[float]) -> None:
         """`gains` becomes minus the gradient of the weighted compliances, `costs` the volume's."""

@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
-from portable_kernels.topopt.boxes import AXES, Block, Box, Shape, nodes_of, overlap, spread
+from portable_kernels.topopt.boxes import AXES, SLACK, Block, Box, overlap, spread
+from portable_kernels.topopt.corners import nodes_of
+from portable_kernels.topopt.file_domain import Domain
+from portable_kernels.topopt.problem import Labels
 from portable_kernels.topopt.toml_table import NUMBER, Table
 
 _Mask = NDArray[np.bool_]
@@ -38,8 +41,10 @@ class _Load(NamedTuple):
 class Entries:
     """A file's entries, laid over a grid. Nothing of the grid's size is made before `arrays`."""
 
-    def __init__(self, top: Table, shape: Shape, element_size: float) -> None:
-        self._shape, self._element_size = shape, element_size
+    def __init__(self, top: Table, domain: Domain) -> None:
+        self._domain, self._shape, self._element_size = domain, domain.filled, domain.element_size
+        self.notes: list[str] = []
+        """What is allowed, but looks like a mistake."""
         self._supports = [
             _Support(table, self._block(table, Box.nodes), _axes(table))
             for table in top.entries("support", ["box", "axes"])
@@ -61,10 +66,27 @@ class Entries:
         if len(self.cases) > 1 and "" in self.cases:
             nameless = next(load for load in self._loads if not load.case)
             raise nameless.table.error("case is missing; if one load names its case, all must")
+        for one, other in itertools.combinations(self.cases, 2):
+            if one.casefold().split() == other.casefold().split():
+                self.notes.append(
+                    f"{one!r} and {other!r} are two load cases, which never act together; spell "
+                    "them alike if they are one"
+                )
+
+    def labels(self) -> Labels:
+        """The names of the cases and of the loads, and a size that does not fill its grid."""
+        loads = [
+            (load.table.label, self.cases.index(load.case), load.nodes) for load in self._loads
+        ]
+        size = [length / self._element_size for length in self._domain.size]
+        is_padded = self._domain.shape != self._shape
+        return Labels(tuple(filter(None, self.cases)), tuple(loads), tuple(size * is_padded))
 
     def arrays(self) -> tuple[_Mask, NDArray[np.float64], _Mask, _Mask]:
         """`Problem`'s fixed, loads, solid and void."""
         solid, void = self._mask(self._solids), self._mask(self._voids)
+        for axis, count in enumerate(self._shape):
+            np.moveaxis(void, axis, 0)[count:] = True
         in_material = nodes_of(~void)
         fixed = np.zeros((*in_material.shape, 3), bool)
         for support in self._supports:
@@ -87,7 +109,7 @@ class Entries:
             raise load.table.error(str(error)) from None
 
     def _mask(self, regions: list[_Region]) -> _Mask:
-        mask = np.zeros(self._shape, bool)
+        mask = np.zeros(self._domain.shape, bool)
         for region in regions:
             mask[region.elements] = True
         return mask
@@ -99,16 +121,33 @@ class Entries:
         )
         if not any(force + moment):
             raise table.error("it needs a force or a moment, [x, y, z], that is not zero")
-        return _Load(table, self._block(table, Box.nodes), force, moment, table.name("case"))
+        nodes, reach = self._block(table, Box.nodes), (1 - SLACK) * self._element_size
+        for axis, (low, high), size in zip(
+            AXES, self._ranges(table), self._domain.size, strict=True
+        ):
+            if low <= -reach or high >= size + reach:
+                self.notes.append(
+                    f"{table.label}: its box has {axis} = [{low:.7g}, {high:.7g}], and the domain "
+                    f"runs from 0 to {size:.7g}, so the whole load acts on the part inside"
+                )
+        return _Load(table, nodes, force, moment, table.name("case"))
 
-    def _block(self, entry: Table, select: Callable[[Box], Block]) -> Block:
+    def _ranges(self, entry: Table) -> list[tuple[float, float]]:
         if not isinstance(entry.values.get("box"), dict):
             raise entry.wrong("box", _BOX)
         table = Table(entry.values["box"], f"{entry.label}, box")
         table.allow(AXES)
+        sizes = zip(AXES, self._domain.size, strict=True)
+        return [_range(table, axis) if axis in table else (0.0, size) for axis, size in sizes]
+
+    def _block(self, entry: Table, select: Callable[[Box], Block]) -> Block:
+        # What begins in the padding, as a load on a far face does, moves to the last material.
+        ends = [count * self._element_size for count in self._shape]
         ranges = [
-            _range(table, axis) if axis in table else (0.0, count * self._element_size)
-            for axis, count in zip(AXES, self._shape, strict=True)
+            (end if end < low <= size + SLACK * self._element_size else low, high)
+            for (low, high), end, size in zip(
+                self._ranges(entry), ends, self._domain.size, strict=True
+            )
         ]
         try:
             return select(Box(ranges, self._shape, self._element_size))

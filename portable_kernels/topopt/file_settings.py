@@ -16,20 +16,27 @@ _RADIUS, _RADIUS_IN_ELEMENTS = "filter_radius", "filter_radius_in_elements"
 _STAGE_KEYS = ("penalty", "move", _RADIUS, _RADIUS_IN_ELEMENTS)
 
 
-def read_settings(top: Table, element_size: float) -> tuple[float, dict[str, Any]]:
-    """The volume fraction, and the keywords for `optimize`."""
+def read_settings(top: Table, element_size: float) -> tuple[float, dict[str, Any], list[str]]:
+    """The volume fraction, the keywords for `optimize`, and notes of likely mistakes."""
     optional = {"stop_change": _UNSIGNED, "tol": TOLERANCE}
     keys = ["volume_fraction", "iterations", "projection", *optional, *_STAGE_KEYS]
     table = top.section("optimize", keys)
     volume_fraction = table.number("volume_fraction", FRACTION)
     options: dict[str, Any] = {"max_iterations": int(table.number("iterations", COUNT, 200))}
     options |= {key: table.number(key, rule) for key, rule in optional.items() if key in table}
+    options["_stops_on_plateau"] = "stop_change" not in table
     first = _stage(table, Stage(1), element_size)
     projection = table.flag("projection")
     entries = top.entries("stage", ["start", "beta", "damped", *_STAGE_KEYS])
+    notes = [
+        f"{each.label}: {note}"
+        for each in (table, *entries)
+        if _RADIUS in each
+        for note in radius_notes(_RADIUS, each.number(_RADIUS, POSITIVE), element_size)
+    ]
     if not entries:
         options |= {name: getattr(first, name) for name in ("filter_radius", "penalty", "move")}
-        return volume_fraction, options | {"projection": projection}
+        return volume_fraction, options | {"projection": projection}, notes
     if projection:
         raise table.error("leave projection out: with stages, each [[stage]] has its own beta")
     schedule, last_start = [first], 0
@@ -39,12 +46,22 @@ def read_settings(top: Table, element_size: float) -> tuple[float, dict[str, Any
             raise entry.wrong("start", f"after the start of the stage before, {last_start}")
         stage = _stage(entry, schedule[-1]._replace(start=start), element_size)
         schedule, last_start = [stage] if start == 1 else [*schedule, stage], start
-    return volume_fraction, options | {"schedule": schedule}
+    return volume_fraction, options | {"schedule": schedule}, notes
 
 
 def radius_in_elements(length: float, element_size: float) -> float:
     """A radius below one element reaches no neighbour, just as a radius of one does."""
     return max(length / element_size, 1.0)
+
+
+def radius_notes(name: str, length: float, element_size: float) -> list[str]:
+    """A radius that was meant in elements, but is read as a length, mostly filters nothing."""
+    if length > element_size:
+        return []
+    return [
+        f"{name} = {length:g} is a length, and with elements of {element_size:.7g} it filters "
+        f"nothing; the usual 1.5 elements would be {1.5 * element_size:.7g}"
+    ]
 
 
 def _stage(table: Table, before: Stage, element_size: float) -> Stage:

@@ -17,15 +17,15 @@ _ROUNDING = 1e-5  # of a mean density
 
 def even_design(problem: Problem, volume: float) -> NDArray[np.float32]:
     """The material that the solid regions leave, spread evenly."""
-    count = math.prod(problem.shape)
+    count, room = math.prod(problem.shape), problem._room
     solid, void = (0 if r is None else np.count_nonzero(r) for r in (problem.solid, problem.void))
     if solid + void == count:
         raise InputError("solid and void cover every element, which leaves nothing to design")
-    share = (volume * count - solid) / (count - solid - void)
+    share = (volume * room - solid) / (count - solid - void)
     if not 0 < share <= 1 + 1e-9:
         raise InputError(
             f"volume_fraction={volume:g} cannot be met: with these solid and void regions it must "
-            f"be above {solid / count:.4g} and at most {1 - void / count:.4g}"
+            f"be above {solid / room:.4g} and at most {(count - void) / room:.4g}"
         )
     design = np.full(problem.shape, min(share, 1), np.float32)
     for value, region in ((1, problem.solid), (0, problem.void)):

@@ -1,6 +1,4 @@
-"""The closed surface of a design."""
-
-import math
+"""The surface of a field at a level, by marching cubes. Pictures are drawn from it."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +8,7 @@ _CLEARANCE = 0.005  # of the samples from the level, so that no two vertices fal
 _BEVEL = 0.02  # in elements: how much is cut from the domain's edges
 
 
-def surface_level(density: NDArray[np.float32]) -> float:
-    """The density at the surface: 0.5, unless less than half of the material reaches that.
-
-    Such a design, as after a few iterations, is cut at the level that encloses its volume.
-    """
-    volume = float(density.sum(dtype=np.float64))
-    if np.count_nonzero(density >= 0.5) >= volume / 2:
-        return 0.5
-    rank = density.size - math.ceil(volume)
-    return float(np.partition(density, rank, axis=None)[rank])
-
-
-def surface(
+def isosurface(
     density: NDArray[np.float32], level: float
 ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
     """Vertices, in elements, and triangles that run anticlockwise as seen from outside.

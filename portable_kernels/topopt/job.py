@@ -1,6 +1,6 @@
 """What a preset or a problem file describes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from portable_kernels.topopt.boxes import Shape
@@ -21,3 +21,5 @@ class Outline(NamedTuple):
     shape: Shape
     cases: int
     build: Callable[[], Job]
+    notes: Sequence[str] = ()
+    """What is allowed in the file, but looks like a mistake."""

@@ -11,7 +11,7 @@ from portable_kernels.topopt.kernels import direct_limit
 
 _MOST_NODES = 2**30
 _USABLE = 0.95  # of the device's memory; its driver takes some
-_VECTORS, _FIELDS = 6, 8  # on each level, and of the design
+_VECTORS, _FIELDS = 6, 9  # on each level, and of the design
 _SMALL = 2**20  # bytes for tables, margins and sums
 
 

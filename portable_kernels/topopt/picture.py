@@ -20,24 +20,25 @@ from portable_kernels.topopt.stages import Step
 
 _PAINT = LinearSegmentedColormap.from_list("paint", ["#0a1a2e", "#27598c", "#6aa5d8", "#e4f1fb"])
 _SHADOW = LinearSegmentedColormap.from_list("shadow", ["#ffffff", "#b9c0ca"])
+_LEVEL = 0.45  # below a half, so that a member of one cube keeps some body
 _INK, _FAINT, _BLUE, _ORANGE = "#39424e", "#b4bcc6", "#27598c", "#d9822b"
 
 
 def write_picture(
     file: BinaryIO,
-    density: NDArray[np.float32],
-    level: float,
+    cubes: NDArray[np.bool_],
     history: Sequence[Step],
     title: str,
     caption: str,
 ) -> None:
-    """A PNG of the surface at `level`, with y up and in true proportions."""
+    """A PNG of a part, with y up and in true proportions."""
     with style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a title may be in any script
         figure = Figure((12, 5.6))
         figure.text(0.02, 0.94, title, size=16, weight="bold", color=_INK, parse_math=False)
         figure.text(0.02, 0.895, caption, size=10.5, color=_INK, parse_math=False)
-        _draw_design(figure.add_axes((0.02, 0.02, 0.6, 0.85)), density, level)
+        if cubes.any():
+            _draw_design(figure.add_axes((0.02, 0.02, 0.6, 0.85)), cubes.astype(np.float32), _LEVEL)
         _draw_directions(figure.add_axes((0.005, 0.01, 0.07, 0.15)))
         upper = figure.add_axes((0.705, 0.43, 0.275, 0.44))
         _draw_history(upper, figure.add_axes((0.705, 0.11, 0.275, 0.26), sharex=upper), history)
@@ -80,7 +81,7 @@ def _draw_history(upper: Axes, lower: Axes, history: Sequence[Step]) -> None:
     compliances = [step.compliance for step in history]
     marker = "o" if len(history) < 20 else ""
     upper.plot(iterations, compliances, color=_BLUE, marker=marker, markersize=3)
-    if max(compliances) > 10 * min(compliances) > 0:
+    if history and max(compliances) > 10 * min(compliances) > 0:
         upper.set_yscale("log")
         if max(compliances) < 1000 * min(compliances):
             upper.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -90,7 +91,7 @@ def _draw_history(upper: Axes, lower: Axes, history: Sequence[Step]) -> None:
     upper.tick_params(labelbottom=False)
     changes = [step.change for step in history]
     lower.plot(iterations, changes, color=_ORANGE, marker=marker, markersize=3)
-    lower.set(xlim=(0, iterations[-1] + 1), ylim=(0, None))
+    lower.set(xlim=(0, len(history) + 1), ylim=(0, None))
     lower.set_ylabel("largest change", color=_INK)
     lower.set_xlabel("iteration", color=_INK)
     lower.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))

@@ -71,6 +71,8 @@ class Preset(NamedTuple):
     projection: bool
     penalty: float = 3.0
     max_iterations: int = 400
+    is_top3d: bool = False
+    """Whether it stops by top3d's rule alone."""
 
     def outline(self, shape: Shape | None) -> Outline:
         """On this shape, or else on its own."""
@@ -82,12 +84,15 @@ class Preset(NamedTuple):
         taken = 0.0 if problem.solid is None else float(problem.solid.mean())
         names = ("filter_radius", "projection", "penalty", "max_iterations")
         options = {name: getattr(self, name) for name in names}
+        options["_stops_on_plateau"] = not self.is_top3d
         return Job(problem, max(self.volume_fraction, taken + _LEAST_FREE), options)
 
 
 PRESETS = {
     # name: problem, shape, volume fraction, filter radius, projection
-    "cantilever": Preset(_cantilever, (64, 32, 16), 0.3, 1.5, False, max_iterations=2000),
+    "cantilever": Preset(
+        _cantilever, (64, 32, 16), 0.3, 1.5, False, max_iterations=2000, is_top3d=True
+    ),
     "mbb": Preset(_mbb, (96, 32, 16), 0.2, 2.0, True),
     "bridge": Preset(_bridge, (96, 32, 16), 0.2, 2.0, True),
     "torsion": Preset(_torsion, (64, 24, 24), 0.25, 1.5, True),

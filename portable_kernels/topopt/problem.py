@@ -1,14 +1,14 @@
 """A box of cubes with its supports, its loads and the regions that are not designed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem import arguments, cube
 from portable_kernels.topopt import memory, supports
 
@@ -21,6 +21,16 @@ class LoadCase(NamedTuple):
     unknowns: NDArray[np.int64]
     forces: NDArray[np.float64]
     unit: float
+
+
+class Labels(NamedTuple):
+    """What a problem file says of its problem besides the arrays."""
+
+    cases: tuple[str, ...] = ()
+    loads: tuple[tuple[str, int, tuple[slice, ...]], ...] = ()
+    """Each entry's name, its case, and its block of nodes."""
+    size: tuple[float, ...] = ()
+    """In elements, if the grid is padded beyond it."""
 
 
 def check_number(name: str, value: object, low: float, high: float = math.inf) -> float:
@@ -47,6 +57,9 @@ class Problem:
     The arrays are copied, and a problem does not change.
     """
 
+    _labels = Labels()
+
+    @reporting_memory
     def __init__(
         self,
         shape: Sequence[int],
@@ -90,13 +103,19 @@ class Problem:
     def __repr__(self) -> str:
         return f"<Problem of shape {self.shape} with {len(self._cases)} load case(s)>"
 
-    def _compliance(self, compliances: Sequence[float]) -> float:
-        """The whole, from those of the load cases in the solver's units."""
-        stiffness, pairs = (
-            self.young * self.element_size,
-            zip(self._cases, compliances, strict=True),
-        )
-        return sum(case.unit / stiffness * case.unit * compliance for case, compliance in pairs)
+    def _compliance(self, compliances: Mapping[int, float]) -> float:
+        """The sum of those of some load cases, which are in the solver's units."""
+        stiffness, units = self.young * self.element_size, [case.unit for case in self._cases]
+        return sum(units[k] / stiffness * units[k] * value for k, value in compliances.items())
+
+    @property
+    def _case_names(self) -> list[str]:
+        return list(self._labels.cases) or [str(k + 1) for k in range(len(self._cases))]
+
+    @property
+    def _room(self) -> float:
+        """The domain's volume in cubes, of which a volume fraction is a share."""
+        return math.prod(self._labels.size or self._shape)
 
     @property
     def shape(self) -> tuple[int, int, int]:

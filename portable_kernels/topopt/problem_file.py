@@ -1,14 +1,15 @@
 """Turns a problem file, or a preset's name, into the arguments of `optimize`."""
 
 import contextlib
-import math
 import numbers
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from portable_kernels.errors import InputError
-from portable_kernels.topopt.boxes import SLACK, Shape
+from portable_kernels.errors import InputError, reporting_memory
+from portable_kernels.topopt.boxes import Shape
+from portable_kernels.topopt.file_domain import read_domain
 from portable_kernels.topopt.file_entries import Entries
 from portable_kernels.topopt.file_settings import read_settings
 from portable_kernels.topopt.job import Job, Outline
@@ -21,13 +22,18 @@ _KEYS = ("version", "domain", "material", "optimize", "stage", "support", "load"
 _POISSON = Rule("a number above -1 and below 0.5", lambda value: -1 < value < 0.5)
 
 
-def load(path_or_preset: str | os.PathLike[str], *, shape: Sequence[int] | None = None) -> Job:
+@reporting_memory
+def load(path_or_preset: str | os.PathLike[str], shape: Sequence[int] | None = None) -> Job:
     """The problem and the settings of a TOML file, or of a preset.
 
     The presets are "cantilever", "mbb", "bridge" and "torsion". `shape` replaces the number of
     elements along x, y and z; a file's domain keeps its size, and its elements must stay cubes.
+    What looks like a mistake in a file gets a warning.
     """
-    return outline(path_or_preset, shape).build()
+    planned = outline(path_or_preset, shape)
+    for note in planned.notes:
+        warnings.warn(note, stacklevel=3)
+    return planned.build()
 
 
 def outline(path_or_preset: str | os.PathLike[str], shape: Sequence[int] | None) -> Outline:
@@ -53,12 +59,13 @@ def _read(path: Path, counts: Shape | None) -> Outline:
             "upgrade portable-kernels"
         )
     top.allow(_KEYS)
-    shape, element_size = _grid(top.section("domain", ["size", "element_size", "shape"]), counts)
+    domain = read_domain(top, counts)
+    shape, element_size = domain.shape, domain.element_size
     material = top.section("material", ["young", "poisson"])
     young = material.number("young", POSITIVE, 1.0)
     poisson = material.number("poisson", _POISSON, 0.3)
-    volume_fraction, options = read_settings(top, element_size)
-    entries = Entries(top, shape, element_size)
+    volume_fraction, options, notes = read_settings(top, element_size)
+    entries = Entries(top, domain)
 
     def build() -> Job:
         with _naming(path):
@@ -73,64 +80,11 @@ def _read(path: Path, counts: Shape | None) -> Outline:
                 solid=solid,
                 void=void,
             )
+        problem._labels = entries.labels()
         return Job(problem, volume_fraction, options)
 
-    return Outline(shape, len(entries.cases), build)
-
-
-def _grid(domain: Table, counts: Shape | None) -> tuple[Shape, float]:
-    """The number of elements along each axis, and the length of their edges."""
-    size = domain.vector("size", POSITIVE)
-    domain.one_of("element_size", "shape")
-    if "shape" in domain:
-        nx, ny, nz = map(int, domain.vector("shape", COUNT))
-        counts = counts or (nx, ny, nz)
-    elif "element_size" in domain:
-        edge = domain.number("element_size", POSITIVE)
-        counts = counts or _divide(domain, size, edge)
-    if counts is None:
-        raise domain.error("give element_size, or the number of elements as shape = [nx, ny, nz]")
-    edges = [length / count for length, count in zip(size, counts, strict=True)]
-    edge = edges[counts.index(max(counts))]
-    if any(abs(length - n * edge) >= SLACK * edge for length, n in zip(size, counts, strict=True)):
-        raise InputError(
-            f"a shape of {_by(counts)} cuts the domain of {_by(size)} into elements of "
-            f"{_by(edges)}, but they must be cubes{_advice(size, counts)}"
-        )
-    return counts, edge
-
-
-def _divide(domain: Table, size: Sequence[float], edge: float) -> Shape:
-    ratios = [length / edge for length in size]
-    if max(ratios) >= 2**31:
-        raise domain.wrong("element_size", f"larger: it makes {_by(ratios)} elements")
-    nx, ny, nz = counts = [max(round(ratio), 1) for ratio in ratios]
-    if not _are_whole(ratios):
-        raise domain.error(
-            f"element_size = {edge:g} makes {_by(ratios)} elements, but they are cubes and must "
-            f"fill the size exactly{_advice(size, counts)}"
-        )
-    return nx, ny, nz
-
-
-def _advice(size: Sequence[float], counts: Sequence[int]) -> str:
-    """Names the grid of cubes that is nearest to this one, if there is one within reach."""
-    longest, wanted = max(size), max(counts)
-    near = range(max(1, wanted - 1000), wanted + 1000)
-    for count in sorted(near, key=lambda n: abs(n - wanted)):
-        ratios = [length / longest * count for length in size]
-        if _are_whole(ratios):
-            shape = ",".join(str(round(ratio)) for ratio in ratios)
-            return f"; the shape {shape} would do, with elements of {longest / count:.7g}"
-    return "; round the size to whole elements"
-
-
-def _are_whole(ratios: Sequence[float]) -> bool:
-    return all(ratio > 0.5 and abs(math.remainder(ratio, 1)) < SLACK for ratio in ratios)
-
-
-def _by(lengths: Sequence[float]) -> str:
-    return " x ".join(f"{length:.7g}" for length in lengths)
+    notes = [f"{path}: {note}" for note in (*domain.notes(), *notes, *entries.notes)]
+    return Outline(shape, len(entries.cases), build, notes)
 
 
 def _check_shape(shape: Sequence[int]) -> Shape:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-from portable_kernels.topopt.surface import surface
+from portable_kernels.topopt.isosurface import isosurface
 
 _Floats = NDArray[np.float64]
 
@@ -29,7 +29,7 @@ _COARSE, _MOST_SAMPLES = 80_000, 2_500_000  # a picture has no pixels for more
 def shaded_triangles(density: NDArray[np.float32], level: float) -> tuple[_Floats, _Floats]:
     """The corners of the triangles that face the eye, farthest first, and their brightness."""
     field = _resample(density)
-    vertices, triangles = surface(field, min(level, 0.999 * float(field.max())))
+    vertices, triangles = isosurface(field, min(level, 0.999 * float(field.max())))
     on_face = (vertices < 0.1) | (vertices > np.array(field.shape) - 0.1)
     fineness = max(1, max(field.shape) // max(density.shape))
     neighbours = _neighbours(triangles, len(vertices))

@@ -1,0 +1,41 @@
+"""The eight cubes around each node, as one byte. Cube (x, y, z) of them is bit 4x + 2y + z."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+
+CORNERS = np.array(list(np.ndindex(2, 2, 2)))
+BLOCKS = ((np.arange(256)[:, None] >> np.arange(8)) & 1).astype(bool).reshape(256, 2, 2, 2)
+"""The marked cubes that each byte stands for."""
+
+
+def codes_of(cubes: Mask) -> NDArray[np.uint8]:
+    """The byte of each node. Nothing is marked beyond the grid."""
+    codes: NDArray[Any] = np.pad(cubes, 1).view(np.uint8)
+    codes = codes[:, :, :-1] | codes[:, :, 1:] << 1
+    codes = codes[:, :-1] | codes[:, 1:] << 2
+    return np.asarray(codes[:-1] | codes[1:] << 4, np.uint8)
+
+
+def nodes_of(cubes: Mask) -> Mask:
+    """Marks the corners of the marked cubes."""
+    return codes_of(cubes) > 0
+
+
+def around(field: NDArray[Any], nodes: NDArray[Any]) -> NDArray[Any]:
+    """`[nodes, 8]`: a field of the cubes around these nodes, and zero beyond the grid."""
+    values = np.zeros((len(nodes), 8), field.dtype)
+    for bit, corner in enumerate(CORNERS):
+        cubes = nodes + corner - 1
+        exists = ((cubes >= 0) & (cubes < field.shape)).all(axis=1)
+        values[exists, bit] = field[tuple(cubes[exists].T)]
+    return values
+
+
+def mark(cubes: Mask, nodes: NDArray[Any], chosen: Mask) -> None:
+    """Marks those of the cubes around these nodes that `chosen`, `[nodes, 8]`, has."""
+    rows, bits = np.nonzero(chosen)
+    cubes[tuple((nodes[rows] + CORNERS[bits] - 1).T)] = True
