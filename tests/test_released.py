@@ -39,7 +39,7 @@ def test_python_resumes_the_checkpoint_under_its_own_settings(tmp_path):
     assert result.compliance == pytest.approx(COMPLIANCE, abs=1e-4)
     with np.load(path) as archive:
         header = json.loads(str(archive["header"]))
-    assert (options["_stops_on_plateau"], header["stops_on_plateau"]) == (True, False)
+    assert (options["_rules"], header["rules"]) == ((True, True), [False, False])
 
 
 def test_the_tuning_file(cpu, tuning_file):

@@ -19,7 +19,7 @@ from portable_kernels.topopt import exports, shading  # noqa: E402
 from portable_kernels.topopt.picture import write_picture  # noqa: E402
 from portable_kernels.topopt.presets import PRESETS  # noqa: E402
 from portable_kernels.topopt.problem_file import load, outline  # noqa: E402
-from portable_kernels.topopt.stages import Stage, Step  # noqa: E402
+from portable_kernels.topopt.stages import Rules, Stage, Step  # noqa: E402
 
 BEAM = """\
 version = 1  # E in N/mm²
@@ -77,7 +77,7 @@ def test_a_file_gives_its_problem(file):
         "move": 0.2,
         "projection": False,
         "max_iterations": 200,
-        "_stops_on_plateau": True,
+        "_rules": Rules(stops_on_plateau=True, keeps_loads=True),
     }
     assert problem.fixed[0].all()
     assert not problem.fixed[1:].any()

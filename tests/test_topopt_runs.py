@@ -52,6 +52,17 @@ def test_a_file_ends_as_one_part_that_carries_its_loads(cli, tmp_path, name, com
         assert not is_inside(mesh, [low, high]).any()
 
 
+def test_a_loaded_face_that_stays_grey_becomes_solid(tmp_path):
+    problem, _, options = topopt.load(PROBLEMS / "shelf.toml")
+    whole = topopt.optimize(problem, 0.12, **options)
+    assert (whole.converged, whole.density[:, -1].min()) == (True, 1)
+    assert topopt.analyse(problem, whole.density).cases[0].compliance < whole.compliance
+    for count in (24, 25, 27, 29):
+        options["max_iterations"] = count
+        resumed = topopt.optimize(problem, 0.12, **options, checkpoint=tmp_path / "state")
+    assert resumed.history == whole.history[:29]
+
+
 def test_a_part_that_does_not_carry_its_load_is_a_failure(cli, tmp_path):
     line = "topopt cantilever --shape 32,16,8 --volume-fraction 0.05 --projection --out"
     status, text, errors = cli(line, tmp_path, "--json")

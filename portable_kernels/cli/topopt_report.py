@@ -12,9 +12,9 @@ from portable_kernels.topopt import Problem, Result
 from portable_kernels.topopt.folder import CHECKPOINT, RESULTS
 from portable_kernels.topopt.part import FIGURES, Case, Part
 
+_SOFT = 2  # a sound part is about as stiff as its design, or stiffer
 _REMEDY = (
-    "Its members are too thin for the grid: raise the volume fraction, use smaller elements, or "
-    "put a [[solid]] under the load"
+    "Its members are too thin for the grid: raise the volume fraction, or use smaller elements"
 )
 
 
@@ -92,6 +92,9 @@ class Outcome(NamedTuple):
                     f"displacement {case.max_displacement:.4g}, largest von Mises stress "
                     f"{case.max_von_mises:.4g}."
                 )
+        softening = sum(case.compliance for case in part.cases) / result.compliance
+        if _SOFT < softening < math.inf:
+            output.show(f"The part is {softening:.3g} times as soft as its grey design. {_REMEDY}.")
         if not part.carries_loads and not result._has_settled:
             output.show(f"It does not carry {part._loose_loads}.")
         folder = os.fsencode(self.folder).decode(errors="replace")

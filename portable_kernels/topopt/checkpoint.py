@@ -1,13 +1,13 @@
 """The file from which an optimisation goes on, bit for bit.
 
 Version 2 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
-`problem` (a digest), `settings`, `converged`, `pairs`, and `stops_on_plateau`, `retreats` and
-`best` as in `State`. `history` is float64 with a row for each `Step`. `variables`, `reaches` and
+`problem` (a digest), `settings`, `converged`, `pairs`, and `rules`, `retreats` and `best` as in
+`State`. `history` is float64 with a row for each `Step`. `variables`, `reaches` and
 `best_variables` are the float32 fields of `cl/topopt/design.cl`. `displacement0` and so on are each
 load case's displacement in the solver's units, as doubles or, with `pairs`, as two floats in each 8
 bytes.
 
-Version 1 lacks `stops_on_plateau`, which was false, `retreats`, `best` and `best_variables`.
+Version 1 lacks `rules`, which were all false, `retreats`, `best` and `best_variables`.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from portable_kernels.errors import InputError
 from portable_kernels.files import replacing
 from portable_kernels.topopt.problem import Problem
-from portable_kernels.topopt.stages import Stage, Step
+from portable_kernels.topopt.stages import Rules, Stage, Step
 
 _FORMAT, _VERSION = "portable-kernels topopt checkpoint", 2
 _DAMAGE = (
@@ -53,8 +53,7 @@ class State(NamedTuple):
     history: list[Step]
     converged: bool
     variables: NDArray[np.float32]
-    stops_on_plateau: bool
-    """Whether the run also ends once its compliance has stopped changing."""
+    rules: Rules
     reaches: NDArray[np.float32] | None = None
     displacements: Sequence[NDArray[np.float64]] = ()
     pairs: bool = False
@@ -82,7 +81,7 @@ class Checkpoint:
         """Replaces the file, which is whole at every moment."""
         header = {"format": _FORMAT, "version": _VERSION, "problem": self._digest}
         header |= {"settings": self._settings, "converged": state.converged, "pairs": state.pairs}
-        header |= {name: getattr(state, name) for name in ("stops_on_plateau", "retreats", "best")}
+        header |= {name: getattr(state, name) for name in ("rules", "retreats", "best")}
         arrays: dict[str, Any] = {f"displacement{k}": u for k, u in enumerate(state.displacements)}
         arrays |= {"history": np.array(state.history, np.float64), "variables": state.variables}
         arrays |= {"reaches": state.reaches, "best_variables": state.best_variables}
@@ -112,7 +111,7 @@ class Checkpoint:
                 f"has format version {header['version']}, and this release reads up to {_VERSION}"
             )
         if header["version"] == 1:
-            header |= {"stops_on_plateau": False, "retreats": [], "best": None}
+            header |= {"rules": Rules(), "retreats": [], "best": None}
         if header["problem"] != self._digest:
             raise self._refusal("belongs to another problem")
         for name, value in self._settings.items():
@@ -136,7 +135,7 @@ class Checkpoint:
             history,
             bool(header["converged"]),
             variables,
-            bool(header["stops_on_plateau"]),
+            Rules(*header["rules"]),
             reaches,
             displacements,
             header["pairs"],

@@ -91,6 +91,12 @@ class Design:
         ]
         return (*forward, *backward)
 
+    def keep_solid(self, cubes: NDArray[np.bool_]) -> None:
+        """Adds these to the solid regions. Their variables stay as they are."""
+        regions = self._device.read(self._regions, self._shape, "uint8")
+        regions[cubes] = _SOLID
+        self._device.write(self._regions, regions)
+
     def read(self, field: Region) -> NDArray[np.float32]:
         """A field in host memory."""
         return self._device.read(field, self._shape, "float32")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from portable_kernels.topopt.problem import LARGEST_TOLERANCE
-from portable_kernels.topopt.stages import LARGEST_PENALTY, Stage
+from portable_kernels.topopt.stages import LARGEST_PENALTY, Rules, Stage
 from portable_kernels.topopt.toml_table import COUNT, FRACTION, POSITIVE, Rule, Table
 
 PENALTY = Rule(f"a number from 1 to {LARGEST_PENALTY}", lambda value: 1 <= value <= LARGEST_PENALTY)
@@ -24,7 +24,7 @@ def read_settings(top: Table, element_size: float) -> tuple[float, dict[str, Any
     volume_fraction = table.number("volume_fraction", FRACTION)
     options: dict[str, Any] = {"max_iterations": int(table.number("iterations", COUNT, 200))}
     options |= {key: table.number(key, rule) for key, rule in optional.items() if key in table}
-    options["_stops_on_plateau"] = "stop_change" not in table
+    options["_rules"] = Rules(stops_on_plateau="stop_change" not in table, keeps_loads=True)
     first = _stage(table, Stage(1), element_size)
     projection = table.flag("projection")
     entries = top.entries("stage", ["start", "beta", "damped", *_STAGE_KEYS])

@@ -4,18 +4,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
-from portable_kernels.topopt.corners import Mask, around, nodes_of
+from portable_kernels.topopt.corners import CORNERS, Mask, around, mark, nodes_of
 from portable_kernels.topopt.problem import Problem
 from portable_kernels.topopt.supports import check_held
 
 
-def loaded_nodes(problem: Problem) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def _loaded_nodes(problem: Problem) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The nodes with a force on a free unknown, `[nodes, 3]`, and its size, `[cases, nodes]`."""
     numbers = np.unique(np.concatenate([case.unknowns // 3 for case in problem._cases]))
     sizes = np.zeros((len(problem._cases), len(numbers)))
     for row, case in zip(sizes, problem._cases, strict=True):
         np.add.at(row, np.searchsorted(numbers, case.unknowns // 3), abs(case.forces) * case.unit)
     return np.stack(np.unravel_index(numbers, problem.fixed.shape[:3]), axis=1), sizes
+
+
+def bearing_cubes(problem: Problem) -> Mask:
+    """The solid regions, and the cubes under each load that does not act on one.
+
+    Around a loaded node these are the ones with the most loaded corners: a face's, or an edge's.
+    """
+    numbers = np.unique(np.concatenate([unknowns // 3 for unknowns, _ in problem._forces]))
+    nodes = np.stack(np.unravel_index(numbers, problem.fixed.shape[:3]), axis=1)
+    corners = np.zeros(problem.shape, np.uint8)
+    exists = around(np.ones(problem.shape, bool) if problem.void is None else ~problem.void, nodes)
+    for bit, corner in enumerate(CORNERS):
+        corners[tuple((nodes[exists[:, bit]] + corner - 1).T)] += 1
+    cubes = np.zeros(problem.shape, bool) if problem.solid is None else problem.solid.copy()
+    counts, is_bare = around(corners, nodes), ~around(cubes, nodes).any(axis=1, keepdims=True)
+    mark(cubes, nodes, exists & is_bare & (counts == counts.max(axis=1, keepdims=True)))
+    return cubes
 
 
 class Pieces:
@@ -27,7 +44,7 @@ class Pieces:
         self._problem = problem
         self.labels, count = ndimage.label(material, np.ones((3, 3, 3)) if by_nodes else None)
         self.blocks = [(), *ndimage.find_objects(self.labels)]
-        self.nodes, self.forces = loaded_nodes(problem)
+        self.nodes, self.forces = _loaded_nodes(problem)
         self.owners = around(self.labels, self.nodes)
         """The pieces around each loaded node."""
         self.is_needed = np.zeros(count + 1, bool)

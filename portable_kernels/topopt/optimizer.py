@@ -20,8 +20,9 @@ from portable_kernels.topopt.load_paths import check_loads
 from portable_kernels.topopt.part import carries_loads
 from portable_kernels.topopt.problem import Problem, check_number, check_tolerance
 from portable_kernels.topopt.run import Run, Settings
-from portable_kernels.topopt.stages import Stage, Step, check_schedule, continuation
+from portable_kernels.topopt.stages import Rules, Stage, Step, check_schedule, continuation
 
+_TOP3D = Rules()
 _LEAST_INTERVAL = 2.0  # seconds between two checkpoints
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 
@@ -58,7 +59,7 @@ def optimize(
     stop_change: float = 0.01,
     tol: float = 1e-5,
     schedule: Sequence[Stage] | None = None,
-    _stops_on_plateau: bool = False,
+    _rules: Rules = _TOP3D,
     _keep_best: Callable[[Result], object] | None = None,
 ) -> Result:
     """Minimises the compliance at a mean density of `volume_fraction`, solid regions included.
@@ -75,9 +76,9 @@ def optimize(
     stages = _stages(Stage(1, penalty, 0.0, move, filter_radius), projection, schedule)
     check_problem(problem)
     resident = open_device(problem, device)
-    state = State([], False, even_design(problem, volume), _stops_on_plateau and stop_change > 0)
+    rules = _rules._replace(stops_on_plateau=_rules.stops_on_plateau and stop_change > 0)
+    state, file = State([], False, even_design(problem, volume), rules), None
     check_loads(problem)
-    file = None
     if checkpoint is not None:
         settings = {"volume_fraction": volume, "schedule": stages, "stop_change": stop_change}
         file = Checkpoint(checkpoint, problem, settings)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from portable_kernels.topopt.boxes import Shape, spread
 from portable_kernels.topopt.job import Job, Outline
 from portable_kernels.topopt.problem import Problem
+from portable_kernels.topopt.stages import Rules
 
 _LEAST_FREE = 0.1  # of the domain: on a coarse grid a solid part alone could use up the volume
 
@@ -72,7 +73,7 @@ class Preset(NamedTuple):
     penalty: float = 3.0
     max_iterations: int = 400
     is_top3d: bool = False
-    """Whether it stops by top3d's rule alone."""
+    """Whether it runs by top3d's rules alone."""
 
     def outline(self, shape: Shape | None) -> Outline:
         """On this shape, or else on its own."""
@@ -84,7 +85,7 @@ class Preset(NamedTuple):
         taken = 0.0 if problem.solid is None else float(problem.solid.mean())
         names = ("filter_radius", "projection", "penalty", "max_iterations")
         options = {name: getattr(self, name) for name in names}
-        options["_stops_on_plateau"] = not self.is_top3d
+        options["_rules"] = Rules() if self.is_top3d else Rules(True, True)
         return Job(problem, max(self.volume_fraction, taken + _LEAST_FREE), options)
 
 

@@ -13,6 +13,7 @@ from portable_kernels.topopt.checkpoint import Best, State
 from portable_kernels.topopt.design import Design
 from portable_kernels.topopt.equilibrium import Balance, Equilibrium
 from portable_kernels.topopt.first_design import fit_volume
+from portable_kernels.topopt.load_paths import bearing_cubes
 from portable_kernels.topopt.problem import Problem
 from portable_kernels.topopt.stages import Stage, Step
 from portable_kernels.topopt.workspace import joined
@@ -23,6 +24,8 @@ _PLATEAU = 0.003  # the relative range of the compliance over them
 # Multiples of the best compliance. A sharper projection raises it for a while, and mostly recovers.
 _RUINED, _STILL_RUINED = 10, 2
 _MOST_RETREATS = 3
+_FORMED = 25  # iterations. Cubes that are solid before the members have formed lead them astray
+_LACKING, _AFFORDABLE = 0.05, 0.7  # of the material
 _OFF_VOLUME = 0.01  # relative; a new stage's first design is no candidate for the best
 
 
@@ -51,9 +54,11 @@ class Run:
         self._problem, self._settings, self._resident = problem, settings, resident
         self.history, self.converged = list(state.history), state.converged
         self.retreats, self._best = list(state.retreats), state.best
-        self._stops_on_plateau, self._pairs = state.stops_on_plateau, not resident.profile.fp64
+        self._rules, self._pairs = state.rules, not resident.profile.fp64
         self.equilibrium = equilibrium = Equilibrium(problem, resident)
         self.design = Design(problem, equilibrium, state.variables)
+        if self._rules.keeps_loads and len(self.history) >= _FORMED:
+            self.design.keep_solid(bearing_cubes(problem))
         if not self.history:
             fit_volume(self.design, problem, settings.stages, settings.volume)
         self._stiffen = equilibrium.stiffener(self.design.density, is_wide=False)
@@ -87,7 +92,19 @@ class Run:
         found = (compliance, volume, change, steps, residual)
         self.history.append(Step(iteration, *found, stage.penalty, stage.beta))
         self.converged = stage is self._stages[-1] and is_met and self._has_settled(stage)
+        if self._rules.keeps_loads and iteration == _FORMED:
+            self._keep_loads()
         return self.history[-1]
+
+    def _keep_loads(self) -> None:
+        """A loaded face that has stayed grey would take its material from the part's members."""
+        cubes, material = bearing_cubes(self._problem), self._settings.volume * self._problem._room
+        lacking = np.sum(1 - self.design.read(self.design.density)[cubes], dtype=np.float64)
+        if lacking > _LACKING * material and np.count_nonzero(cubes) < _AFFORDABLE * material:
+            self.design.keep_solid(cubes)
+            self._best, self.converged = None, False
+        else:
+            self._rules = self._rules._replace(keeps_loads=False)
 
     def _analyse(self, stage: Stage) -> _Analysed:
         volume = self.design.filter(stage)
@@ -151,7 +168,7 @@ class Run:
         last, stop_change = self.history[-1], self._settings.stop_change
         recent = [step.compliance for step in self.history[stage.start - 1 :][-_WINDOW:]]
         is_flat = len(recent) == _WINDOW and max(recent) - min(recent) <= _PLATEAU * recent[-1]
-        if is_flat and self._stops_on_plateau:
+        if is_flat and self._rules.stops_on_plateau:
             return True
         # At a small volume, small changes of the variables still change the compliance much.
         before = self.history[-2].compliance if len(self.history) > 1 else 0
@@ -173,7 +190,7 @@ class Run:
             self.history,
             self.converged,
             design.read(design.variables),
-            self._stops_on_plateau,
+            self._rules,
             design.read(design.reaches),
             [self.equilibrium.read(k) for k in range(len(self.equilibrium.cases))],
             self._pairs,

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.topopt.corners import BLOCKS, CORNERS, Mask, around, codes_of, mark
-from portable_kernels.topopt.load_paths import Pieces, loaded_nodes
+from portable_kernels.topopt.corners import BLOCKS, Mask, around, codes_of, mark
+from portable_kernels.topopt.load_paths import Pieces, bearing_cubes
 from portable_kernels.topopt.problem import Problem
 from portable_kernels.topopt.struts import add_struts
 
 _Density = NDArray[np.float32]
+_FAINTEST = 1e-30
 _MOST_CUTS = 12
 _NEAR = 0.002  # of the volume: what may be left for the last cubes to make up
 _SMALL_CAVITY = 0.02  # of the volume
@@ -39,9 +40,12 @@ def solid_of(problem: Problem, density: NDArray[Any]) -> Solid:
     if ((density == 0) | (density == 1)).all():
         return Solid(density == 1, 0.5)
     volume = max(round(density.sum(dtype=np.float64)), 1)
-    kept = np.zeros(problem.shape, bool) if problem.solid is None else problem.solid
-    if np.count_nonzero(padded := kept | _under_loads(problem, density)) <= volume:
-        kept = padded
+    np.maximum(density, _FAINTEST, out=density)  # from here on, only a void has none
+    if problem.void is not None:
+        density[problem.void] = 0
+    kept = bearing_cubes(problem)
+    if np.count_nonzero(kept) > volume:
+        kept = np.zeros(problem.shape, bool) if problem.solid is None else problem.solid
     ranked = np.sort(density[(density > 0) & ~kept])[::-1]
 
     # Mending changes the volume, so this looks for the longest cut that still fits afterwards.
@@ -73,21 +77,6 @@ def _densest(density: _Density, among: Mask, level: np.float32, count: int) -> M
         means = ndimage.uniform_filter(density, mode="nearest").flat[ties]
         ties = ties[np.argsort(-means, kind="stable")[:wanted]]
     cubes.flat[ties] = True
-    return cubes
-
-
-def _under_loads(problem: Problem, density: _Density) -> Mask:
-    """Around each loaded node, the cubes with the most loaded corners: a face's, or an edge's."""
-    nodes = loaded_nodes(problem)[0]
-    corners = np.zeros(problem.shape, np.uint8)
-    exists = around(density, nodes) > 0
-    for bit, corner in enumerate(CORNERS):
-        corners[tuple((nodes[exists[:, bit]] + corner - 1).T)] += 1
-    counts, cubes = around(corners, nodes), np.zeros(problem.shape, bool)
-    chosen = exists & (counts == counts.max(axis=1, keepdims=True))
-    if problem.solid is not None:
-        chosen[around(problem.solid, nodes).any(axis=1)] = False
-    mark(cubes, nodes, chosen)
     return cubes
 
 

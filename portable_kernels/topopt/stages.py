@@ -30,6 +30,15 @@ class Stage(NamedTuple):
     """Each variable that oscillates gets a move limit of its own, below `move`."""
 
 
+class Rules(NamedTuple):
+    """Where a problem file's run departs from top3d's, for the sake of the solid part."""
+
+    stops_on_plateau: bool = False
+    """It also ends once its compliance has stopped changing."""
+    keeps_loads: bool = False
+    """The cubes under the loads become solid, if many of them stay grey."""
+
+
 class Step(NamedTuple):
     """One iteration: the design that it analysed, and how far it then moved it."""
 
