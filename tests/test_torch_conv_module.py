@@ -87,11 +87,16 @@ def test_bad_images(place):
             layer(torch.zeros(shape, dtype=dtype, device=place))
 
 
-def test_a_later_hook_is_refused():
-    layer = modules.PairedConv2d(nn.Conv2d(2, 2, 1), nn.Conv2d(2, 2, 1))
-    nn.utils.spectral_norm(layer.conv_r)
-    with pytest.raises(pk.Error, match="before convert"):
-        layer(_image((2, 3, 3), "cpu"))
+@pytest.mark.parametrize("hook", ["before", "after"])
+def test_a_hook_that_is_added_after_convert_runs(hook):
+    theirs = harness.need("complexPyTorch.complexLayers").ComplexConv2d(2, 2, 1)
+    ours, x = modules.convert(copy.deepcopy(theirs)), _image((1, 2, 3, 3), "cpu")
+    for layer in (theirs, ours):
+        if hook == "before":
+            layer.conv_r.register_forward_pre_hook(lambda layer, inputs: 2 * inputs[0])
+        else:
+            layer.conv_i.register_forward_hook(lambda layer, inputs, y: y.relu())
+    torch.testing.assert_close(ours(x), theirs(x))
 
 
 @on_each

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from portable_kernels.errors import InputError, UnsupportedError
+from portable_kernels.errors import InputError
 from portable_kernels.ops.complex_conv import geometry
 from portable_kernels.ops.complex_conv.calls import parts_of
 from portable_kernels.torch.complex_conv_ops import complex_conv2d
@@ -113,19 +113,24 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
     def forward(self, input: Any) -> Any:
         """As there, each bias acts on both parts, and the result is always complex64."""
         real, imag = self.conv_r, self.conv_i
-        if real._forward_pre_hooks or imag._forward_pre_hooks:
-            raise UnsupportedError(
-                "conv_r and conv_i are never called, so a hook on them, as from spectral_norm or "
-                "pruning, would leave the weight stale; add it before convert, or use "
-                "torch.nn.utils.parametrize"
-            )
+        if _is_watched(real) or _is_watched(imag):  # their hooks must run
+            x, y = input if isinstance(input, tuple | list) else (input.real, input.imag)
+            parts = real(x) - imag(y), real(y) + imag(x)
+            is_pair = isinstance(input, tuple | list)
+            return parts if is_pair else torch.complex(*(part.float() for part in parts))
         bias = None if real.bias is None else (real.bias - imag.bias, real.bias + imag.bias)
         y = _convolve(real, input, (real.weight, imag.weight), bias, self.precision)
         return y if isinstance(y, tuple) else y.to(torch.complex64)
 
 
+def _is_watched(layer: Any) -> bool:
+    """Whether something depends on the layer's being called."""
+    forward = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
+    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)
+
+
 def _are_alike(real: Any, imag: Any) -> bool:
-    """Whether two layers are the parts of one, and nothing depends on their being called."""
+    """Whether two layers are the parts of one, without hooks."""
     if type(real) is not nn.Conv2d or type(imag) is not nn.Conv2d:
         return False
 
@@ -133,12 +138,8 @@ def _are_alike(real: Any, imag: Any) -> bool:
         arrays = [(p.shape, p.dtype) for p in (layer.weight, layer.bias) if p is not None]
         return [*arrays, *(getattr(layer, name) for name in _SETTINGS)]
 
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    is_watched = any(
-        vars(layer).get(name) for layer in (real, imag) for name in (*hooks, "forward")
-    )
     is_able = real.weight.dtype in (torch.float32, torch.float64)
-    return is_able and not is_watched and traits(real) == traits(imag)
+    return is_able and not (_is_watched(real) or _is_watched(imag)) and traits(real) == traits(imag)
 
 
 def _is_complex_pytorch(layer: Any) -> bool:
