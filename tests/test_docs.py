@@ -7,7 +7,7 @@ import pytest
 
 from portable_kernels.bench import speedups
 
-PAGES = [harness.ROOT / "README.md", *sorted((harness.ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(harness.ROOT.glob("*.md")), *sorted((harness.ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name} {number}")
     for page in PAGES
