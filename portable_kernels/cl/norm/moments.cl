@@ -157,16 +157,19 @@ INLINE void add_batch(Moments* moments, const Batch* batch, index number) {
 }
 
 #if BACKWARD
-// The median of zero and a lane's first two dy * weight, so that one outlier costs no digits.
-INLINE stat first_baseline(const Batch* batch, const Walk* walk) {
+// The median of zero and two of a lane's dy * weight, so that one outlier costs no digits. With the
+// last whole slot's, NVIDIA's compiler schedules a cached row's loads better than with the first's.
+INLINE stat lane_baseline(const Batch* batch, const Walk* walk) {
   if (!has_pack(batch, 0)) return EDGES && batch->edges ? batch->g_edge[0] : 0;
-  const PackParts g = {weighted_dy(batch, walk, read_place(walk, batch->start, batch->full, 0), 0)};
+  const int slot = WHOLE_SLOTS ? WHOLE_SLOTS - 1 : 0;
+  const Place place = read_place(walk, batch->start, batch->full, slot);
+  const PackParts g = {weighted_dy(batch, walk, place, slot)};
 #if PACK_LENGTH > 1
   const stat a = g.part[0], b = g.part[1];
 #else
-  const int slot = SLOTS > 1;
-  const Place place = read_place(walk, batch->start, batch->full, slot);
-  const stat a = g.whole, b = place.exists ? weighted_dy(batch, walk, place, slot) : a;
+  const int other = slot == 0 && SLOTS > 1;
+  const Place second = read_place(walk, batch->start, batch->full, other);
+  const stat a = g.whole, b = second.exists ? weighted_dy(batch, walk, second, other) : a;
 #endif
   return fmax(fmin(a, b), fmin(fmax(a, b), (stat)0));
 }
@@ -175,7 +178,7 @@ INLINE stat first_baseline(const Batch* batch, const Walk* walk) {
 // Adds the sums of g for a batch that add_batch has taken.
 INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk, index number) {
 #if BACKWARD
-  if (CENTRE && number == 0) moments->baseline = first_baseline(batch, walk);
+  if (CENTRE && number == 0) moments->baseline = lane_baseline(batch, walk);
   pack slopes = -(real)0, crosses = -(real)0;
   stat slope = -(real)0, cross = -(real)0;
   EACH_SLOT(slot) {
