@@ -197,10 +197,18 @@ def test_a_constant_weighted_dy_cancels_exactly(device, name):
     assert not run(x, x, weight, weight, eps=1e-12, device=device, config=CONFIGS[name])[0].any()
 
 
-@pytest.mark.parametrize("config", [None, {"lanes": 256, "vector": 1, "cache": True}])
-def test_an_outlier_in_dy_costs_the_others_no_digits(best, config):
-    x, dy = harness.random((2, 4096)), np.eye(2, 4096, dtype=np.float32) * 1e4
-    verify_backward("mvn_backward", [x, dy], best, axes=(1,), config=config)
+@pytest.mark.parametrize(
+    ("shape", "axis", "config"),
+    [
+        ((2, 100_003), 1, None),
+        ((20_001, 16), 0, None),
+        ((2, 8192), 1, {"lanes": 256, "vector": 4, "cache": True}),
+    ],
+)
+def test_outliers_in_dy_cost_the_others_no_digits(best, shape, axis, config):
+    x, dy = harness.random(shape), harness.random(shape, seed=1)
+    np.moveaxis(dy, axis, 0)[:4] = 3e4
+    verify_backward("mvn_backward", [x, dy], best, axes=(axis,), config=config)
 
 
 def test_a_nan_spoils_only_its_own_row_of_dx(device):

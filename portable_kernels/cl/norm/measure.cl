@@ -73,15 +73,17 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
       load_batch(batch, walk, start, FULL, PLAIN_READ);
       prefetch_batch(walk, start, FULL, false);
       scale_batch(batch, scale);
-      add_batch(&moments, batch, number);
-      add_slopes(&moments, batch, walk, number++);
+      follow_baseline(&moments, batch, walk);
+      add_batch(&moments, batch, number++);
+      add_slopes(&moments, batch, walk);
     }
     load_batch(batch, walk, last, LAST, KEEPS_LAST_BATCH ? LAST_READ : PLAIN_READ);
     prefetch_batch(walk, last, LAST, false);
     scale_batch(batch, scale);
   }
+  follow_baseline(&moments, batch, walk);
   add_batch(&moments, batch, number);
-  add_slopes(&moments, batch, walk, number);
+  add_slopes(&moments, batch, walk);
   const real count = (walk->end - walk->begin) * PACK_LENGTH + walk->edges;
   const real share = STAGE == WHOLE_ROWS ? walk->geometry.share : 1 / max(count, (real)1);
   join_team(&moments, count, share, pivot * scale, scratch);

@@ -156,29 +156,40 @@ INLINE void add_batch(Moments* moments, const Batch* batch, index number) {
   }
 }
 
-#if BACKWARD
-// The median of zero and two of a lane's dy * weight, so that one outlier costs no digits. With the
-// last whole slot's, NVIDIA's compiler schedules a cached row's loads better than with the first's.
-INLINE stat lane_baseline(const Batch* batch, const Walk* walk) {
-  if (!has_pack(batch, 0)) return EDGES && batch->edges ? batch->g_edge[0] : 0;
-  const int slot = WHOLE_SLOTS ? WHOLE_SLOTS - 1 : 0;
-  const Place place = read_place(walk, batch->start, batch->full, slot);
-  const PackParts g = {weighted_dy(batch, walk, place, slot)};
-#if PACK_LENGTH > 1
-  const stat a = g.part[0], b = g.part[1];
+// The one that is nearer to zero, or zero if their signs differ.
+INLINE stat nearer_zero(stat a, stat b) { return fmax(fmin(a, b), fmin(fmax(a, b), (stat)0)); }
+
+// Samples the batch that add_batch is about to take. Any small sample lowers the baseline, so
+// outliers cost no digits. Waiting for the last whole slot keeps NVIDIA's compiler from parting a
+// cached row's loads.
+INLINE void follow_baseline(Moments* moments, const Batch* batch, const Walk* walk) {
+#if BACKWARD && CENTRE
+  stat sample;
+  if (has_pack(batch, 0)) {
+    const int one = WHOLE_SLOTS ? WHOLE_SLOTS - 1 : 0, other = one == 0 && SLOTS > 1;
+    const Place here = read_place(walk, batch->start, batch->full, one);
+    const Place there = read_place(walk, batch->start, batch->full, other);
+    const PackParts a = {weighted_dy(batch, walk, here, one)};
+    const PackParts b = {there.exists ? weighted_dy(batch, walk, there, other) : a.whole};
+#if ACROSS
+    sample = nearer_zero(a.whole, b.whole);
 #else
-  const int other = slot == 0 && SLOTS > 1;
-  const Place second = read_place(walk, batch->start, batch->full, other);
-  const stat a = g.whole, b = second.exists ? weighted_dy(batch, walk, second, other) : a;
+    sample = nearer_zero(a.part[0], b.part[VECTOR - 1]);
 #endif
-  return fmax(fmin(a, b), fmin(fmax(a, b), (stat)0));
+  } else {
+    sample = EDGES && batch->edges ? (stat)batch->g_edge[0] : moments->baseline;
+  }
+  if (moments->count == 0) {
+    moments->baseline = sample;
+  } else {
+    move_baseline(moments, nearer_zero(moments->baseline, sample));
+  }
+#endif
 }
-#endif
 
 // Adds the sums of g for a batch that add_batch has taken.
-INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk, index number) {
+INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
 #if BACKWARD
-  if (CENTRE && number == 0) moments->baseline = lane_baseline(batch, walk);
   pack slopes = -(real)0, crosses = -(real)0;
   stat slope = -(real)0, cross = -(real)0;
   EACH_SLOT(slot) {
