@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import weakref
 
 import harness
 import numpy as np
@@ -61,6 +62,14 @@ def test_a_tensor_result_can_be_resized():
         assert not y.resize_(4096, 1024).zero_().any()
         y = pk.rms_norm(x).numpy()  # which fixes its storage's size for good
         del y
+
+
+def test_a_resized_result_is_let_go_at_the_next_call():
+    y = pk.rms_norm(torch.ones(LARGE)).resize_(2**26)
+    storage = weakref.ref(y.untyped_storage())
+    del y
+    pk.rms_norm(torch.ones(4))
+    assert storage() is None
 
 
 KEEPERS = {

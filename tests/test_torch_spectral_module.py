@@ -404,6 +404,29 @@ def test_a_converted_layer_is_exported_for_odd_and_even_grids():
         _assert_same(exported, stock, torch.randn(2, 2, rows, 8))
 
 
+@pytest.mark.parametrize("options", [{"resolution_scaling_factor": 2}, {"complex_data": True}])
+def test_the_originals_arithmetic_survives_torchs_tools(options):
+    stock = Stock(2, 3, (4, 4), **options)
+    ours = convert(copy.deepcopy(stock))
+    x = torch.randn(2, 2, 7, 8, dtype=torch.complex64 if stock.complex_data else torch.float32)
+    sizes = ({0: torch.export.Dim.DYNAMIC},)
+    for made in (
+        torch.compile(ours, backend="aot_eager", fullgraph=True),
+        torch.export.export(ours, (x,), dynamic_shapes=sizes, strict=True).module(),
+        torch.jit.trace(ours, x),
+    ):
+        torch.testing.assert_close(made(x), stock(x))
+    wide = x.to(torch.promote_types(x.dtype, torch.float64))
+    torch.testing.assert_close(ours.double()(wide).to(x.dtype), stock(x))
+
+
+def test_the_changelogs_step_gives_a_built_model_numpys_frequencies():
+    constructed, layer = _pair(2, 2, (4, 4), resolution_scaling_factor=2)
+    layer.__class__, x = SpectralConv, torch.randn(2, 2, 7, 8)
+    with pytest.warns(UserWarning, match="odd size"):
+        assert torch.equal(convert(layer)(x), constructed(x))
+
+
 def test_the_original_two_blocks_map_as_documented():
     x, (low, high) = torch.randn(2, 3, 12, 10), torch.randn(2, 3, 4, 3, 4, dtype=torch.complex64)
     spectrum, mixed = torch.fft.rfft2(x), torch.zeros(2, 4, 12, 6, dtype=torch.complex64)

@@ -21,13 +21,12 @@ _lock = threading.Lock()
 
 def allocate(size: int) -> Any:
     """An untyped storage of this many bytes, with any contents."""
-    if size not in _KEPT_SIZES:
-        return _new_storage(size)
     with _lock:
-        storage = _take_unused(size)
+        storage = _take_unused(size)  # at any size, to let go of those that have been resized
         if storage is None:
             storage = _new_storage(size)
-        _kept.append(storage)
+        if size in _KEPT_SIZES:
+            _kept.append(storage)
         return storage
 
 
@@ -38,9 +37,10 @@ def _take_unused(size: int) -> Any:
         # `Tensor.numpy()` makes a storage fixed, and another process may see a shared one.
         if not storage.resizable() or storage.is_shared() or storage.nbytes() not in _KEPT_SIZES:
             continue
-        has_tensors = torch._C._storage_Use_Count(storage._cdata) > 1
-        is_unused = not has_tensors and sys.getrefcount(storage) == sys.getrefcount(alone)
-        if is_unused and storage.nbytes() == size:
+        has_no_tensor = (
+            storage.nbytes() == size and torch._C._storage_Use_Count(storage._cdata) == 1
+        )
+        if has_no_tensor and sys.getrefcount(storage) == sys.getrefcount(alone):
             return storage
         _kept.append(storage)
     return None

@@ -14,8 +14,26 @@ _GRID, _MODES = (5, 6), (4, 4)
 _SHIFTS: dict[Convention, int] = {"neuralop": 0, "neuralop shifted": -1}
 
 
-def convention_of(original: Any, replacement: Any) -> Convention | None:
-    """That of this class, or None if it is unknown or its `forward` cannot serve `replacement`.
+class DenseView:
+    """A layer as neuraloperator's `forward` gets it: without tensorly, which breaks a graph."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer, weight = layer, layer.weight
+        self.weight = weight if isinstance(weight, torch.Tensor) else weight.to_tensor()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._layer, name)
+
+    def _contract(self, x: Any, weight: Any, separable: bool) -> Any:
+        if x.dtype == torch.complex32:  # which einsum lacks
+            x = x.to(torch.complex64)
+        if separable:
+            return x * weight
+        return torch.einsum("bi...,io...->bo...", x, weight.to(x.dtype))
+
+
+def convention_of(original: Any) -> Convention | None:
+    """That of this class, or None if it is unknown.
 
     The main branch has mended the shift of release 2.0.0.
     """
@@ -24,9 +42,10 @@ def convention_of(original: Any, replacement: Any) -> Convention | None:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
             torch.default_generator.manual_seed(0)
             layer = original(1, 1, _MODES, bias=False)
-            layer.__class__ = replacement
+            layer.__class__ = torch.nn.Module  # a converted layer has none of its other methods
+            layer.n_modes = layer._n_modes
             x = torch.randn(1, 1, *_GRID, dtype=torch.float32)
-            tensors = (x, layer.weight.to_tensor(), original.forward(layer, x))
+            tensors = (x, layer.weight.to_tensor(), original.forward(DenseView(layer), x))
             signal, weight, found = (tensor.numpy(force=True)[0, 0] for tensor in tensors)
     except (AttributeError, TypeError, RuntimeError):
         return None

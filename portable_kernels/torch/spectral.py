@@ -15,7 +15,7 @@ from torch import nn
 from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.ops.spectral.calls import check_sizes
 from portable_kernels.ops.spectral.problem import Convention
-from portable_kernels.torch.neuralop_probe import convention_of
+from portable_kernels.torch.neuralop_probe import DenseView, convention_of
 from portable_kernels.torch.spectral_ops import Stock, listed_sizes, spectral_conv
 
 _ORIGINAL = ("neuralop.layers.spectral_convolution", "SpectralConv")
@@ -134,7 +134,7 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         grid = x.shape[2:]
         shape = self._output_shape(grid, output_shape)
         if self._original is not None and self._needs_original(grid, shape):
-            return self._original.forward(self, x, output_shape)
+            return self._original.forward(DenseView(self), x, shape)
         if self._loaded_as is not None and not torch.jit.is_tracing():
             self._note_difference(grid, shape)
         x, dtype = self._prepared(x)
@@ -200,7 +200,8 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
             x = x.float()
         if self.complex_data and not x.is_complex():
             x = x.to(torch.promote_types(x.dtype, torch.complex64))
-        return x, x.dtype
+        is_widened = self._original is not None and getattr(self.bias, "dtype", 0) == torch.float64
+        return x, torch.float64 if is_widened else x.dtype
 
     def _output_shape(self, grid: Sequence[int], given: Any) -> Sequence[int] | None:
         if given is not None:
@@ -336,6 +337,6 @@ def convert_layer(layer: Any) -> None:
     """Turns neuraloperator's layer into this module, if that can compute the same."""
     kind = type(layer)
     is_known = (kind.__module__, kind.__name__) == _ORIGINAL and "_n_modes" in vars(layer)
-    if is_known and _lacking(layer) is None and (convention := convention_of(kind, SpectralConv)):
+    if is_known and _lacking(layer) is None and (convention := convention_of(kind)):
         layer.__class__ = SpectralConv
         layer._original, layer._convention = kind, convention
