@@ -222,3 +222,22 @@ def test_the_pyramid_reads_nothing_back():
     boxes[0].mul_(0.3)
     graph.replay()
     assert torch.equal(y, pooler(maps, boxes, [IMAGE] * 2))
+
+
+@pytest.mark.parametrize("way", ["eager", "trace", "export"])
+def test_a_tangent_of_the_boxes_is_refused(way):
+    class Pool(torch.nn.Module):
+        def forward(self, x, boxes):
+            return pk.roi_align(x, [boxes], 2)
+
+    x, boxes = torch.randn(1, 1, 6, 6), torch.tensor([[0.6, 0.7, 3.1, 3.3]], requires_grad=True)
+    made = {
+        "eager": Pool,
+        "trace": lambda: torch.jit.trace(Pool(), (x, boxes)),
+        "export": lambda: torch.export.export(Pool(), (x, boxes)).module(),
+    }[way]()
+    (made(x, boxes).sum() + boxes.sum()).backward()
+    assert (boxes.grad == 1).all()
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward-mode"):
+        made(x, forward_ad.make_dual(boxes, torch.ones_like(boxes)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from portable_kernels import dispatch
 from portable_kernels.backends.choice import check_one_device
@@ -175,11 +176,17 @@ def _pair(output_size: Any) -> list[int]:
     return list(output_size) if isinstance(output_size, list | tuple) else [output_size] * 2
 
 
+def _may_get_tangents() -> bool:
+    """Detaching the boxes would then hide a tangent from the op, which refuses it."""
+    is_recorded = torch.jit.is_tracing() or torch.compiler._is_exporting_flag
+    return bool(is_recorded or forward_ad._current_level >= 0)
+
+
 def _joined(boxes: Any, input: Any) -> tuple[Any, list[int] | None]:
     """One array, and for a list the number of its rows that each image has."""
     if not isinstance(boxes, list | tuple):
         is_tracked = isinstance(boxes, torch.Tensor) and boxes.requires_grad
-        return boxes.detach() if is_tracked else boxes, None
+        return boxes.detach() if is_tracked and not _may_get_tangents() else boxes, None
     if not boxes:
         return input.new_empty((0, 4)), []
     for image, part in enumerate(boxes):
@@ -195,6 +202,6 @@ def _joined(boxes: Any, input: Any) -> tuple[Any, list[int] | None]:
         boxes = [part.to(torch.promote_types(input.dtype, torch.float32)) for part in boxes]
     if is_traced:  # it cannot record a list of sizes
         rows = [torch.nn.functional.pad(part, (1, 0), value=k) for k, part in enumerate(boxes)]
-        return torch.cat(rows).detach(), None
+        return torch.cat(rows), None
     joined = boxes[0] if len(boxes) == 1 else torch.cat(list(boxes))
     return _joined(joined, input)[0], [part.shape[0] for part in boxes]
