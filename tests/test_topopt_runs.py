@@ -148,6 +148,29 @@ def test_a_size_that_is_no_whole_number_of_elements(cli, tmp_path):
     assert report["part"]["volume_fraction"] == pytest.approx(0.5, rel=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.*padded")
+def test_the_padding_does_not_change_the_design(tmp_path):
+    def run(thickness, **more):
+        text = (PROBLEMS / "two_loads.toml").read_text().replace("24]", f"{thickness}]")
+        (tmp_path / "a.toml").write_text(text)
+        problem = topopt.load(tmp_path / "a.toml").problem
+        return topopt.optimize(problem, 0.3 * 16 / thickness, max_iterations=5, **more).density
+
+    padded = run(16.1, checkpoint=tmp_path / "state")
+    assert padded == pytest.approx(np.pad(run(16), [(0, 0), (0, 0), (0, 1)]), abs=1e-4)
+    with pytest.raises(pk.InputError, match="another problem"):
+        run(17, checkpoint=tmp_path / "state")
+
+
+def test_a_design_has_its_volume_wherever_the_run_stops(tmp_path):
+    problem, _, options = topopt.load(PROBLEMS / "shelf.toml", (20, 10, 5))
+    options |= {"projection": True, "checkpoint": tmp_path / "state"}
+    for count in (25, 26, 31, 200):
+        result = topopt.optimize(problem, 0.15, **options | {"max_iterations": count})
+        assert result.density.mean() == pytest.approx(0.15, rel=0.01)
+    assert result.converged
+
+
 def test_a_radius_that_was_meant_in_elements(cli, tmp_path):
     line = "topopt --iterations 1 --filter-radius 1.5 --out"
     errors = cli(line, tmp_path, PROBLEMS / "two_loads.toml")[2]

@@ -121,14 +121,15 @@ class Design:
             spread()
 
     def scaled_volume(self, stage: Stage, factor: float) -> float:
-        """The mean density if the first design's variables were multiplied by this, up to 1."""
+        """The mean density if the variables were multiplied by this, up to 1."""
         for field in (self.gains, self.costs):  # whose ratio is then 1
             self._device.copy(field, self.variables)
         self._move(1.0, factor)
         return self.filter(stage, of_next=True)
 
     def scale_to(self, stage: Stage, volume: float) -> None:
-        """Scales the first design, so that it has this volume after the filter and projection."""
+        """Scales the design, so that it has this volume after the filter and projection."""
+        self._device.clear(self.reaches)
         _find_root(lambda logarithm: self.scaled_volume(stage, math.exp(logarithm)) / volume - 1)
         self._device.copy(self.variables, self._next)
 

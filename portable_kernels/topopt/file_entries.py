@@ -83,10 +83,8 @@ class Entries:
         return Labels(tuple(filter(None, self.cases)), tuple(loads), tuple(size * is_padded))
 
     def arrays(self) -> tuple[_Mask, NDArray[np.float64], _Mask, _Mask]:
-        """`Problem`'s fixed, loads, solid and void."""
+        """`Problem`'s fixed, loads, solid and void, without any padding."""
         solid, void = self._mask(self._solids), self._mask(self._voids)
-        for axis, count in enumerate(self._shape):
-            np.moveaxis(void, axis, 0)[count:] = True
         in_material = nodes_of(~void)
         fixed = np.zeros((*in_material.shape, 3), bool)
         for support in self._supports:
@@ -109,7 +107,7 @@ class Entries:
             raise load.table.error(str(error)) from None
 
     def _mask(self, regions: list[_Region]) -> _Mask:
-        mask = np.zeros(self._domain.shape, bool)
+        mask = np.zeros(self._shape, bool)
         for region in regions:
             mask[region.elements] = True
         return mask

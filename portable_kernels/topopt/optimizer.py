@@ -76,6 +76,7 @@ def optimize(
     stages = _stages(Stage(1, penalty, 0.0, move, filter_radius), projection, schedule)
     check_problem(problem)
     resident = open_device(problem, device)
+    whole, problem = problem, problem._unpadded or problem
     rules = _rules._replace(stops_on_plateau=_rules.stops_on_plateau and stop_change > 0)
     state, file = State([], False, even_design(problem, volume), rules), None
     check_loads(problem)
@@ -85,7 +86,16 @@ def optimize(
         state = file.load() or state
     with resident.using():
         run = Run(problem, Settings(volume, stages, stop_change, tol), resident, state)
-    saver = _Saver(file, run, resident, _keep_best)
+
+    def keep_best() -> None:
+        if _keep_best is None:
+            return
+        with resident.using():
+            best = run.best_design()
+        if best is not None:
+            _keep_best(_result(whole, run, *best, has_settled=False))
+
+    saver = _Saver(file, run, resident, keep_best)
     try:
         while not run.converged and len(run.history) < max_iterations:
             with resident.using():
@@ -102,10 +112,18 @@ def optimize(
             density, compliance = run.last_design()
     except Exception:
         with contextlib.suppress(Error, MemoryError):  # the device may be lost
-            saver.hand_over_best()
+            keep_best()
         raise
-    converged = run.converged and carries_loads(problem, density)
-    return Result(density, compliance, run.history, converged, run.converged, run.retreats)
+    return _result(whole, run, density, compliance, has_settled=run.converged)
+
+
+def _result(
+    problem: Problem, run: Run, density: NDArray[np.float32], compliance: float, has_settled: bool
+) -> Result:
+    if density.shape != problem.shape:
+        density = np.pad(density, [(0, n) for n in np.subtract(problem.shape, density.shape)])
+    converged = has_settled and carries_loads(problem, density)
+    return Result(density, compliance, run.history, converged, has_settled, run.retreats)
 
 
 def _stages(plain: Stage, projection: bool, schedule: object) -> list[Stage]:
@@ -133,7 +151,7 @@ def _check_switches(projection: object, max_iterations: object, callback: object
 class _Saver:
     """Writes the checkpoint, if there is one, after the first iteration and then now and again.
 
-    `keep_best` then gets the best design too, so that the command has one after any failure.
+    It calls `keep_best` too, so that the command has a design even if the device is lost.
     """
 
     def __init__(
@@ -141,7 +159,7 @@ class _Saver:
         file: Checkpoint | None,
         run: Run,
         resident: Resident,
-        keep_best: Callable[[Result], object] | None,
+        keep_best: Callable[[], None],
     ) -> None:
         self._file, self._run, self._resident, self._keep_best = file, run, resident, keep_best
         self._saved, self._due = len(run.history), 0.0
@@ -154,18 +172,10 @@ class _Saver:
         if self._file is None or self._saved == len(self._run.history):
             return
         start = time.monotonic()
-        self.hand_over_best()
+        self._keep_best()
         with self._resident.using():
             state = self._run.state()
         self._file.save(state)
         end = time.monotonic()
         self._saved = len(state.history)
         self._due = end + max(_LEAST_INTERVAL, _WORK_PER_SAVE * (end - start))
-
-    def hand_over_best(self) -> None:
-        if self._keep_best is None:
-            return
-        with self._resident.using():
-            best = self._run.best_design()
-        if best is not None:
-            self._keep_best(Result(*best, self._run.history, False, False, self._run.retreats))

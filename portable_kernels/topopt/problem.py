@@ -58,6 +58,8 @@ class Problem:
     """
 
     _labels = Labels()
+    _unpadded: "Problem | None" = None
+    """What the optimiser takes of a padded grid, or its filter would blur the padding in."""
 
     @reporting_memory
     def __init__(
@@ -102,6 +104,25 @@ class Problem:
 
     def __repr__(self) -> str:
         return f"<Problem of shape {self.shape} with {len(self._cases)} load case(s)>"
+
+    def _padded_to(self, shape: Sequence[int]) -> "Problem":
+        """The same on a grid that is as large or larger, whose further cubes are void."""
+        more = [(0, wanted - own) for wanted, own in zip(shape, self.shape, strict=True)]
+        if tuple(shape) == self.shape:
+            return self
+        nodal, none = [*more, (0, 0)], np.zeros(self.shape, bool)
+        padded = Problem(
+            shape,
+            np.pad(self.fixed, nodal),
+            np.pad(self.loads, [(0, 0), *nodal][-len(self._loads_shape) :]),
+            young=self.young,
+            poisson=self.poisson,
+            element_size=self.element_size,
+            solid=np.pad(none if self.solid is None else self.solid, more),
+            void=np.pad(none if self.void is None else self.void, more, constant_values=True),
+        )
+        padded._labels, padded._unpadded = self._labels, self
+        return padded
 
     def _compliance(self, compliances: Mapping[int, float]) -> float:
         """The sum of those of some load cases, which are in the solver's units."""

@@ -71,7 +71,7 @@ def _read(path: Path, counts: Shape | None) -> Outline:
         with _naming(path):
             fixed, loads, solid, void = entries.arrays()
             problem = Problem(
-                shape,
+                domain.filled,
                 fixed,
                 loads,
                 young=young,
@@ -81,7 +81,7 @@ def _read(path: Path, counts: Shape | None) -> Outline:
                 void=void,
             )
         problem._labels = entries.labels()
-        return Job(problem, volume_fraction, options)
+        return Job(problem._padded_to(shape), volume_fraction, options)
 
     notes = [f"{path}: {note}" for note in (*domain.notes(), *notes, *entries.notes)]
     return Outline(shape, len(entries.cases), build, notes)

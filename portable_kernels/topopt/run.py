@@ -1,6 +1,7 @@
 """An optimisation on its device, from one iteration to the next."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ _RUINED, _STILL_RUINED = 10, 2
 _MOST_RETREATS = 3
 _FORMED = 25  # iterations. Cubes that are solid before the members have formed lead them astray
 _LACKING, _AFFORDABLE = 0.05, 0.7  # of the material
-_OFF_VOLUME = 0.01  # relative; a new stage's first design is no candidate for the best
+_OFF_VOLUME = 0.01  # relative; a design that misses its volume by more is never exported
 
 
 class Settings(NamedTuple):
@@ -81,6 +82,12 @@ class Run:
             return stages
         return [*(s for s in stages if s.start < self.retreats[0].start), *self.retreats]
 
+    def _stage(self, iteration: int) -> Stage:
+        return next(stage for stage in reversed(self._stages) if stage.start <= iteration)
+
+    def _is_off(self, volume: float) -> bool:
+        return abs(volume / self._settings.volume - 1) > _OFF_VOLUME
+
     def iterate(self) -> Step:
         """Analyses the design, and moves it."""
         iteration = len(self.history) + 1
@@ -93,15 +100,16 @@ class Run:
         self.history.append(Step(iteration, *found, stage.penalty, stage.beta))
         self.converged = stage is self._stages[-1] and is_met and self._has_settled(stage)
         if self._rules.keeps_loads and iteration == _FORMED:
-            self._keep_loads()
+            self._keep_loads(stage)
         return self.history[-1]
 
-    def _keep_loads(self) -> None:
+    def _keep_loads(self, stage: Stage) -> None:
         """A loaded face that has stayed grey would take its material from the part's members."""
         cubes, material = bearing_cubes(self._problem), self._settings.volume * self._problem._room
         lacking = np.sum(1 - self.design.read(self.design.density)[cubes], dtype=np.float64)
         if lacking > _LACKING * material and np.count_nonzero(cubes) < _AFFORDABLE * material:
             self.design.keep_solid(cubes)
+            self.design.scale_to(stage, self._settings.volume)
             self._best, self.converged = None, False
         else:
             self._rules = self._rules._replace(keeps_loads=False)
@@ -122,7 +130,7 @@ class Run:
 
     def _analyse_or_retreat(self, iteration: int) -> _Analysed:
         """If a later stage has ruined the design, the best one returns, and its stage stays."""
-        stage, best = next(s for s in self._stages[::-1] if s.start <= iteration), self._best
+        stage, best = self._stage(iteration), self._best
         if best is None or stage.start == 1:
             return self._analyse(stage)
         try:
@@ -138,11 +146,12 @@ class Run:
                 f"run went back {_MOST_RETREATS} times; raise its volume, or use a finer grid"
             )
         move = min(best.stage.move, stage.move if self.retreats else 1) / 2
-        self.retreats.append(best.stage._replace(start=iteration, move=move))
         self._resident.copy(self.design.variables, self.design.best)
         for field in (self.design.reaches, *(case.u for case in self.equilibrium.cases)):
             self._resident.clear(field)
-        return self._analyse(self.retreats[-1])
+        analysed = self._analyse(best.stage._replace(start=iteration, move=move))
+        self.retreats.append(analysed.stage)
+        return analysed
 
     def _ruinous(self, best: Best, stage: Stage, iteration: int) -> float:
         """The compliance from which a design is ruined. A higher penalty softens what is grey."""
@@ -153,14 +162,12 @@ class Run:
     def _keep_if_best(self, analysed: _Analysed) -> None:
         """Compliances compare only at the same penalty and filter, so another starts afresh."""
         stage, best = analysed.stage, self._best
-        if best is not None:
-            is_rival = (stage.penalty, stage.filter_radius) == (
-                best.stage.penalty,
-                best.stage.filter_radius,
-            )
-            is_off = abs(analysed.volume / self._settings.volume - 1) > _OFF_VOLUME
-            if is_off or (is_rival and analysed.compliance > best.compliance):
-                return
+        kind = operator.attrgetter("penalty", "filter_radius")
+        is_beaten = (
+            best and kind(stage) == kind(best.stage) and best.compliance < analysed.compliance
+        )
+        if is_beaten or self._is_off(analysed.volume):
+            return
         self._best = Best(analysed.compliance, stage)
         self._resident.copy(self.design.best, self.design.variables)
 
@@ -201,7 +208,11 @@ class Run:
 
     def last_design(self) -> tuple[NDArray[np.float32], float]:
         """The density that the last iteration has left, and its compliance."""
-        compliance = self._analyse_or_retreat(max(len(self.history), 1)).compliance
+        iteration = max(len(self.history), 1)
+        # The move limit may keep a new stage from its volume for some iterations.
+        if self._is_off(self.design.filter(stage := self._stage(iteration))):
+            self.design.scale_to(stage, self._settings.volume)
+        compliance = self._analyse_or_retreat(iteration).compliance
         return self.design.read(self.design.density), compliance
 
     def best_design(self) -> tuple[NDArray[np.float32], float] | None:
