@@ -190,23 +190,34 @@ def test_what_all_of_dy_shares_cancels_exactly(device, name):
     )
 
 
-@pytest.mark.parametrize("name", ["pipelined", "weight in local memory", "serial"])
-def test_a_constant_weighted_dy_cancels_exactly(device, name):
-    x, weight = np.full((261, 203), 3.7, np.float32), np.full(203, 0.3, np.float32)
+@pytest.mark.parametrize(
+    ("name", "dtype", "weight_dtype"),
+    [
+        ("pipelined", "float32", "float32"),
+        ("weight in local memory", "float32", "float32"),
+        ("serial", "float32", "float32"),
+        ("one team", "float16", "float16"),
+        ("one team", "float16", "float32"),
+        ("reread", "float16", "float16"),
+    ],
+)
+def test_a_constant_weighted_dy_cancels_exactly(device, name, dtype, weight_dtype):
+    x, weight = np.full((261, 203), 3.7, dtype), np.full(203, 0.3, weight_dtype)
     run = BACKWARD["layer_norm_backward"].run
     assert not run(x, x, weight, weight, eps=1e-12, device=device, config=CONFIGS[name])[0].any()
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis", "config"),
+    ("shape", "axis", "dtype", "config"),
     [
-        ((2, 100_003), 1, None),
-        ((20_001, 16), 0, None),
-        ((2, 8192), 1, {"lanes": 256, "vector": 4, "cache": True}),
+        ((2, 100_003), 1, "float32", None),
+        ((20_001, 16), 0, "float32", None),
+        ((2, 8192), 1, "float32", {"lanes": 256, "vector": 4, "cache": True}),
+        ((2, 8192), 1, "float16", {"lanes": 256, "vector": 4, "cache": True}),
     ],
 )
-def test_outliers_in_dy_cost_the_others_no_digits(best, shape, axis, config):
-    x, dy = harness.random(shape), harness.random(shape, seed=1)
+def test_outliers_in_dy_cost_the_others_no_digits(best, shape, axis, dtype, config):
+    x, dy = harness.random(shape, dtype), harness.random(shape, dtype, seed=1)
     np.moveaxis(dy, axis, 0)[:4] = 3e4
     verify_backward("mvn_backward", [x, dy], best, axes=(axis,), config=config)
 

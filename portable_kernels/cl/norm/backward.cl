@@ -13,7 +13,7 @@
 INLINE pack input_gradient(pack g, pack unit, const Transform* transform) {
   const pack rate = transform->rate, tilt = transform->tilt, level = transform->level;
   if (!CENTRE) return fma(g, rate, unit * tilt);
-  return fma(g - transform->baseline, rate, fma(unit, tilt, level));
+  return fma(g, rate, fma(unit, tilt, level));
 }
 
 // Tallies a batch that has been multiplied by the transform's scale, and `writes` its dx.
@@ -23,7 +23,8 @@ INLINE void finish_batch(const Batch* batch, const Walk* walk, const Transform* 
     const Place place = read_place(walk, batch->start, batch->full, slot);
     if (SPARE_READS || place.exists) {
       const pack unit = to_unit(batch->body[slot], transform);
-      pack dx = input_gradient(weighted_dy(batch, walk, place, slot), unit, transform);
+      const pack g = weighted_dy(batch, walk, place, slot, transform->baseline);
+      pack dx = input_gradient(g, unit, transform);
       if (HAS_DSUM) dx += HOLDS_DSUM ? batch->dsum[slot] : LOAD(dsum, place);
       if (writes && place.exists) STORE(dx, place, dx);
       tally_pack(tally, walk, place, slot, batch->dy[slot], unit);
@@ -32,7 +33,8 @@ INLINE void finish_batch(const Batch* batch, const Walk* walk, const Transform* 
   EACH_EDGE(slot, batch->edges) {
     const Place place = edge_place(walk, slot);
     const pack unit = to_unit(batch->edge[slot], transform);
-    real dx = pack_first(input_gradient(batch->g_edge[slot], unit, transform));
+    const pack g = batch->g_edge[slot] - transform->baseline;
+    real dx = pack_first(input_gradient(g, unit, transform));
     if (HAS_DSUM) dx += HOLDS_DSUM ? batch->dsum_edge[slot] : LOAD_ONE(dsum, place);
     if (writes) STORE_ONE(dx, place, dx);
     tally_edge(tally, walk, place, slot, batch->dy_edge[slot], unit);

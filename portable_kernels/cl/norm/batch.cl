@@ -54,7 +54,7 @@ typedef struct {
   pack body[SLOTS];
   real edge[EDGES ? EDGES : 1];
 #if BACKWARD
-  pack dy[SLOTS], g[SLOTS], dsum[SLOTS];  // g = dy * weight
+  pack dy[SLOTS], factor[SLOTS], dsum[SLOTS];  // the factor is the weight, or 1
   real dy_edge[EDGES ? EDGES : 1], g_edge[EDGES ? EDGES : 1], dsum_edge[EDGES ? EDGES : 1];
 #endif
 #if LOCAL_WEIGHT
@@ -167,7 +167,7 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
     if (SPARE_READS && !place.exists) value = other = 0;
 #if BACKWARD
     batch->dy[slot] = other;
-    batch->g[slot] = other * weight;
+    batch->factor[slot] = weight;
 #elif HAS_RESIDUAL
     value = sum_round(value + other);
 #endif
@@ -188,8 +188,16 @@ INLINE void load_batch(Batch* batch, const Walk* walk, index start, const bool f
 }
 
 #if BACKWARD
-INLINE pack weighted_dy(const Batch* batch, const Walk* walk, Place place, int slot) {
-  return HAS_WEIGHT && RELOAD ? batch->dy[slot] * WEIGHT(place, slot) : batch->g[slot];
+// dy * weight, less the baseline of a centred row (see moments.cl). A product of two half types is
+// exact, so only there does a fused operation still leave zero where it equals the baseline.
+INLINE pack weighted_dy(const Batch* batch, const Walk* walk, Place place, int slot,
+                        stat baseline) {
+  const pack dy = batch->dy[slot];
+  const pack weight = !HAS_WEIGHT ? (pack)1 : RELOAD ? WEIGHT(place, slot) : batch->factor[slot];
+  if (!CENTRE) return dy * weight;
+  const pack shift = place.exists ? baseline : (stat)0;
+  const bool is_exact = HAS_WEIGHT && sizeof(dy_bits) == 2 && sizeof(weight_bits) == 2;
+  return is_exact ? fma(dy, weight, -shift) : dy * weight - shift;
 }
 #endif
 

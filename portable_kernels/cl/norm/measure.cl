@@ -81,8 +81,9 @@ INLINE Moments measure_scaled(const Walk* walk, Batch* batch, stat pivot, stat s
     prefetch_batch(walk, last, LAST, false);
     scale_batch(batch, scale);
   }
-  follow_baseline(&moments, batch, walk);
+  if (!CACHE) follow_baseline(&moments, batch, walk);
   add_batch(&moments, batch, number);
+  if (CACHE) follow_baseline(&moments, batch, walk);  // late, to let dy and the weight arrive
   add_slopes(&moments, batch, walk);
   const real count = (walk->end - walk->begin) * PACK_LENGTH + walk->edges;
   const real share = STAGE == WHOLE_ROWS ? walk->geometry.share : 1 / max(count, (real)1);

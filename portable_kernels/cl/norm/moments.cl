@@ -159,27 +159,28 @@ INLINE void add_batch(Moments* moments, const Batch* batch, index number) {
 // The one that is nearer to zero, or zero if their signs differ.
 INLINE stat nearer_zero(stat a, stat b) { return fmax(fmin(a, b), fmin(fmax(a, b), (stat)0)); }
 
-// Samples the batch that add_batch is about to take. Any small sample lowers the baseline, so
-// outliers cost no digits. Waiting for the last whole slot keeps NVIDIA's compiler from parting a
-// cached row's loads.
+// Samples a batch before its sums join those of earlier ones. Any small sample lowers the baseline,
+// so outliers cost no digits; COARSE can spare them, and takes one sample. Otherwise, waiting for
+// the last whole slot keeps NVIDIA's compiler from parting a cached row's loads.
 INLINE void follow_baseline(Moments* moments, const Batch* batch, const Walk* walk) {
 #if BACKWARD && CENTRE
   stat sample;
   if (has_pack(batch, 0)) {
-    const int one = WHOLE_SLOTS ? WHOLE_SLOTS - 1 : 0, other = one == 0 && SLOTS > 1;
+    const int one = !COARSE && WHOLE_SLOTS ? WHOLE_SLOTS - 1 : 0;
+    const int other = !COARSE && one == 0 && SLOTS > 1;
     const Place here = read_place(walk, batch->start, batch->full, one);
     const Place there = read_place(walk, batch->start, batch->full, other);
-    const PackParts a = {weighted_dy(batch, walk, here, one)};
-    const PackParts b = {there.exists ? weighted_dy(batch, walk, there, other) : a.whole};
+    const PackParts a = {weighted_dy(batch, walk, here, one, 0)};
+    const PackParts b = {there.exists ? weighted_dy(batch, walk, there, other, 0) : a.whole};
 #if ACROSS
     sample = nearer_zero(a.whole, b.whole);
 #else
-    sample = nearer_zero(a.part[0], b.part[VECTOR - 1]);
+    sample = COARSE ? a.part[0] : nearer_zero(a.part[0], b.part[VECTOR - 1]);
 #endif
   } else {
     sample = EDGES && batch->edges ? (stat)batch->g_edge[0] : moments->baseline;
   }
-  if (moments->count == 0) {
+  if (CACHE || moments->count == 0) {
     moments->baseline = sample;
   } else {
     move_baseline(moments, nearer_zero(moments->baseline, sample));
@@ -195,8 +196,7 @@ INLINE void add_slopes(Moments* moments, const Batch* batch, const Walk* walk) {
   EACH_SLOT(slot) {
     const Place place = read_place(walk, batch->start, batch->full, slot);
     if (SPARE_READS || place.exists) {
-      const pack weighted = weighted_dy(batch, walk, place, slot);
-      const PackParts g = {CENTRE && place.exists ? weighted - moments->baseline : weighted};
+      const PackParts g = {weighted_dy(batch, walk, place, slot, moments->baseline)};
       const PackParts deviation = {CENTRE ? batch->body[slot] - moments->centre
                                           : batch->body[slot]};
       if (CHAIN) {
