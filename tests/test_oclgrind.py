@@ -69,7 +69,6 @@ CALLS = {
         mesh(37, 4, 3, True, group_size=8)
         mesh(21, 5, 1, True, vector=True)
     """,
-    # Alone: the simulator takes atomics for uninitialised in a buffer that replaces a smaller one.
     "finite elements, atomics": """
         mesh(530, 2, 3, False, group_size=8, elements=3)
     """,
@@ -84,9 +83,18 @@ spectral((2, 3, 4, 9), 2, (2, 4), "complex64", "shared", fusion="input", group_s
 spectral((2, 3, 20), 2, (6,), "complex64", "shared", fusion="output", group_size=32)
 """
 
-# Each array has a buffer of its exact size here, so the simulator sees every overrun.
+# Each array has a buffer of its exact size here, so the simulator sees every overrun. None is
+# freed: the simulator gives a new buffer the size and the initialised bytes of the one it replaces.
 VERIFY = """
-import harness
+import harness, pyopencl
+class KeptBuffer(pyopencl.Buffer):
+    kept = []
+    def __init__(self, *arguments, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.kept.append(self)
+pyopencl.Buffer = KeptBuffer
+from portable_kernels.backends.opencl_runtime import runtime_for
+runtime_for(None)._pool_limit = 0
 assert [device.platform for device in pk.devices()] == ["Oclgrind"]
 def verify(op, shape, dtype, config=None, scale=1, **keywords):
     operator, arrays = harness.OPERATORS[op], harness.arguments(op, shape, dtype)
@@ -150,9 +158,7 @@ def convolution(shape, outputs, groups, config):
     spectral_harness.assert_close(result, operator.reference(*arrays, **keywords))
 def optimize(shape):
     from portable_kernels import topopt
-    from portable_kernels.backends.opencl_runtime import runtime_for
     from portable_kernels.topopt import kernels, multigrid
-    runtime_for(None)._pool_limit = 0
     kernels.direct_limit, kernels._GPU_GROUP = lambda profile: 40, 32
     multigrid._SMOOTHERS = ((2, 0.1),)
     problem = topopt.load("cantilever", shape=shape).problem
