@@ -8,14 +8,17 @@ CONDA ?= micromamba
 DPCPP ?= .dpcpp
 SYCL := portable_kernels/sycl
 
-.PHONY: run test test-all lint plot spirv check-spirv
+.PHONY: run test test-slow test-all lint plot spirv check-spirv
 
 run: $(VENV)/.installed
 	$(BIN)/portable-kernels info
 	$(BIN)/portable-kernels check
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m "not slow and not thorough"
+
+test-slow: $(VENV)/.installed-test
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m "slow and not thorough"
 
 test-all: $(VENV)/.installed-test
 	PORTABLE_KERNELS_ALL_EXAMPLES=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 -m ""

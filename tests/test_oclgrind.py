@@ -3,6 +3,8 @@
 import harness
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CALLS = {
     "cached": """
         verify("rms_norm", (5, 37), "float32")

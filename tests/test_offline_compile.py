@@ -14,6 +14,8 @@ from portable_kernels.device.profile import INTEL_LARGE_BUFFERS, stored_profiles
 from portable_kernels.ops.registry import cases_of, has_sycl_kernels
 from portable_kernels.topopt.kernels import Kernels
 
+pytestmark = pytest.mark.slow
+
 PROFILES = stored_profiles()
 INTEL = ["arc-a770", "max-1550", "arc-b580"]
 FEM = ["element_operator", "grid_elasticity"]

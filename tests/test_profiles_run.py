@@ -9,6 +9,8 @@ import portable_kernels as pk
 from portable_kernels.backends.opencl_runtime import runtime_for
 from portable_kernels.device.profile import stored_profiles
 
+pytestmark = pytest.mark.slow
+
 CALLS = [
     ("rms_norm", (37, 64), "float16", {}),
     ("layer_norm", (3, 1001), "float16", {}),

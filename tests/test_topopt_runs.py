@@ -19,6 +19,8 @@ trimesh, spatial = harness.need("trimesh"), harness.need("scipy.spatial")
 harness.need("skimage")
 harness.need("matplotlib")
 
+pytestmark = pytest.mark.slow
+
 PROBLEMS = harness.ROOT / "tests" / "problems"
 SMALL = "topopt cantilever --shape 12,6,3 --iterations 8 --json --out"
 
