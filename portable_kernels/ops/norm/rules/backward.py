@@ -78,6 +78,19 @@ class IntelBackwardRule(BackwardRule, IntelRule):
         """At most 64 sub-groups, whose partial sums still fit the registers."""
         return super().lanes(vector, width, min(most, 64 * (self.subgroup or 16)))
 
+    def caches(self, lanes: int, vector: int) -> bool:
+        """An odd bfloat16 row with two tallies spills in 64 sub-groups of 8, from two packs on."""
+        problem = self.problem
+        is_full = self.subgroup == 8 and lanes == 512 and problem.width // vector > lanes
+        is_heavy = len(problem.gradients) > 1 and problem.layouts["x"].dtype == "bfloat16"
+        is_odd = problem.width % vector != 0
+        return super().caches(lanes, vector) and not (is_full and is_heavy and is_odd)
+
+    def batch(self, lanes: int, vector: int, splits: int) -> int:
+        """In the largest work-groups, a centred row's single elements spill beyond two."""
+        is_tight = self.problem.settings.centre and vector == 1 and lanes > 512
+        return 2 if is_tight else super().batch(lanes, vector, splits)
+
     def _fewest_groups(self, config: Config) -> int:
         return max(1, self._groups_at_once(config) // 4)
 
