@@ -1,6 +1,7 @@
 """Torch's current stream on a GPU, with memory from torch's allocator."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from portable_kernels.backends.request import Request
 from portable_kernels.backends.stream import Block, Stream
 from portable_kernels.backends.target import Compiler, Prepare
 from portable_kernels.planning.plan import LaunchSizes
+
+_REMEMBERED_BLOCKS = 8
 
 
 class TorchStream(Stream):
@@ -75,16 +78,17 @@ class TensorCall(DirectCall):
         self, stream: TorchStream, bound: Any, request: Request, passed: Sequence[str]
     ) -> None:
         super().__init__(bound, request, passed)
-        self._allocate = stream.allocate
         self.address_of = torch_arrays.address
         self.allocators = {key: stream.allocator(dtype) for key, dtype in self._dtypes.items()}
+        self._new_block = lru_cache(_REMEMBERED_BLOCKS)(stream.allocator("uint8"))
         launch, current = bound.launch, stream.current
-        self.launch = lambda arrays, launches: launch(current(), arrays, sizes=launches)
+        self.launch = lambda arrays, launches: launch(current(), arrays, launches)
 
     def launch_with_scratch(
         self, arrays: dict[str, int], launches: Sequence[LaunchSizes], scratch: Sequence[int]
     ) -> None:
-        block = self._allocate(scratch[-1])
+        block = self._new_block(scratch[-1:], (1,))()
+        start = block.data_ptr()
         for name, offset in zip(self._scratch, scratch):
-            arrays[name] = block.address + offset
+            arrays[name] = start + offset
         self.launch(arrays, launches)

@@ -32,18 +32,22 @@ class Rules:
         self._saved_by_default = _record(self._arrays + self._settings)
         self._wanted = cache(self._find_wanted)
 
-    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         """`inputs` has the tensors, the settings and the placement."""
-        gradient, is_single = self._declaration.gradient, not isinstance(output, tuple)
+        self.save(ctx, inputs[: self._count], inputs[self._count :], output)
+
+    def save(self, ctx: Any, arrays: Sequence[Any], rest: Sequence[Any], output: Any) -> None:
+        """`rest` has the settings and the placement."""
+        gradient, is_single = self._declaration.gradient, type(output) is not tuple
         if not is_single:
             ctx.set_materialize_grads(False)  # a result that is not used should cost no traffic
         if gradient is None:
             return
-        settings = inputs[self._count : -1]
         if gradient.saves is None:
-            ctx.save_for_backward(*inputs[: self._count])
-            ctx.kept = self._saved_by_default, settings, inputs[-1]
+            ctx.save_for_backward(*arrays)
+            ctx.kept = self._saved_by_default, rest[:-1], rest[-1]
             return
+        inputs, settings = (*arrays, *rest), rest[:-1]
         call = self._call((*inputs, output) if is_single else (*inputs, *output))
         tensors: dict[str, Any] = {}
         others: dict[str, Any] = {}

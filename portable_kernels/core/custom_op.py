@@ -43,11 +43,8 @@ class CustomOp:
             return self._results(fakes.results(declaration, arguments[:count], arguments[count:-1]))
 
         def record(ctx: Any, *arguments: Any) -> Any:
-            tensors, (shortcut, settings, place) = arguments[:count], arguments[count]
-            if (output := shortcut and shortcut()) is None:
-                found = self._eager.run(tensors, eager.describe(tensors), settings, place)
-                output = self._results(found)
-            rules.save(ctx, (*tensors, *settings, place), output)
+            run, values, others = arguments[count]
+            rules.save(ctx, arguments[:count], others, output := run(*values))
             return output
 
         _libraries.pop(declaration.name, None)  # of an operator that this one replaces
@@ -58,14 +55,14 @@ class CustomOp:
             schema=_schema(declaration),
         )
         custom.register_fake(trace)
-        custom.register_autograd(rules.backward, setup_context=rules.save)
+        custom.register_autograd(rules.backward, setup_context=rules.setup_context)
         self.op = getattr(torch.ops.portable_kernels, declaration.name).default
         _libraries[declaration.name] = _refuse_tangents(self.op)
         self.record = torch_internals.plain_apply(rules.function(forward=record))
-        """Takes the tensors, and then a tuple of any shortcut, the settings and the placement."""
+        """Takes the tensors, and `(function, its arguments, (*settings, placement))`."""
         # torch.func takes only this form, whose `apply` is slower.
         self._transformable = rules.function(
-            forward=lambda *arguments: self.op(*arguments), setup_context=rules.save
+            forward=lambda *arguments: self.op(*arguments), setup_context=rules.setup_context
         )
 
     def call(
@@ -92,8 +89,12 @@ class CustomOp:
         if torch_internals.any_requires_grad(*arrays) and torch.is_grad_enabled():
             if out is not None:
                 _refuse_out()
-            return self.record(*tensors, (None, settings, place))
-        return self._results(self._eager.run(tensors, description, settings, place, out))
+            arguments = (tensors, description, settings, place)
+            return self.record(*tensors, (self._run, arguments, (*settings, place)))
+        return self._run(tensors, description, settings, place, out)
+
+    def _run(self, *arguments: Any) -> Any:
+        return self._results(self._eager.run(*arguments))
 
     def _results(self, found: Mapping[str, Any]) -> Any:
         outputs = self._declaration.outputs

@@ -136,6 +136,16 @@ def test_the_current_cuda_stream():
         assert internals.cuda_stream_getter(0)() == stream.cuda_stream
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no NVIDIA GPU")
+@pytest.mark.parametrize("current", [0, 1])
+def test_an_empty_cuda_tensor_whichever_gpu_is_current(current, monkeypatch):
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: current)
+    y = internals.cuda_allocator(device := torch.device("cuda", 0), torch.half)((2, 3), (1, 2))
+    monkeypatch.undo()
+    assert (y.shape, y.stride(), y.dtype, y.device) == ((2, 3), (1, 2), torch.half, device)
+    assert y.resize_(100).untyped_storage().nbytes() == 200
+
+
 def test_no_other_module_uses_a_private_name():
     private = re.compile(r"(?<![\w.\"])(torch|forward_ad)(\.\w+)*\._[a-zA-Z]")
     files = (harness.ROOT / "portable_kernels").rglob("*.py")

@@ -70,6 +70,9 @@ address: Callable[[Any], int] = torch.Tensor.data_ptr
 def allocator(dtype: str, device: Any = "cpu") -> Callable[[Any, Any], Callable[[], Any]]:
     """Takes a shape and strides that leave no gaps, and gives what makes such tensors."""
     kind, device = getattr(torch, dtype), torch.device(device)
+    if device.type == "cuda":
+        on_gpu = torch_internals.cuda_allocator(device, kind)
+        return lambda shape, strides: partial(on_gpu, (*map(int, shape),), (*map(int, strides),))
     if device.type != "cpu":
         return partial(partial, torch.empty_strided, dtype=kind, device=device)
 

@@ -18,6 +18,19 @@ empty_on_cpu: Callable[..., Any] = torch._C._dynamo.guards._empty_strided_cpu
 """`torch.empty_strided` without the dispatcher, from two tuples of ints and a dtype."""
 
 
+def cuda_allocator(device: Any, dtype: Any) -> Callable[[Any, Any], Any]:
+    """The same for a GPU and a dtype."""
+    empty, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+    index = device.index
+
+    def allocate(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        if current() == index:
+            return empty(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    return allocate
+
+
 def is_in_forward_mode() -> bool:
     """Whether a level of forward-mode differentiation is open."""
     return bool(forward_ad._current_level >= 0)

@@ -1,9 +1,11 @@
 """CUDA's driver: its errors, its contexts and capture modes, and the programs loaded into it."""
 
+import ctypes
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -22,6 +24,14 @@ def check(answer: tuple[Any, ...]) -> Any:
     if answer[0]:
         raise DeviceError(f"the CUDA driver failed with {answer[0].name}")
     return answer[-1]
+
+
+@cache
+def launch_function() -> Callable[..., int]:
+    """`cuLaunchKernelEx`, without the objects that the bindings make for each launch."""
+    legacy_stream = int(driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM)
+    address = check(driver.cuGetProcAddress(b"cuLaunchKernelEx", 12000, legacy_stream)[:2])
+    return ctypes.CFUNCTYPE(ctypes.c_int)(address)
 
 
 @contextmanager

@@ -93,8 +93,8 @@ class BoundPlan:
         self,
         queue: Any,
         arrays: Mapping[str, int],
-        events: list[Any] | None = None,
         sizes: Sequence[LaunchSizes] = (),
+        events: list[Any] | None = None,
     ) -> None:
         """On the arrays whose first elements are at these addresses.
 

@@ -105,7 +105,7 @@ class SyclStream(Stream):
     ) -> None:
         events = list(self._after())
         try:
-            bound.launch(self._queue, arrays, events, sizes)
+            bound.launch(self._queue, arrays, sizes, events)
         finally:
             if len(events) > len(self._after()):
                 self._chain(events[-1])

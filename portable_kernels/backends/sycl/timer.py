@@ -22,7 +22,7 @@ class DeviceTimer(SyclStream):
         while True:
             rounds: list[list[Any]] = [[] for _ in range(repeats)]
             for events in rounds:
-                bound.launch(self._queue, arrays, events)
+                bound.launch(self._queue, arrays, events=events)
             self._queue.wait()
             durations = [e.profiling_info_end - e.profiling_info_start for r in rounds for e in r]
             yield seconds_of(durations, self.compiler.profile) / repeats

@@ -35,6 +35,8 @@ from portable_kernels.device import discovery
 from portable_kernels.planning.layout import ALIGNMENT
 
 _REMEMBERED_SIZES = 64
+_LONGEST_LIST = 8  # of those that are compared entry by entry
+_PLAIN = (type(None), bool, int, float, str, discovery.Device)
 _COMMON = ("device", "backend", "out", "config")
 _IS_COMPILING = '"torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling()'
 
@@ -86,27 +88,33 @@ class ShortcutWriter:
         return []
 
     def function(self) -> Callable[..., Any]:
-        """The shortcut."""
+        """The shortcut, and beside it `_run`, which is only its part after the checks."""
         call, lists = self._call, self.unchecked_lists()
         prepare, sizes = _preparer(call, self._example, [*lists]), ", ".join(lists.values())
         prepared = f"{self._name(prepare)}({sizes})" if lists else self._name(prepare())
         made = {key: f"_{number}" for number, key in enumerate(call.allocators)}
         makers = [f"_new{y}" for y in made.values()]
         outputs = [made.get(key, self.absent_result) for key in self._declaration.outputs]
+        unpack = f"_spans, _scratch, _launches, {', '.join(makers)} = _prepared"
+        run = [f"{y} = _new{y}()" for y in made.values()]
+        run += self._launch(made), f"return {', '.join(outputs)}"
         lines = [
             f"def _shortcut({self._parameters()}):",
             self._unless([*self.mismatches(), *self._other_calls()]),
             self._unless([f"(_prepared := {prepared}) is None"]),
-            f"_spans, _scratch, _launches, {', '.join(makers)} = _prepared",
+            unpack,
             self._unless(self._misaligned()),
             *self.before_launch(),
-            *(f"{y} = _new{y}()" for y in made.values()),
-            self._launch(made),
-            f"return {', '.join(outputs)}",
+            *run,
         ]
-        exec("\n ".join(lines), self._scope)
+        for source in (lines, [f"def _run({self._checked()}):", unpack, *run]):
+            exec("\n ".join(source), self._scope)
         shortcut: Callable[..., Any] = self._scope["_shortcut"]
         return shortcut
+
+    def _checked(self) -> str:
+        """The arguments of `_run`."""
+        return ", ".join(["_prepared", *(f"_at_{name}" for name in self._given)])
 
     def _name(self, value: object) -> str:
         """By which the source refers to a value."""
@@ -133,18 +141,29 @@ class ShortcutWriter:
         listed = [setting.name for setting in declaration.settings if setting.takes_one]
         conditions = []
         for name, value in values.items():
-            if value is None:
-                conditions.append(f"{name} is not None")
-            elif type(value) in (bool, int, float, str, discovery.Device):
-                same_type = f"_type({name}) is {self._name(type(value))}"
-                conditions.append(f"not ({same_type} and {name} == {self._name(value)})")
-            else:
+            same = self._same(name, value)
+            if type(value) not in _PLAIN:  # which may also come in another form, as 7 for [7]
                 differs = partial(_differs, pickle.dumps(value), name in listed)
-                conditions.append(f"{self._name(differs)}({name})")
+                same += f" or not {self._name(differs)}({name})"
+            conditions.append(f"not ({same})")
         if self._call.is_on_host:
             variable = discovery.read_variable
             conditions.append(f"{self._name(variable)}() != {self._name(variable())}")
         return conditions
+
+    def _same(self, expression: str, value: Any) -> str:
+        """A condition under which an expression surely has this value, with the same types."""
+        if value is None or type(value) is bool:
+            return f"{expression} is {value}"
+        same_type = f"_type({expression}) is {self._name(type(value))}"
+        if type(value) in _PLAIN:
+            return f"{same_type} and {expression} == {self._name(value)}"
+        if type(value) not in (list, tuple) or len(value) > _LONGEST_LIST:
+            return "False"
+        entries = [self._same(f"{expression}[{k}]", entry) for k, entry in enumerate(value)]
+        return " and ".join(
+            [same_type, f"{self._name(len)}({expression}) == {len(value)}", *entries]
+        )
 
     def _misaligned(self) -> list[str]:
         """Conditions that also give each array's address a name."""

@@ -2,7 +2,6 @@
 
 import itertools
 from copy import deepcopy
-from functools import partial
 
 import torch
 
@@ -64,11 +63,8 @@ class TensorShortcutWriter(ShortcutWriter):
         return [[next(places) in varying for _ in own] for own in self._example.lists]
 
     def _recorded(self) -> str:
-        """The call as an `autograd.Function`, whose forward pass is this shortcut again."""
-        names, count = self._declaration.names, len(self._named)
-        keywords = ", ".join(f"{name}={name}" for name in (*names, "device", "backend"))
-        again = f"{self._name(partial)}(_shortcut, {keywords})"
-        settings = self._name(tuple(deepcopy(self._example.settings)))
-        place = self._name(placement.encode(*self._example.place))
+        """The call as an `autograd.Function`, whose forward pass is the rest of this shortcut."""
+        arrays = ", ".join(name for name, _ in self._named)
+        others = (*deepcopy(self._example.settings), placement.encode(*self._example.place))
         record = self._name(self._declaration.custom_op.record)
-        return f"{record}({', '.join(names[:count])}, ({again}, {settings}, {place}))"
+        return f"{record}({arrays}, (_run, ({self._checked()}), {self._name(others)}))"
