@@ -26,7 +26,7 @@ def warm(place, best):
     if place == "cpu" and best is not harness.find_device("intel"):
         pytest.skip("CPU tensors have shortcuts only on Intel's CPU runtime")
     x, weight = random((12, 64), place), random(64, place)
-    for rows in (5, 6, 7):
+    for rows in (4, 5, 6, 7):
         pk.rms_norm(x[:rows], weight)
     assert takes_a_shortcut(pk.rms_norm, lambda: pk.rms_norm(x[:8], weight))
     return x[:8], weight
@@ -110,7 +110,7 @@ def test_gradients_in_and_out_of_grad_mode(warm):
 
 def test_numpy_arrays(intel):
     x = harness.random((12, 64))
-    for rows in (5, 6, 7):
+    for rows in (4, 5, 6, 7):
         pk.mvn(x[:rows], 1, device=intel)
     for axes in (1, (1,), [1]):
         assert takes_a_shortcut(pk.mvn, lambda axes=axes: pk.mvn(x[:8], axes, device=intel))

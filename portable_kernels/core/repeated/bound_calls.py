@@ -7,7 +7,7 @@ traced with those as symbols, and the trace gives the geometry for other sizes w
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
@@ -27,7 +27,8 @@ from portable_kernels.tuning import lookup, workload
 _REMEMBERED_CALLS, _REMEMBERED_FORMS, _REMEMBERED_TRACES = 4096, 256, 64
 _PATIENCE = 16
 """After so many traces that serve no other call, a form gets none until another size varies."""
-_SHORTCUTS_FOR_A_ROUTE = 4  # they differ in grad mode, or are of no use for some calls
+_WIDTHS_FOR_A_ROUTE = 16
+_TRIES_FOR_A_WIDTH = 6  # shortcuts differ in grad mode or in what varies, or serve no call
 _SHORTCUTS_FOR_A_WIDTH = 8
 _UNKNOWN: Any = object()
 
@@ -42,8 +43,8 @@ class _Route:
     call: BoundCall
     geometry_for: Callable[..., Any]
     """Takes all sizes of a call, and gives None for those that it does not serve."""
-    varying: frozenset[int] = frozenset()
-    shortcuts_left: int = _SHORTCUTS_FOR_A_ROUTE
+    examples: dict[int, list[tuple[int, ...]]] = field(default_factory=dict)
+    """By the last size of the first array, all sizes of each call that asked for a shortcut."""
 
 
 Bound: TypeAlias = tuple[_Route, Geometry]
@@ -123,8 +124,12 @@ class BoundCalls:
         if bound is None:
             return None
         route, geometry = bound
-        if route.shortcuts_left and is_repeated and direct and out is None and config is None:
-            self._add_shortcut(route, geometry, signature, arrays, settings, place)
+        if direct and out is None and config is None and signature[0]:
+            examples = route.examples.get(width := signature[0][-1])
+            if examples is None and is_repeated and len(route.examples) < _WIDTHS_FOR_A_ROUTE:
+                examples = route.examples[width] = []
+            if examples is not None and len(examples) < _TRIES_FOR_A_WIDTH:
+                self._add_shortcut(bound, examples, signature, arrays, settings, place)
         try:
             results: dict[str, Any] | None = route.call.run(geometry, arrays, addresses, rooms)
         except MemoryError as error:
@@ -177,32 +182,31 @@ class BoundCalls:
                 traced = dispatch.trace(request, symbolic, call, [*passed], *place)
                 # A user's planner may have told a symbol from a number, and taken another path.
                 if traced and (replay := trace.function(traced))(*sizes) == geometry:
-                    form.add(route := _Route(call, replay, form.varying))
+                    form.add(route := _Route(call, replay))
         return (route, geometry), False
 
     def _add_shortcut(
         self,
-        route: _Route,
-        geometry: Geometry,
+        bound: Bound,
+        examples: list[tuple[int, ...]],
         signature: tuple[Any, ...],
         arrays: Sequence[Any],
         settings: Sequence[Any],
         place: Place,
     ) -> None:
-        """If the call is of a kind that `ShortcutWriter` can write out."""
-        route.shortcuts_left = max(route.shortcuts_left - 1, 0)
-        (lists, _), (_, _, checks, *_) = self._lists(signature, settings), geometry
+        """If the call is of a kind that `ShortcutWriter` can write out.
+
+        It leaves open only the sizes in which the examples differ, since each costs time to read.
+        """
+        (lists, _), (route, (_, _, checks, *_)) = self._lists(signature, settings), bound
+        examples.append(tuple(chain(*lists)))
+        varying = frozenset(k for k, own in enumerate(zip(*examples)) if len(set(own)) > 1)
         given = [array for array in arrays if array is not None]
         is_plain = not any(isinstance(array, ConstantBuffer) for array in given)
         is_plain = is_plain and len(set(map(id, given))) == len(given) and not checks
-        has_fixed_settings = max(route.varying, default=0) < sum(map(len, lists[: 2 * len(arrays)]))
-        if (
-            isinstance(call := route.call, DirectCall)
-            and lists[0]
-            and is_plain
-            and has_fixed_settings
-        ):
-            example = Example(arrays, settings, place, lists, route.varying, route.geometry_for)
+        has_fixed_settings = max(varying, default=0) < sum(map(len, lists[: 2 * len(arrays)]))
+        if isinstance(call := route.call, DirectCall) and is_plain and has_fixed_settings:
+            example = Example(arrays, settings, place, lists, varying, route.geometry_for)
             shortcut = self._writer(self._declaration, call, example).function()
             known, width = self._declaration.shortcuts, lists[0][-1]
             newest = (shortcut, *known.get(width, ()))[:_SHORTCUTS_FOR_A_WIDTH]
