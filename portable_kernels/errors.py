@@ -26,6 +26,10 @@ class UnsupportedError(InputError, DeviceError):
     """The device lacks what an argument needs, so either of the two may be changed."""
 
 
+class BatchIndexError(InputError, IndexError):
+    """A box names an image that the batch does not have."""
+
+
 class HostMemoryError(DeviceError, MemoryError):
     """The host has no room for an array."""
 

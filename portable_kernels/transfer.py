@@ -6,7 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.backends.arrays import host_memory
-from portable_kernels.backends.arrays.operands import is_opencl_array, is_tensor, is_usm_array
+from portable_kernels.backends.arrays.operands import (
+    is_opencl_array,
+    is_tensor,
+    is_usm_array,
+    view_of,
+)
 from portable_kernels.backends.choice import load_backend
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.device.forks import claim_driver
@@ -44,7 +49,7 @@ def to_numpy(array: Any) -> NDArray[Any]:
 
 
 def on_host(array: Any) -> NDArray[Any]:
-    """As `to_numpy`, but a CPU tensor's memory is shared, so the result must not be kept."""
+    """As `to_numpy`, but memory on the host is shared, so the result must not be kept."""
     if isinstance(array, np.ndarray):
         return array
     if is_tensor(array):
@@ -52,10 +57,8 @@ def on_host(array: Any) -> NDArray[Any]:
 
         return torch_arrays.on_host("array", array)
     if not is_opencl_array(array) and not is_usm_array(array):
-        raise InputError(
-            f"array is a {type(array).__name__}; pass a NumPy, pyopencl or dpnp array, or a torch "
-            "tensor"
-        )
+        shared: NDArray[Any] = view_of("array", array).array
+        return shared
     backend = load_backend("opencl" if is_opencl_array(array) else "sycl")
     host: NDArray[Any] = backend.download(array)
     return host

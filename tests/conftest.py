@@ -13,6 +13,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["PORTABLE_KERNELS_CACHE_DIR"] = _cache.name
     os.environ["PORTABLE_KERNELS_TUNING_FILE"] = os.path.join(_cache.name, "tuning.json")
 os.environ.pop("PORTABLE_KERNELS_DEVICE", None)
+# Small modules would otherwise fall back on torch, and pass without a kernel.
+os.environ["PORTABLE_KERNELS_ALWAYS"] = "1"
+# OpenVINO sends no telemetry without that package, or in a subprocess that sees the variable.
+sys.modules["openvino_telemetry"], os.environ["CI"] = None, "true"
 
 import harness
 import pyopencl as cl

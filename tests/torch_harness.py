@@ -1,5 +1,8 @@
 """What the tests on torch tensors share. Each GPU that torch finds joins the CPU by itself."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import harness
 import pytest
 
@@ -57,3 +60,28 @@ def verify(name, function, tensors, incoming=None):
     dx, *others = harness.as_tuple(harness.find(op).backward.reference(*arguments, **keywords))
     gradients = torch.autograd.grad(results, tensors, incoming)
     harness.assert_close(gradients, (dx,) * count + tuple(others), gradient=True)
+
+
+@contextmanager
+def kernels_run(expected=True):
+    """Fails unless a call within reaches the kernels, or if not `expected`, none does.
+
+    It gives a list that gets the operator's device for each such call.
+    """
+    from portable_kernels.core import placement
+    from portable_kernels.core.declaration import _declared
+    from portable_kernels.core.eager import EagerCalls
+    from portable_kernels.device.discovery import select
+
+    calls, run = [], EagerCalls.run
+
+    def noting(self, tensors, description, settings, place, out=None, direct=True):
+        results = run(self, tensors, description, settings, place, out, direct=False)
+        calls.append(select(placement.decode(place)[0]))
+        return results
+
+    for declaration in _declared.values():
+        declaration.shortcuts.clear()
+    with mock.patch.object(EagerCalls, "run", noting):
+        yield calls
+    assert bool(calls) == expected

@@ -13,7 +13,8 @@ from portable_kernels.core.selection import among
 from portable_kernels.errors import InputError
 
 SUITES = {
-    "calls": "portable_kernels.torch.benchmark",
+    "calls": "portable_kernels.torch.bench_calls",
+    "models": "portable_kernels.torch.bench_models",
     "topopt": "portable_kernels.topopt.benchmark",
 }
 """By the name that takes an operator's place, the modules with benchmarks of their own."""
@@ -58,7 +59,8 @@ def bench(
 ) -> None:
     """Time each operator beside the installed baselines and the device's copy bandwidth.
 
-    `bench calls` measures small calls, where the host decides, and `bench topopt` the optimiser.
+    `bench calls` measures small calls, where the host decides, `bench models` converted models,
+    and `bench topopt` the optimiser.
     """
     drawing = _plotter(plot) if plot else None
     if saved:

@@ -4,25 +4,19 @@ from collections import namedtuple
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import compress
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
+from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.core import placement
 from portable_kernels.core.declaration import Declaration
 from portable_kernels.errors import InputError, UnsupportedError
 
 
-def refuse_forward_mode(*_: Any) -> NoReturn:
-    """Raises the error for a tangent."""
-    raise UnsupportedError(
-        "portable-kernels has no forward-mode derivatives; use backward(), torch.autograd.grad or "
-        "torch.func.grad, or keep torch's own layer here"
-    )
-
-
 class Rules:
-    """Autograd's `setup_context` and `backward` for one operator."""
+    """Autograd's `setup_context`, `backward` and `jvp` for one operator."""
 
     def __init__(self, declaration: Declaration) -> None:
         self._declaration, self._count = declaration, len(declaration.arrays)
@@ -75,6 +69,49 @@ class Rules:
             self._check_gradients(found, wanted)
         return tuple(map(found.get, keys))
 
+    def setup_both_modes(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        """`setup_context` for a call that may have tangents."""
+        self.setup_context(ctx, inputs, output)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(*inputs[: self._count])
+        ctx.settings = inputs[self._count :]
+
+    def jvp(self, ctx: Any, *tangents: Any) -> Any:
+        """The results' tangents, from the formula for the gradient.
+
+        That formula is linear in the results' gradients, so its own gradient for them is its
+        transpose, which is the forward mode.
+        """
+        given = {name: t for name, t in zip(self._arrays, tangents, strict=False) if t is not None}
+        for parameter in self._declaration.arrays:
+            if parameter.holds == "raw" and parameter.name in given:
+                raise UnsupportedError(
+                    f"{self._declaration.name} has no forward-mode derivative for "
+                    f"{parameter.name}; detach it"
+                )
+        *settings, place = ctx.settings
+
+        def run(varied: dict[str, Any]) -> Any:
+            found = self._declaration.custom_op.apply(*(arrays | varied).values(), *settings, place)
+            results[:] = found if isinstance(found, tuple) else [found]
+            return {k: y for k, y in enumerate(results) if y.numel()}
+
+        results: list[Any] = []
+        # An enclosing forward mode must see all this, but not the tangents of this level.
+        with torch_internals.with_tangents():
+            primals = [x if x is None else forward_ad.unpack_dual(x)[0] for x in ctx.saved_tensors]
+            arrays, found = dict(zip(self._arrays, primals, strict=True)), {}
+            present, pull = torch.func.vjp(run, {name: arrays[name] for name in given})
+            if present:
+                zeros = {k: torch.zeros_like(y) for k, y in present.items()}
+                (found,) = torch.func.vjp(pull, zeros)[1]((given,))
+        some = next(iter(given.values()))
+        pushed = [
+            found[k] if k in found else some.new_zeros(y.shape, dtype=y.dtype)
+            for k, y in enumerate(results)
+        ]
+        return tuple(pushed) if pushed[1:] else pushed[0]
+
     def _find_wanted(self, needs: tuple[bool, ...]) -> tuple[frozenset[str], list[Any]]:
         """The arrays that want a gradient, and for each input its name if it is one of them."""
         wanted = frozenset(compress(self._arrays, needs))
@@ -92,9 +129,8 @@ class Rules:
 
     def function(self, **methods: Callable[..., Any]) -> Any:
         """An `autograd.Function` with these methods too, named for profiles and `grad_fn`."""
-        methods |= {"backward": self.backward, "jvp": refuse_forward_mode}
+        methods |= {"backward": self.backward, "jvp": self.jvp}
         members: dict[str, Any] = {key: staticmethod(method) for key, method in methods.items()}
-        members["generate_vmap_rule"] = "setup_context" in methods
         title = "Portable" + self._declaration.name.title().replace("_", "")
         return type(title, (torch.autograd.Function,), members)
 
@@ -117,11 +153,6 @@ def _check_not_computed(tensors: dict[str, Any], call: Sequence[Any]) -> None:
 
 
 def _no_gradient(declaration: Declaration) -> str:
-    if not declaration.is_built_in:
-        return (
-            f"{declaration.name} has no gradient; give it one with @{declaration.name}.gradient()"
-        )
-    return (
-        "portable-kernels has no second derivatives: a gradient that came from its kernels was "
-        "differentiated again. Keep torch's own layer where you need one"
-    )
+    name = declaration.name
+    advice = "" if declaration.is_built_in else f"; give it one with @{name}.gradient()"
+    return f"{name} has no gradient{advice}"

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from portable_kernels.backends.arrays import torch_arrays, torch_internals
-from portable_kernels.backends.arrays.operands import describe, is_tensor
-from portable_kernels.core import eager, fakes, placement
-from portable_kernels.core.autograd import Rules, refuse_forward_mode
+from portable_kernels.backends.arrays.operands import describe, is_tensor, view_of
+from portable_kernels.core import eager, fakes, placement, vmap
+from portable_kernels.core.autograd import Rules
 from portable_kernels.core.declaration import Declaration, subscribe
 from portable_kernels.core.parameters import DType, Parameter
-from portable_kernels.errors import InputError
+from portable_kernels.errors import InputError, UnsupportedError
 
 _NAMESPACE = "portable_kernels"
 _libraries: dict[str, Any] = {}
@@ -55,15 +55,18 @@ class CustomOp:
             schema=_schema(declaration),
         )
         custom.register_fake(trace)
+        custom.register_vmap(run_batch := partial(vmap.run_batch, declaration))
         custom.register_autograd(rules.backward, setup_context=rules.setup_context)
         self.op = getattr(torch.ops.portable_kernels, declaration.name).default
         _libraries[declaration.name] = _refuse_tangents(self.op)
         self.record = torch_internals.plain_apply(rules.function(forward=record))
         """Takes the tensors, and `(function, its arguments, (*settings, placement))`."""
-        # torch.func takes only this form, whose `apply` is slower.
-        self._transformable = rules.function(
-            forward=lambda *arguments: self.op(*arguments), setup_context=rules.setup_context
-        )
+        self.apply = rules.function(
+            forward=lambda *arguments: self.op(*arguments),
+            setup_context=rules.setup_both_modes,
+            vmap=run_batch,
+        ).apply
+        """Takes the op's arguments. It is slower, but has all that `torch.func` needs."""
 
     def call(
         self,
@@ -77,13 +80,17 @@ class CustomOp:
         """The result, by the shortest way that leaves torch's machinery working."""
         place = placement.encode(device, backend, config)
         if torch.compiler.is_compiling():
+            if any(map(torch_internals.is_dtensor, tensors)):
+                return self._run_on_parts(tensors, settings, out, device, backend, config)
             if torch_internals.is_in_forward_mode():
-                refuse_forward_mode()
+                _refuse_tangent()
             self._check_exportable(tensors)
             place = placement.marked(place, self._declaration.fingerprint)
             return self._store(self.op(*tensors, *settings, place), out)
         description = None if torch_internals.is_observed() else eager.describe(tensors)
         if description is None:
+            if any(map(torch_internals.is_dtensor, tensors)):
+                return self._run_on_parts(tensors, settings, out, device, backend, config)
             return self._run_indirectly(tensors, settings, place, out)
         arrays = tensors if out is None else (*tensors, *self._declaration.targets(out))
         if torch_internals.any_requires_grad(*arrays) and torch.is_grad_enabled():
@@ -95,6 +102,16 @@ class CustomOp:
 
     def _run(self, *arguments: Any) -> Any:
         return self._results(self._eager.run(*arguments))
+
+    def _run_on_parts(
+        self, tensors: Sequence[Any], settings: Sequence[Any], out: Any, *place: Any
+    ) -> Any:
+        import portable_kernels.core.dtensors as dtensors  # not sooner: that takes a second
+
+        def run(parts: Sequence[Any]) -> Any:
+            return self.call(parts, settings, None, *place)
+
+        return self._store(dtensors.run_on_parts(self._declaration, tensors, settings, run), out)
 
     def _results(self, found: Mapping[str, Any]) -> Any:
         outputs = self._declaration.outputs
@@ -121,7 +138,7 @@ class CustomOp:
             named = zip(self._declaration.names, tensors, strict=False)
             tensors = [_as_tensor(name, array, first) for name, array in named]
         is_transformed = torch_internals.is_transformed() or torch_internals.is_in_forward_mode()
-        run = self._transformable.apply if is_transformed else self.op
+        run = self.apply if is_transformed and torch_internals.takes_functions() else self.op
         return self._store(run(*tensors, *settings, place), out)
 
     def _store(self, result: Any, out: Any) -> Any:
@@ -185,7 +202,7 @@ def _refuse_tangents(op: Any) -> Any:
         if torch_internals.is_in_forward_mode() and any(
             torch_arrays.has_tangent(argument) for argument in arguments if is_tensor(argument)
         ):
-            refuse_forward_mode()
+            _refuse_tangent()
         return recording.call_boxed(keys, *arguments)
 
     library = torch.library.Library(_NAMESPACE, "FRAGMENT")
@@ -206,14 +223,22 @@ def _needs_checking(argument: Any) -> bool:
 def _as_tensor(name: str, array: Any, first: Any) -> Any:
     if array is None or isinstance(array, torch.Tensor):
         return array
-    if not isinstance(array, np.ndarray):
+    view = view_of(name, array)
+    if view.kind != "host":
         raise InputError(
             f"{name} is on another library's queue than the first argument, a tensor; make it one "
             f"on {first.device}, or pass pk.to_numpy({name})"
         )
-    is_complex = array.dtype.kind == "c"
+    array, is_complex = view.array, view.dtype.kind == "c"
     dtype = describe(name, array, integers=not is_complex, complexes=is_complex).dtype
     return torch_arrays.from_numpy(array, dtype, first.device)
+
+
+def _refuse_tangent() -> NoReturn:
+    raise UnsupportedError(
+        "a compiled, exported or traced call of portable-kernels has no forward-mode derivative; "
+        "differentiate the function or the module itself"
+    )
 
 
 def _refuse_out() -> NoReturn:

@@ -63,6 +63,10 @@ class Declaration:
         self.fingerprint = ""
         """Of the source of a user's gradient. `torch.compile` keeps traced gradients on disk, by a
         key that lacks a custom op's formula, so compiled calls carry this."""
+        self.operator: Any = None
+        self.batching: Callable[[Any], Any] | None = None
+        self.sharding: tuple[Sequence[str], Callable[[Any], Sequence[int]]] | None = None
+        """`core/batching.py` explains these two."""
         self.custom_op: Any = None
         """Its torch operator, which is made once a tensor has been met."""
         self.shortcuts: dict[int, tuple[Callable[..., Any], ...]] = {}

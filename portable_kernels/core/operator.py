@@ -60,6 +60,7 @@ class Operator:
     ) -> None:
         """`extend.operator` explains the keywords."""
         self.declaration = Declaration(declared, planner, outputs, in_place, planned_as)
+        self.declaration.operator = self
         self.name, self.has_sycl_kernels = declared.__name__, planner.has_sycl_kernels
         self.cases, self.backward, self.flags, self.internal = cases, backward, flags, internal
         self._bound = BoundCalls(self.declaration, ShortcutWriter)

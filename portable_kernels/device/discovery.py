@@ -24,9 +24,14 @@ _VARIABLE = "PORTABLE_KERNELS_DEVICE"
 _KINDS = ("discrete", "integrated", "cpu")  # best first
 _NICKNAMES = {"Portable Computing Language": "PoCL"}
 
-_environ: Any = os.environ
-read_variable: Callable[[], object] = partial(_environ._data.get, _environ.encodekey(_VARIABLE))
-"""A value that changes with PORTABLE_KERNELS_DEVICE. `os.environ.get` takes ten times as long."""
+
+def variable_reader(name: str) -> Callable[[], object]:
+    """Gives a value that changes with a variable. `os.environ.get` takes ten times as long."""
+    environ: Any = os.environ
+    return partial(environ._data.get, environ.encodekey(name))
+
+
+read_variable = variable_reader(_VARIABLE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,6 +31,11 @@ def claim_driver() -> None:
     _driver_started = True
 
 
+def is_driver_inherited() -> bool:
+    """Whether this process is a forked child that cannot use a driver."""
+    return _driver_inherited
+
+
 def protect(owner: object, settle: Callable[[], None]) -> None:
     """Has a forked child keep this owner of driver objects for good, and settles it beforehand."""
     _kept.append((owner, settle))

@@ -3,6 +3,7 @@
 Importing this package registers the operators as `torch.ops.portable_kernels`.
 """
 
+import importlib as _importlib
 import typing as _typing
 
 try:
@@ -13,13 +14,17 @@ except ImportError as _error:
     ) from _error
 
 from portable_kernels.core import custom_op as _custom_op  # noqa: F401
+from portable_kernels.torch import spectral_ops as _spectral_ops  # noqa: F401
+
+# isort: split
+from portable_kernels.torch import flops as _flops  # noqa: F401
 from portable_kernels.torch.complex_conv import ComplexConv2d, PairedConv2d
-from portable_kernels.torch.conversion import convert
+from portable_kernels.torch.conversion import convert, explain, revert
 from portable_kernels.torch.norm import MVN, LayerNorm, RMSNorm
-from portable_kernels.torch.spectral import SpectralConv
 
 if _typing.TYPE_CHECKING:
     from portable_kernels.torch.roi_align import MultiScaleRoIAlign, RoIAlign
+    from portable_kernels.torch.spectral import SpectralConv
 
 __all__ = [
     "MVN",
@@ -31,13 +36,15 @@ __all__ = [
     "RoIAlign",
     "SpectralConv",
     "convert",
+    "explain",
+    "revert",
 ]
+
+_LATER = {"RoIAlign": "roi_align", "MultiScaleRoIAlign": "roi_align", "SpectralConv": "spectral"}
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """These two import torchvision, which takes seconds, so they wait until they are asked for."""
-    if name not in ("RoIAlign", "MultiScaleRoIAlign"):
+    """These import torchvision or neuraloperator, which takes seconds, only when asked for."""
+    if name not in _LATER:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from portable_kernels.torch import roi_align
-
-    return getattr(roi_align, name)
+    return getattr(_importlib.import_module(f"{__name__}.{_LATER[name]}"), name)

@@ -7,40 +7,73 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.core.arguments import whole_number
 from portable_kernels.errors import InputError
 from portable_kernels.ops.complex_conv import geometry
 from portable_kernels.ops.complex_conv.api import complex_conv2d, parts_of
+from portable_kernels.torch import fallback
 
-_COMPLEX = (torch.complex64, torch.complex128)
+_PARTS = (torch.float32, torch.float64)
 _SETTINGS = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
+# The kernels save traffic, and the vendors' real ones have faster arithmetic. So these limit the
+# intensity: the products for each number that is read or written.
+_MOST_INTENSITY_ON_CPU, _MOST_INTENSITY_ON_GPU = 64, 320
+_FEW_PRODUCTS = 2**31  # which take a GPU less time than torch needs for its many launches
 
 
-def _padded(x: Any, margins: Any, mode: str) -> Any:
-    """`margins` are the left, right, upper and lower one."""
-    geometry.check_rank(x.shape)
-    is_limited = mode != "replicate" and not torch.jit.is_tracing()
-    for size, margin in ((x.shape[-1], max(margins[:2])), (x.shape[-2], max(margins[2:]))):
-        if is_limited and size < margin + (mode == "reflect"):
-            raise InputError(
-                f"input has shape {tuple(x.shape)}, too small for a padding of {margin} with "
-                f"padding_mode={mode!r}"
-            )
-    return functional.pad(x, margins, mode)
+def _is_faster(layer: Any, x: Any, precision: str) -> bool:
+    """For a layer with the settings of a `torch.nn.Conv2d`."""
+    inputs, outputs = layer.in_channels // layer.groups, layer.out_channels // layer.groups
+    taps = layer.kernel_size[0] * layer.kernel_size[1]
+    intensity = inputs * outputs * taps / max(inputs + outputs, 1)
+    if fallback.is_transformed():
+        return False
+    if x.is_cpu:
+        is_depthwise = inputs == 1 and layer.groups > 1
+        return bool(intensity <= _MOST_INTENSITY_ON_CPU and not is_depthwise)
+    if intensity <= _MOST_INTENSITY_ON_GPU or precision == "tf32":
+        return True
+    if x.is_cuda and x.dtype in (torch.complex64, torch.float32) and not _rounds_to_tf32():
+        return True
+    products = fallback.local_elements(x) * outputs * taps // (layer.stride[0] * layer.stride[1])
+    return bool(products <= _FEW_PRODUCTS)
 
 
-def _convolve(layer: Any, x: Any, weight: Any, bias: Any, precision: str) -> Any:
-    """With the settings of a `torch.nn.Conv2d`."""
-    parts = [part for part in parts_of("input", x) if part is not None]
-    if not parts or not all(isinstance(part, torch.Tensor) for part in parts):
-        raise InputError(f"input is a {type(x).__name__}; a module takes a torch tensor, or two")
-    padding = layer.padding
-    if layer.padding_mode != "zeros":
-        margins, padding = layer._reversed_padding_repeated_twice, 0
-        parts = [_padded(part, margins, layer.padding_mode) for part in parts]
-    settings = (layer.stride, padding, layer.dilation, layer.groups)
-    x = parts if len(parts) == 2 else parts[0]
-    return complex_conv2d(x, weight, bias, *settings, precision=precision)
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _rounds_to_tf32() -> bool:
+    """Whether cuDNN may, as it does by default."""
+    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")
+
+
+def _on_kernels(layer: Any, x: Any, weight: Any, bias: Any, precision: str) -> Any:
+    """With the settings of a `torch.nn.Conv2d`. None if the call falls back."""
+    is_pair, tensors = _is_pair(x), []
+    for argument in (x, weight, bias):
+        dtypes = _PARTS if _is_pair(argument) else fallback.COMPLEXES
+        own = [part for part in parts_of("input", argument) if part is not None]
+        if not all(isinstance(part, torch.Tensor) and part.dtype in dtypes for part in own):
+            return None
+        tensors += own
+
+    def kernels(device: str | None) -> Any:
+        parts, padding = tensors[: 1 + is_pair], layer.padding
+        if layer.padding_mode != "zeros":
+            margins, padding = layer._reversed_padding_repeated_twice, 0
+            parts = [functional.pad(part, margins, layer.padding_mode) for part in parts]
+        settings = (layer.stride, padding, layer.dilation, layer.groups)
+        x = parts if is_pair else parts[0]
+        return complex_conv2d(x, weight, bias, *settings, precision=precision, device=device)
+
+    return fallback.attempt(kernels, tensors)
+
+
+def _is_wanted(layer: Any, x: Any, precision: str) -> bool:
+    return fallback.is_wanted(parts_of("input", x)[0], lambda x: _is_faster(layer, x, precision))
+
+
+def _is_pair(x: Any) -> bool:
+    return isinstance(x, tuple | list)
 
 
 class ComplexConv2d(nn.Conv2d):  # type: ignore[misc]
@@ -66,8 +99,8 @@ class ComplexConv2d(nn.Conv2d):  # type: ignore[misc]
     ) -> None:
         """Without a `dtype`, the parameters have the complex form of torch's default."""
         if dtype is None:
-            dtype = _COMPLEX[torch.get_default_dtype() == torch.float64]
-        if dtype not in _COMPLEX:
+            dtype = fallback.COMPLEXES[torch.get_default_dtype() == torch.float64]
+        if dtype not in fallback.COMPLEXES:
             raise InputError(f"dtype={dtype} must be torch.complex64 or torch.complex128")
         steps, margins, gaps, groups, _ = geometry.check_settings(
             stride, padding, dilation, groups, precision
@@ -84,9 +117,21 @@ class ComplexConv2d(nn.Conv2d):  # type: ignore[misc]
             raise InputError(str(error)) from None
         self.precision = precision
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The convolution, in the form that the input has."""
-        return _convolve(self, input, self.weight, self.bias, self.precision)
+        if not torch.jit.is_scripting():
+            return self._convolved(input, self.weight, self.bias)
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _convolved(self, x: Any, weight: Any, bias: Any) -> Any:
+        if _is_wanted(self, x, self.precision) and "_conv_forward" not in vars(self):
+            y = _on_kernels(self, x, weight, bias, self.precision)
+            if y is not None:
+                return y
+        if not _is_pair(x):
+            return self._conv_forward(x, weight, bias)
+        y = self._conv_forward(torch.complex(*x), weight, bias)
+        return y.real.clone(), y.imag.clone()
 
     def extra_repr(self) -> str:
         """The constructor's arguments."""
@@ -110,20 +155,32 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
     def forward(self, input: Any) -> Any:
         """As there, each bias acts on both parts, and the result is always complex64."""
         real, imag = self.conv_r, self.conv_i
-        if _is_watched(real) or _is_watched(imag):  # their hooks must run
-            is_pair = isinstance(input, tuple | list)
-            x, y = input if is_pair else (input.real, input.imag)
-            parts = real(x) - imag(y), real(y) + imag(x)
-            return parts if is_pair else torch.complex(*(part.float() for part in parts))
-        bias = None if real.bias is None else (real.bias - imag.bias, real.bias + imag.bias)
-        y = _convolve(real, input, (real.weight, imag.weight), bias, self.precision)
-        return y if isinstance(y, tuple) else y.to(torch.complex64)
+        first = parts_of("input", input)[0]
+        if fallback.is_wanted(first, self._is_faster) and _are_alike(real, imag):
+            bias = None if real.bias is None else (real.bias - imag.bias, real.bias + imag.bias)
+            y = _on_kernels(real, input, (real.weight, imag.weight), bias, self.precision)
+            if y is not None:
+                return y if _is_pair(input) else y.to(torch.complex64)
+        x, y = input if _is_pair(input) else (input.real, input.imag)
+        parts = real(x) - imag(y), real(y) + imag(x)
+        return parts if _is_pair(input) else torch.complex(parts[0].float(), parts[1].float())
+
+    def _is_faster(self, x: Any) -> bool:
+        """Under autocast the real layers work in a half type."""
+        is_usual = type(self.conv_r) is nn.Conv2d and (x.is_cpu or x.is_cuda or x.is_xpu)
+        if not is_usual or torch.is_autocast_enabled(x.device.type):
+            return False
+        return _is_faster(self.conv_r, x, self.precision)
+
+
+OWN = (ComplexConv2d, PairedConv2d)
 
 
 def _is_watched(layer: Any) -> bool:
     """Whether something depends on the layer's being called."""
     forward = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
-    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)
+    backward = layer._backward_hooks or layer._backward_pre_hooks
+    return bool(forward or backward or torch_internals.has_global_module_hooks())
 
 
 def _are_alike(real: Any, imag: Any) -> bool:
@@ -135,15 +192,15 @@ def _are_alike(real: Any, imag: Any) -> bool:
         arrays = [(p.shape, p.dtype) for p in (layer.weight, layer.bias) if p is not None]
         return [*arrays, *(getattr(layer, name) for name in _SETTINGS)]
 
-    is_able = real.weight.dtype in (torch.float32, torch.float64)
+    is_able = real.weight.dtype in _PARTS
     return is_able and not (_is_watched(real) or _is_watched(imag)) and traits(real) == traits(imag)
 
 
-def _is_complex_pytorch(layer: Any) -> bool:
+def _is_complex_pytorch(kind: Any) -> bool:
     """Known by what its `forward` does, since many projects hold a copy of that library's file."""
-    forward = type(layer).forward
+    forward = kind.forward
     names = getattr(getattr(forward, "__code__", None), "co_names", ())
-    if type(layer).__name__ != "ComplexConv2d" or names != ("apply_complex", "conv_r", "conv_i"):
+    if names != ("apply_complex", "conv_r", "conv_i"):
         return False
     stand_in = SimpleNamespace(conv_r=lambda x: 3 * x + 5, conv_i=lambda x: 7 * x + 11)
     try:
@@ -154,10 +211,29 @@ def _is_complex_pytorch(layer: Any) -> bool:
         return False
 
 
-def convert_layer(layer: Any) -> None:
-    """Turns the layer into one of these modules, if that computes the same."""
-    if type(layer) is nn.Conv2d:
-        if layer.weight.dtype in _COMPLEX and "_conv_forward" not in vars(layer):
-            layer.__class__ = ComplexConv2d
-    elif _is_complex_pytorch(layer) and _are_alike(layer.conv_r, layer.conv_i):
-        layer.__class__ = PairedConv2d
+def replacement(layer: Any, kind: type) -> type | str | None:
+    """The class that the layer can become, or why there is none. None if it is of another kind."""
+    if issubclass(kind, nn.Conv2d) and any(p.is_complex() for p in layer.parameters()):
+        if kind is not nn.Conv2d:
+            return f"{kind.__name__} is a subclass, which may compute something else"
+        if not all(p.dtype != torch.complex32 for p in layer.parameters()):
+            return "its weight is complex32"
+        return "its _conv_forward was replaced" if "_conv_forward" in vars(layer) else ComplexConv2d
+    if kind.__name__ != "ComplexConv2d":
+        return None
+    if not _is_complex_pytorch(kind):
+        return "its forward is not that of complexPyTorch's layer"
+    if not _are_alike(layer.conv_r, layer.conv_i):
+        return "conv_r and conv_i have hooks, differ, or are no plain Conv2d in float32 or float64"
+    return PairedConv2d
+
+
+def adopt(layer: Any, original: type) -> None:
+    """Many projects have a class of their own for complexPyTorch's layer, so that is noted."""
+    if original is not nn.Conv2d:
+        layer._original = original
+
+
+def release(layer: Any) -> Any:
+    """Undoes that, and gives the layer's original class."""
+    return layer.__dict__.pop("_original", None) if isinstance(layer, PairedConv2d) else nn.Conv2d

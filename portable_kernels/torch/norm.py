@@ -1,46 +1,102 @@
 """The normalisation modules, and which layers of other libraries they replace."""
 
 import importlib
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.core.parameters import as_list
 from portable_kernels.errors import InputError
 from portable_kernels.ops.norm.api import layer_norm, mvn, rms_norm
+from portable_kernels.torch import fallback
 
 _HALVES = (torch.float16, torch.bfloat16)
 _AUTOCAST_WIDENS_RMS_NORM = torch.__version__ >= "2.12"
 _FLOAT32_EPS, _FLOAT64_EPS = 2.0**-23, 2.0**-52
 # The layers of transformers whose `forward` is known. Most of its other RMS layers copy one.
 _ORIGINALS = {"t5": "T5LayerNorm", "llama": "LlamaRMSNorm"}
+# The elements from which the kernels beat torch's fused operators.
+_LEAST = 2**23
+_LEAST_ON_GPU = (2**25, 2**26)  # without and with a gradient
+_MANY_ROWS_ON_GPU = 2**16  # torch gives each a work-group, however short it is
+_NARROWEST_ON_CPU = 512
+_CONTESTED_ON_CPU = range(2**15 + 1, 2**21)
+"""Elements for which our threads would have to take the cores from torch's, which still spin."""
+
+
+class _ForwardByOrigin:
+    """Gives each `RMSNorm` the `forward`, and so the signature, of the layer that it replaced."""
+
+    def __get__(self, layer: Any, kind: Any) -> Any:
+        if layer is None:
+            return kind._torch_forward
+        return layer._torch_forward if layer._follows == "torch" else layer._transformers_forward
 
 
 class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
     """`torch.nn.RMSNorm` on the library's kernels."""
 
+    __jit_unused_properties__ = ("variance_epsilon",)
     _follows = "torch"
-    """Whose rules give the result's dtype and layout: torch's, or a key of `_ORIGINALS`."""
+    """Whose arithmetic it has: torch's, or a key of `_ORIGINALS`."""
 
-    def forward(self, x: Any) -> Any:
-        """Normalises the trailing axes, which must have the shape `normalized_shape`."""
-        if not isinstance(x, torch.Tensor) or x.is_nested:
+    forward = _ForwardByOrigin()
+
+    def _torch_forward(self, x: torch.Tensor) -> torch.Tensor:
+        weight = self.weight
+        if not torch.jit.is_scripting():
+            y = self._on_kernels(x, weight)
+            if y is not None:
+                return y
+        return functional.rms_norm(x, self.normalized_shape, weight, self.eps)
+
+    def _transformers_forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
+        x, weight = hidden_states, self.weight
+        if not torch.jit.is_scripting():
+            y = self._on_kernels(x, weight)
+            if y is not None:
+                return y
+        wide = x.float()
+        factor = (wide.square().mean(-1, keepdim=True) + self.eps).rsqrt()
+        if self._follows == "llama":
+            return weight * (wide * factor).to(x.dtype)
+        is_half = weight.dtype == torch.float16 or weight.dtype == torch.bfloat16
+        return weight * ((x * factor).to(weight.dtype) if is_half else x * factor)
+
+    def _is_faster(self, x: Any) -> bool:
+        """Only torch's own layer is fused, and only on a GPU."""
+        if _is_left_to_torch():
+            return False
+        if x.is_cpu:
+            return fallback.local_elements(x) not in _CONTESTED_ON_CPU
+        return self._follows != "torch" or _is_large(self, x)
+
+    def _on_kernels(self, x: Any, weight: Any) -> Any:
+        """The result, or None if the call falls back."""
+        if isinstance(x, torch.Tensor) and x.is_nested:
             return _each_part(self.forward, x)
-        weight, eps = self.weight, self.eps
-        if eps is None:
+        if not (fallback.is_wanted(x, self._is_faster) and _is_usual(self, x, weight)):
+            return None
+        return fallback.attempt(lambda device: self._normalised(x, weight, device), (x, weight))
+
+    def _normalised(self, x: Any, weight: Any, device: str | None) -> Any:
+        if (eps := self.eps) is None:
             eps = _FLOAT64_EPS if x.dtype == torch.float64 else _FLOAT32_EPS
         if self._follows == "torch":
-            axis, x = _first_axis(self, x), _autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
+            axis, x = -len(self.normalized_shape), _autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
             if x.is_contiguous() or (x.ndim in (4, 5) and x.movedim(1, -1).is_contiguous()):
-                return rms_norm(x, weight, eps=eps, axis=axis)
-            return rms_norm(_with_plain_rows(x), weight, eps=eps, axis=axis).contiguous()
-        # transformers' layers have a weight of one axis, against which x is checked.
+                return rms_norm(x, weight, eps=eps, axis=axis, device=device)
+            y = rms_norm(_with_plain_rows(x), weight, eps=eps, axis=axis, device=device)
+            return y.contiguous()
         if x.dtype == weight.dtype:
-            return rms_norm(x, weight, eps=eps)
-        y = rms_norm(x.to(torch.promote_types(x.dtype, weight.dtype)), weight, eps=eps)
+            return rms_norm(x, weight, eps=eps, device=device)
+        x = x.to(torch.promote_types(x.dtype, weight.dtype))
+        y = rms_norm(x, weight, eps=eps, device=device)
         return y.to(weight.dtype) if self._follows == "t5" and weight.dtype in _HALVES else y
 
     @property
@@ -56,13 +112,32 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
 class LayerNorm(nn.LayerNorm):  # type: ignore[misc]
     """`torch.nn.LayerNorm` on the library's kernels. As there, the result is contiguous."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
         """Normalises the trailing axes, which must have the shape `normalized_shape`."""
-        if not isinstance(input, torch.Tensor) or input.is_nested:
-            return _each_part(self.forward, input)
-        axis = _first_axis(self, input)
-        x = _with_plain_rows(_autocast(input))
-        return layer_norm(x, self.weight, self.bias, eps=self.eps, axis=axis).contiguous()
+        weight, bias = self.weight, self.bias
+        if not torch.jit.is_scripting():
+            y = self._on_kernels(input, weight, bias)
+            if y is not None:
+                return y
+        return functional.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
+
+    def _is_faster(self, x: Any) -> bool:
+        return not _is_left_to_torch() and _is_large(self, x)
+
+    def _on_kernels(self, x: Any, weight: Any, bias: Any) -> Any:
+        """The result, or None if the call falls back."""
+        if isinstance(x, torch.Tensor) and x.is_nested:
+            is_torchs = bias is not None and x.is_contiguous() and not fallback.is_forced()
+            return None if is_torchs else _each_part(self.forward, x)
+        if not (fallback.is_wanted(x, self._is_faster) and _is_usual(self, x, weight)):
+            return None
+
+        def kernels(device: str | None) -> Any:
+            rows, axis = _with_plain_rows(_autocast(x)), -len(self.normalized_shape)
+            y = layer_norm(rows, weight, bias, eps=self.eps, axis=axis, device=device)
+            return y.contiguous()
+
+        return fallback.attempt(kernels, (x, weight, bias))
 
 
 class MVN(nn.Module):  # type: ignore[misc]
@@ -81,9 +156,10 @@ class MVN(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any) -> Any:
         """The normalised tensor, with the dtype and the order of axes in memory of `x`."""
-        _check_tensor(x)
-        mode, normalizes = self.eps_mode, self.normalize_variance
-        return mvn(x, self.axes, eps=self.eps, eps_mode=mode, normalize_variance=normalizes)
+        if not isinstance(x, torch.Tensor):
+            raise InputError(f"x is a {type(x).__name__}; a module takes a torch tensor")
+        settings = {"eps_mode": self.eps_mode, "normalize_variance": self.normalize_variance}
+        return mvn(x, self.axes, eps=self.eps, **settings, device=fallback.own_device(x))
 
     def extra_repr(self) -> str:
         """The constructor's arguments."""
@@ -93,24 +169,41 @@ class MVN(nn.Module):  # type: ignore[misc]
         )
 
 
-def _check_tensor(x: Any) -> None:
-    if not isinstance(x, torch.Tensor):
-        raise InputError(f"x is a {type(x).__name__}; a module takes a torch tensor")
+OWN = (RMSNorm, LayerNorm, MVN)
+
+
+def _is_large(layer: Any, x: Any) -> bool:
+    """Whether the kernels save more than Python's share of a call costs."""
+    if (count := fallback.local_elements(x)) < _LEAST:
+        return False
+    width = math.prod(layer.normalized_shape)
+    is_training = fallback.is_training(x, *layer.parameters())
+    if x.is_cpu:
+        return width >= _NARROWEST_ON_CPU
+    has_many_rows = count >= width * _MANY_ROWS_ON_GPU and not is_training
+    return count >= _LEAST_ON_GPU[is_training] or has_many_rows
+
+
+def _is_left_to_torch() -> bool:
+    """The compiler fuses a norm with its neighbours, which saves more than our kernels do."""
+    return torch.compiler.is_compiling() or fallback.is_transformed()
+
+
+def _is_usual(layer: Any, x: Any, weight: Any) -> bool:
+    """Torch also takes complex numbers and a negative eps, and transformers broadcasts."""
+    shape = tuple(layer.normalized_shape) if weight is None else weight.shape
+    if len(shape) != len(layer.normalized_shape):
+        return False
+    if not shape or x.shape[-len(shape) :] != shape or (layer.eps is not None and layer.eps < 0):
+        return False
+    return x.dtype in fallback.FLOATS and (weight is None or weight.dtype in fallback.FLOATS)
 
 
 def _each_part(forward: Callable[[Any], Any], x: Any) -> Any:
     """For nested tensors, which `TransformerEncoder` may make by itself."""
-    _check_tensor(x)
     if x.layout == torch.jagged and torch_internals.ragged_axis(x) == 1:
         return torch.nested.nested_tensor_from_jagged(forward(x.values()), x.offsets(), x.lengths())
     return torch.nested.as_nested_tensor([forward(part) for part in x.unbind()], layout=x.layout)
-
-
-def _first_axis(module: Any, x: Any) -> int:
-    shape, given = tuple(module.normalized_shape), tuple(x.shape)
-    if not shape or given[-len(shape) :] != shape:
-        raise InputError(f"x has shape {given}; it must end in normalized_shape={shape}")
-    return -len(shape)
 
 
 def _autocast(x: Any) -> Any:
@@ -125,33 +218,60 @@ def _with_plain_rows(x: Any) -> Any:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
-def convert_layer(layer: Any) -> None:
-    """Turns the layer into one of these modules, if that computes the same."""
-    kind = type(layer)
-    if any(parameter.is_complex() for parameter in layer.parameters(recurse=False)):
-        return
-    if kind is nn.LayerNorm or kind is nn.RMSNorm:
-        layer.__class__ = LayerNorm if kind is nn.LayerNorm else RMSNorm
-    elif (family := _family(layer)) is not None:
+def replacement(layer: Any, kind: type) -> type | str | None:
+    """The class that the layer can become, or why there is none. None if it is no norm."""
+    is_torchs = issubclass(kind, nn.LayerNorm | nn.RMSNorm)
+    if not is_torchs and not kind.__name__.endswith(("RMSNorm", "LayerNorm")) and not _family(kind):
+        return None
+    if any(parameter.is_complex() for parameter in layer.parameters()):
+        return "its weight is complex"
+    if is_torchs:
+        own = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
+        return own.get(kind, f"{kind.__name__} is a subclass, which may compute something else")
+    has_a_row = len(_weight_shape(layer)) == 1
+    if _family(kind) and "variance_epsilon" in vars(layer) and has_a_row:
+        return RMSNorm
+    return f"the forward of {kind.__name__} is not that of LlamaRMSNorm or T5LayerNorm"
+
+
+def adopt(layer: Any, original: type) -> None:
+    """Gives a layer of transformers the attributes of torch's."""
+    if family := _family(original):
         state = vars(layer)
-        state.update(eps=state.pop("variance_epsilon"), _follows=family, elementwise_affine=True)
-        layer.normalized_shape, layer.__class__ = tuple(layer.weight.shape), RMSNorm
+        state.update(eps=state.pop("variance_epsilon"), _follows=family, _original=original)
+        state.update(normalized_shape=_weight_shape(layer), elementwise_affine=True)
 
 
-def _family(layer: Any) -> str | None:
-    """The key of the layer in `_ORIGINALS` whose very `forward` this layer's class has."""
-    if not type(layer).__module__.startswith("transformers.models."):
+def release(layer: Any) -> Any:
+    """Undoes that, and gives the layer's original class."""
+    if not isinstance(layer, RMSNorm):
+        return nn.LayerNorm if isinstance(layer, LayerNorm) else None
+    if layer._follows == "torch":
+        return nn.RMSNorm
+    state, original = layer.__dict__, _original_of(layer._follows)
+    state["variance_epsilon"] = state.pop("eps")
+    del state["_follows"], state["normalized_shape"], state["elementwise_affine"]
+    return state.pop("_original", original)
+
+
+def _weight_shape(layer: Any) -> tuple[int, ...]:
+    """Without running a parametrisation, which may have a state."""
+    return next((tuple(parameter.shape) for parameter in layer.parameters()), ())
+
+
+def _family(kind: type) -> str | None:
+    """The key of the layer in `_ORIGINALS` whose very `forward` this class has."""
+    if not kind.__module__.startswith("transformers.models."):
         return None
-    weight = getattr(layer, "weight", None)
-    if "variance_epsilon" not in vars(layer) or getattr(weight, "ndim", 0) != 1:
-        return None
-    for family, name in _ORIGINALS.items():
-        module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
-        if _instructions(type(layer)) == _instructions(getattr(module, name)):
-            return family
-    return None
+    own = _instructions(kind)
+    return next((key for key in _ORIGINALS if own == _instructions(_original_of(key))), None)
+
+
+def _original_of(family: str) -> Any:
+    module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
+    return getattr(module, _ORIGINALS[family])
 
 
 def _instructions(kind: Any) -> tuple[Any, ...]:
-    code = kind.forward.__code__
-    return code.co_code, code.co_names, code.co_consts
+    code = getattr(kind.forward, "__code__", None)
+    return (code.co_code, code.co_names, code.co_consts) if code else ()

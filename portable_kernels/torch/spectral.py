@@ -6,6 +6,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,12 +18,19 @@ from portable_kernels.ops.spectral.api import listed_sizes, torch_settings
 from portable_kernels.ops.spectral.arguments import check_sizes
 from portable_kernels.ops.spectral.op import spectral_conv
 from portable_kernels.ops.spectral.planner.problem import Convention
+from portable_kernels.torch import fallback, spectral_fft
 from portable_kernels.torch.neuralop_probe import DenseView, convention_of
 from portable_kernels.torch.spectral_ops import _converted_spectral_conv
 
-_ORIGINAL = ("neuralop.layers.spectral_convolution", "SpectralConv")
+try:
+    from neuralop.layers.spectral_convolution import SpectralConv as _Base
+except ImportError:
+    _Base = nn.Module
+
 _NORM_POWERS = {"forward": 0.0, "ortho": 0.5, "backward": 1.0, None: 1.0}
 _HALVES = (torch.float16, torch.bfloat16)
+_MOST_MODES_ON_CPU, _MOST_MODES_ON_GPU = 257, 513
+"""Along an axis. Our work for each point grows with the kept modes, and an FFT's does not."""
 
 
 class _Dense(nn.Module):  # type: ignore[misc]
@@ -43,7 +51,7 @@ class _Dense(nn.Module):  # type: ignore[misc]
         self.tensor.data.normal_(mean, std)
 
 
-class SpectralConv(nn.Module):  # type: ignore[misc]
+class SpectralConv(_Base):  # type: ignore[misc]
     """neuraloperator 2.0's `SpectralConv`, with its arguments and its `state_dict`.
 
     One that is constructed, as by `FNO(conv_module=...)`, places frequencies as `numpy.fft` does.
@@ -76,7 +84,7 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         fft_norm: str = "forward",
         device: Any = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         is_listed = isinstance(n_modes, Sequence) or getattr(n_modes, "ndim", 0) > 0
         self.order = len(n_modes) if is_listed else 1  # type: ignore[arg-type]
         self.in_channels, self.out_channels = in_channels, out_channels
@@ -130,13 +138,40 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any, output_shape: Sequence[int] | None = None) -> Any:
         """x is `[B, in_channels, *grid]`. `output_shape` overrides the scaling factor."""
+        if self._original is None:
+            return self._as_constructed(x, output_shape)
+        y = None
+        if self._is_imitable(x, output_shape) and self._is_wanted(x):
+            y = fallback.attempt(partial(self._result, x, None, self._on_kernels), [x])
+        if y is not None:
+            return y
+        if output_shape is not None:
+            output_shape = listed_sizes("output_shape", output_shape, self.order)
+        elif self.resolution_scaling_factor is not None:
+            output_shape = self._output_shape(x.shape[2:], None)
+        return self._original.forward(DenseView(self), x, output_shape)
+
+    def _as_constructed(self, x: Any, output_shape: Sequence[int] | None) -> Any:
         self._check_input(x)
-        grid = x.shape[2:]
-        shape = self._output_shape(grid, output_shape)
-        if self._original is not None and self._needs_original(grid, shape):
-            return self._original.forward(DenseView(self), x, shape)
+        shape = self._output_shape(x.shape[2:], output_shape)
         if self._loaded_as is not None and not torch.jit.is_tracing():
-            self._note_difference(grid, shape)
+            self._note_difference(x.shape[2:], shape)
+        run = partial(self._result, x, shape)
+        if self._is_wanted(x):
+            y = fallback.attempt(partial(run, self._on_kernels), [x])
+            if y is not None:
+                return y
+        return run(self._with_fft, None)
+
+    def _is_wanted(self, x: Any) -> bool:
+        """The original cannot be batched, or exported for any grid, so those take the kernels."""
+        if self.fno_block_precision != "full" or x.dtype in _HALVES:  # which torch.fft may lack
+            return True
+        is_few = max(self.n_modes) <= (_MOST_MODES_ON_CPU if x.is_cpu else _MOST_MODES_ON_GPU)
+        return fallback.is_wanted(x, lambda _: is_few or fallback.is_transformed(), in_exports=True)
+
+    def _result(self, x: Any, shape: Any, convolve: Callable[..., Any], device: str | None) -> Any:
+        grid = x.shape[2:]
         x, dtype = self._prepared(x)
         weight = self._weight_in_use(grid)
         if shape is not None and (power := _NORM_POWERS[self.fft_norm]):
@@ -144,7 +179,7 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         bias = None if self.bias is None else self.bias.flatten()
         # The kernels add a bias at frequency zero, which so few modes lack once they are shifted.
         is_apart = self._convention == "neuralop shifted" and min([3, *self.n_modes[:-1]]) < 3
-        y = self._convolve(x, weight, None if is_apart else bias, shape)
+        y = convolve(x, weight, None if is_apart else bias, shape, device)
         if is_apart and bias is not None:
             y = y + self.bias
         return y if y.dtype == dtype else y.to(dtype)
@@ -168,7 +203,9 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
     def _check_input(self, x: Any) -> None:
         if not isinstance(x, torch.Tensor):
             raise InputError(f"x is a {type(x).__name__}; a module takes a torch tensor")
-        if x.ndim != self.order + 2:
+        if x.ndim != self.order + 2 or (
+            not torch.jit.is_tracing() and x.shape[1] != self.in_channels
+        ):
             raise InputError(
                 f"x has shape {tuple(x.shape)}; with n_modes for {self.order} axes it must be "
                 f"[batch, {self.in_channels}] and that many more"
@@ -176,20 +213,26 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         if x.is_complex() and not self.complex_data:
             raise InputError(f"x is {x.dtype}; make the layer with complex_data=True")
 
-    def _needs_original(self, grid: Sequence[int], shape: Sequence[int] | None) -> bool:
-        """Whether neuraloperator does something with this call that the kernels do not."""
-        if self.complex_data or any(map(operator.gt, self.n_modes, self.max_n_modes)):
-            return True
-        return shape is not None and list(shape) != list(grid)
+    def _is_imitable(self, x: Any, output_shape: Any) -> bool:
+        """Whether the kernels can do what neuraloperator does with this call."""
+        if not isinstance(x, torch.Tensor) or x.dtype not in fallback.FLOATS or self.complex_data:
+            return False
+        if x.ndim != self.order + 2 or any(map(operator.gt, self.n_modes, self.max_n_modes)):
+            return False
+        shape = self._output_shape(x.shape[2:], output_shape)
+        return shape is None or list(shape) == list(x.shape[2:])
 
-    def _convolve(self, x: Any, weight: Any, bias: Any, shape: Sequence[int] | None) -> Any:
+    def _with_fft(self, x: Any, weight: Any, bias: Any, shape: Any, _device: None) -> Any:
+        return spectral_fft.convolve(x, weight, bias, shape, self.separable)
+
+    def _on_kernels(self, x: Any, weight: Any, bias: Any, shape: Any, device: str | None) -> Any:
         arguments = (x, weight, bias, *torch_settings(x, weight, None, shape, self.separable))
         if self._original is None:
-            return spectral_conv(*arguments)[0]
+            return spectral_conv(*arguments, device=device)[0]
         irfft_dtype = None
         if not getattr(self, "enforce_hermitian_symmetry", False):
             irfft_dtype = torch.complex64 if self.fno_block_precision == "full" else torch.complex32
-        return _converted_spectral_conv(*arguments, self._convention, irfft_dtype)[0]
+        return _converted_spectral_conv(*arguments, self._convention, irfft_dtype, device=device)[0]
 
     def _prepared(self, x: Any) -> tuple[Any, Any]:
         """x as the kernels take it, and the result's dtype."""
@@ -267,6 +310,9 @@ class SpectralConv(nn.Module):  # type: ignore[misc]
         return super()._apply(keeping_its_kind, recurse)
 
 
+OWN = (SpectralConv,)
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _warn_of(name: str, case: str) -> bool:
     warnings.warn(
@@ -326,10 +372,24 @@ def _new_weight(shape: tuple[int, ...], factorization: Any, options: dict[str, A
         raise InputError(f"factorization={name!r} with {options} failed: {error}") from error
 
 
-def convert_layer(layer: Any) -> None:
-    """Turns neuraloperator's layer into this module, if that can compute the same."""
-    kind = type(layer)
-    is_known = (kind.__module__, kind.__name__) == _ORIGINAL and "_n_modes" in vars(layer)
-    if is_known and _lacking(layer) is None and (convention := convention_of(kind)):
-        layer.__class__ = SpectralConv
-        layer._original, layer._convention = kind, convention
+def replacement(layer: Any, kind: type) -> type | str | None:
+    """The class that the layer can become, or why there is none. None if it is of another kind."""
+    if _Base is nn.Module or not issubclass(kind, _Base):
+        return None
+    if kind is not _Base:
+        return f"{kind.__name__} is a subclass, which may compute something else"
+    if "_n_modes" not in vars(layer) or not convention_of(kind):
+        return "this version of neuraloperator computes something that the kernels do not"
+    return _lacking(layer) or SpectralConv
+
+
+def adopt(layer: Any, original: type) -> None:
+    """Notes whose results the layer is to give."""
+    layer._original, layer._convention = original, convention_of(original)
+
+
+def release(layer: Any) -> Any:
+    """Undoes that, and gives the layer's original class. A constructed layer has none."""
+    if layer._original is not None:
+        del layer._convention
+    return vars(layer).pop("_original", None)

@@ -7,7 +7,9 @@ from typing import Any, get_args
 from portable_kernels.core.parameters import DType, Size
 from portable_kernels.errors import InputError, check_among
 from portable_kernels.extend import Call, ComplexArray, operator
-from portable_kernels.ops.spectral.op import attach_gradient, spectral_conv, spectral_conv_backward
+from portable_kernels.ops.spectral.batching import attach_batching
+from portable_kernels.ops.spectral.gradients import attach_gradients
+from portable_kernels.ops.spectral.op import spectral_conv, spectral_conv_backward
 from portable_kernels.ops.spectral.planner import PLANNER
 from portable_kernels.ops.spectral.planner.problem import Convention, windows_of
 from portable_kernels.planning.layout import COMPONENTS
@@ -78,6 +80,7 @@ def _placed(
     return settings._replace(windows=windows)
 
 
-attach_gradient(
+attach_batching(_converted_spectral_conv, _converted_spectral_conv_backward)
+attach_gradients(
     _converted_spectral_conv, _converted_spectral_conv_backward, "convention", "irfft_dtype"
 )

@@ -173,7 +173,7 @@ def test_small_calls(cli, monkeypatch):
     harness.need("torchvision")
     sizes = {"_SHAPES": [(1, 64)], "_GRID": (4, 3, 2), "_MAP": (1, 8, 9, 9), "_ROUNDS": 1}
     for name, value in sizes.items():
-        monkeypatch.setattr(f"portable_kernels.torch.benchmark.{name}", value)
+        monkeypatch.setattr(f"portable_kernels.torch.bench_calls.{name}", value)
     status, text, _ = cli("bench calls --device cpu --json")
     figures = json.loads(text)["results"]
     assert (status, len({figure["case"] for figure in figures})) == (0, 7)

@@ -193,29 +193,9 @@ def test_empty_tensors(place, shape):
     assert not any(t.grad.any() for t in tensors)
 
 
-@on_each
-@each_operator
-def test_a_second_derivative_is_an_error(place, name):
-    function, (x, *rest) = make_call(name, place)
-    loss = (harness.as_tuple(function(x, *rest))[0] * x.detach()).sum() + x.pow(3).sum()
-    (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
-    with pytest.raises(pk.Error, match="no second derivatives"):
-        gradient.sum().backward()
-
-
 def test_subtracting_the_mean_has_a_second_derivative():
     function, tensors = make_call("mvn of the mean", "cpu", "float64", (2, 3, 4))
     assert torch.autograd.gradgradcheck(lambda x: function(x).square(), tensors)
-
-
-def test_forward_mode_is_an_error():
-    x, forward_ad = random((4, 16), "cpu"), torch.autograd.forward_ad
-    with forward_ad.dual_level():
-        assert_close(pk.rms_norm(x), reference.rms_norm(x.numpy()))
-        with pytest.raises(pk.Error, match="no forward-mode"):
-            pk.rms_norm(forward_ad.make_dual(x, x))
-    with pytest.raises(pk.Error, match="no forward-mode"):
-        torch.func.jvp(pk.rms_norm, (x,), (x,))
 
 
 class _Residual(torch.nn.Module):
@@ -233,7 +213,7 @@ def test_no_tangent_is_dropped_where_the_op_is_called(place, way):
     model, x = pk.torch.convert(_Residual().to(place)), random((4, 16), place)
     made = {
         "export": lambda: torch.export.export(model, (x,)).module(),
-        "trace": lambda: torch.jit.trace(model, x),
+        "trace": lambda: torch.jit.trace(lambda x: x + pk.layer_norm(x), x),
         "op": lambda: (
             lambda x: x + torch.ops.portable_kernels.layer_norm(x, None, None, 1e-5, 1, "")
         ),

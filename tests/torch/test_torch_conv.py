@@ -132,14 +132,6 @@ def test_one_compiled_graph_serves_other_sizes(place):
         _check(compiled, layer(shape, 7, (3, 2)), place, padding=1, stride=(2, 1))
 
 
-def test_a_second_derivative_is_refused():
-    x, weight, _ = (tensor(a, "cpu", grad=True) for a in layer((2, 3, 8, 6), 7, (3, 3)))
-    loss = pk.complex_conv2d(x, weight).abs().sum()
-    (dx,) = torch.autograd.grad(loss, x, create_graph=True)
-    with pytest.raises(pk.Error, match="second derivatives"):
-        dx.abs().sum().backward()
-
-
 @on_each_gpu
 @pytest.mark.parametrize("groups", [1, 32])
 def test_more_than_2_to_the_31_elements(place, groups):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import re
 
 import harness
 import pytest
@@ -75,16 +76,15 @@ def test_bad_constructor_arguments(keywords, words):
 
 
 @pytest.mark.parametrize("place", ["cpu", "meta"])
-def test_bad_images(place):
-    layer = modules.ComplexConv2d(3, 8, (3,), padding=(2,), padding_mode="reflect", device=place)
-    for shape, dtype, words in (
-        ((3, 5, 5), torch.float32, "dtype float32"),
-        ((3, 5, 5), torch.complex128, "convert it to complex128"),
-        ((3, 2, 5), torch.complex64, "too small for a padding of 2"),
-        ((5, 5), torch.complex64, "input has shape"),
-    ):
-        with pytest.raises(pk.InputError, match=words):
-            layer(torch.zeros(shape, dtype=dtype, device=place))
+def test_bad_images_get_torchs_errors(place):
+    ours = modules.ComplexConv2d(3, 8, (3,), padding=(2,), padding_mode="reflect", device=place)
+    theirs = modules.revert(copy.deepcopy(ours))
+    for shape in ((3, 2, 5), (5, 5), (4, 5, 5)):
+        x = torch.zeros(shape, dtype=torch.complex64, device=place)
+        with pytest.raises(RuntimeError) as error:
+            theirs(x)
+        with pytest.raises(RuntimeError, match=re.escape(str(error.value))):
+            ours(x)
 
 
 @pytest.mark.parametrize("hook", ["before", "after"])

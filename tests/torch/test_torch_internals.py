@@ -34,7 +34,13 @@ def before_dispatch(function):
     make_fx(function, pre_dispatch=True)(torch.ones(2))
 
 
+def with_profiler(function):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+        function(torch.ones(2))
+
+
 OBSERVERS = {
+    "profiler": with_profiler,
     "nothing": lambda function: function(torch.ones(2)),
     "mode": with_dispatch_mode,
     "vmap": lambda function: torch.vmap(function)(torch.ones(2, 2)),
@@ -58,6 +64,36 @@ def test_a_shortcut_sees_what_observes_a_call(name):
     is_alike = internals.tensor_guard([x], [[2]], [[1]])
     is_seen = during(OBSERVERS[name], lambda: internals.has_mode_or_tangents() or not is_alike(x))
     assert is_seen == (name != "nothing")
+
+
+def test_which_transforms_take_a_function():
+    assert during(OBSERVERS["vmap"], internals.takes_functions)
+    functionalized = lambda function: torch.func.functionalize(function)(torch.ones(2))  # noqa: E731
+    assert not during(functionalized, internals.takes_functions)
+
+
+def test_tangents_can_be_turned_on_again():
+    with torch.autograd.forward_ad._set_fwd_grad_enabled(False), internals.with_tangents():
+        assert torch.autograd.forward_ad._is_fwd_grad_enabled()
+
+
+def test_global_hooks():
+    assert not internals.has_global_module_hooks()
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert internals.has_global_module_hooks()
+
+
+def test_what_is_a_plain_tensor():
+    seen = []
+
+    class Asking(torch.nn.Module):
+        def forward(self, x):
+            seen.append((type(x) is torch.Tensor, internals.is_plain(x)))
+            return x + 1
+
+    torch.export.export(Asking(), (torch.ones(2),))
+    assert seen == [(False, True)]
+    assert not internals.is_plain(torch.ones(2).as_subclass(type("Own", (torch.Tensor,), {})))
 
 
 def test_what_a_tensor_guard_tells_apart():

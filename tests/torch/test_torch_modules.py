@@ -186,9 +186,9 @@ def test_vmap_over_an_inner_axis():
 
 def test_bad_input():
     assert type(pkt.convert(nn.RMSNorm(8, dtype=torch.cfloat))) is nn.RMSNorm
-    with pytest.raises(pk.InputError, match="x is a ndarray"):
+    with pytest.raises(TypeError, match=r"must be Tensor, not numpy.ndarray"):
         pkt.LayerNorm(8)(harness.random(8))
-    with pytest.raises(pk.InputError, match=r"has shape \(2, 7\).*normalized_shape=\(8,\)"):
+    with pytest.raises(RuntimeError, match=r"normalized_shape=\[8\].*size ?\[2, 7\]"):
         pkt.RMSNorm(8, elementwise_affine=False)(torch.ones(2, 7))
     with pytest.raises(pk.InputError, match="model is a dict"):
         pkt.convert({})

@@ -161,7 +161,7 @@ def test_a_trace_takes_other_numbers_of_boxes():
         return pk.roi_align(x, boxes, 3, 0.1) + pooler({"0": x}, boxes, [IMAGE])
 
     traced = torch.jit.trace(both, (x, first, second))
-    assert torch.equal(traced(x, second, first[:3]), both(x, second, first[:3]))
+    torch.testing.assert_close(traced(x, second, first[:3]), both(x, second, first[:3]))
 
 
 def test_convert():

@@ -89,8 +89,12 @@ def test_tracers_and_transforms_see_the_call(warm):
     assert_close(
         dx, reference.rms_norm_backward(pk.to_numpy(x), ones, pk.to_numpy(weight))[0], gradient=True
     )
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(pk.Error, match="forward-mode"):
-        pk.rms_norm(torch.autograd.forward_ad.make_dual(x, x), weight)
+    with (forward_ad := torch.autograd.forward_ad).dual_level():
+        y = pk.rms_norm(forward_ad.make_dual(x, x), weight)
+        assert forward_ad.unpack_dual(y).tangent is not None
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        pk.rms_norm(x, weight)
+    assert "portable_kernels::rms_norm" in [event.name for event in profile.events()]
 
 
 @on_each

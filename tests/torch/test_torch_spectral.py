@@ -130,13 +130,6 @@ def test_torch_func_gives_each_items_gradient():
     assert_close(found[1], reference.spectral_conv_backward(x[1:2], y[1:2], weight)[1])
 
 
-def test_a_second_derivative_is_refused():
-    x, weight, _ = (tensor(a, "cpu", grad=True) for a in layer((2, 3, 8), 4, (3,))[0])
-    (dx,) = torch.autograd.grad(pk.spectral_conv(x, weight).square().sum(), x, create_graph=True)
-    with pytest.raises(pk.Error, match="second derivatives"):
-        dx.sum().backward()
-
-
 @on_each_gpu
 def test_more_than_2_to_the_31_elements(place):
     if getattr(torch, place).mem_get_info()[0] < 12 * 2**30:

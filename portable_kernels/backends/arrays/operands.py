@@ -124,10 +124,25 @@ def view_of(name: str, array: Any) -> View:
         from portable_kernels.backends.arrays import usm_arrays
 
         return usm_arrays.view_of(name, array)
+    if hasattr(array, "__dlpack__"):
+        return view_of(name, _from_dlpack(name, array))
     raise InputError(
         f"{name} is a {type(array).__module__}.{type(array).__qualname__}; pass a NumPy, "
-        "pyopencl or dpnp array, or a torch tensor"
+        "pyopencl or dpnp array, a torch tensor, or a host array with DLPack"
     )
+
+
+def _from_dlpack(name: str, array: Any) -> np.ndarray[Any, Any]:
+    """Another library's host array as NumPy's, on the same memory."""
+    try:
+        # NumPy's DLPack has no bfloat16, but JAX uses the same dtype for it as this package.
+        is_bfloat16 = getattr(array, "dtype", None) is DTYPES["bfloat16"]
+        return np.asarray(array) if is_bfloat16 else np.from_dlpack(array)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"{name} is a {type(array).__module__}.{type(array).__qualname__} that NumPy cannot "
+            f"read through DLPack ({error}); pass a plain array in host memory"
+        ) from None
 
 
 def describe(name: str, array: Any, *, integers: bool = False, complexes: bool = False) -> Operand:

@@ -1,14 +1,17 @@
 """All that the package uses of torch's private names. Each has a test that fails if it changes."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+_TRANSFORMS = torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode
+_FAKE = torch._subclasses.FakeTensor
 _count_modes = torch._C._len_torch_dispatch_stack
 
 any_requires_grad: Callable[..., bool] = torch._C._any_requires_grad
@@ -41,12 +44,46 @@ def is_transformed() -> bool:
     return bool(torch._C._are_functorch_transforms_active())
 
 
+def with_tangents() -> Any:
+    """A context that turns forward mode on again within a `jvp` rule."""
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def takes_functions() -> bool:
+    """Whether the active transforms take an `autograd.Function`.
+
+    They do not within `functionalize`, or within the batching rule of an op.
+    """
+    kind, levels = torch._C._functorch.TransformType, torch._C._functorch.get_interpreter_stack()
+    if any(level.key() == kind.Functionalize for level in levels or ()):
+        return False
+    return not torch._C._dispatch_tls_is_dispatch_key_excluded(_TRANSFORMS)
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether this is a tensor of no subclass, or what an export puts in the place of one."""
+    kind = type(tensor)
+    return kind is torch.Tensor or kind is torch.nn.Parameter or (kind is _FAKE and is_exporting())
+
+
+def is_dtensor(array: object) -> bool:
+    """Without importing their module to find out."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(array, module.DTensor)
+
+
+def has_global_module_hooks() -> bool:
+    """Whether a hook is registered for all modules."""
+    return bool(torch.nn.modules.module._has_any_global_hook())
+
+
 def is_observed() -> bool:
     """Whether something other than `torch.compile` wants to see each operator."""
     return bool(
         _count_modes()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
+        or profiler._is_profiler_enabled
         or torch._C._is_tracing()
         or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
     )
@@ -54,7 +91,7 @@ def is_observed() -> bool:
 
 def has_mode_or_tangents() -> bool:
     """The part of `is_observed` that a `tensor_guard` may not see."""
-    return bool(forward_ad._current_level >= 0 or _count_modes())
+    return bool(forward_ad._current_level >= 0 or _count_modes() or profiler._is_profiler_enabled)
 
 
 def tensor_guard(

@@ -90,20 +90,22 @@ def _saves(call: Any) -> dict[str, Any]:
 
 @complex_conv2d.gradient(_saves)
 def _gradient(saved: Any, wanted: set[str], dy: Any, dy_imag: Any) -> dict[str, Any]:
-    if saved.input_imag is None:
-        if dy is None:
-            return dict.fromkeys(wanted)
-        dy_imag = None
-    elif dy is None:
-        dy = dy_imag.new_zeros(dy_imag.shape)
-    elif dy_imag is None:
-        dy_imag = dy.new_zeros(dy.shape)
-    tensors = (saved.input, saved.input_imag, dy, dy_imag, saved.weight, saved.weight_imag)
+    if not (parts := filled((dy, dy_imag), saved.input_imag is not None)):
+        return dict.fromkeys(wanted)
+    tensors = (saved.input, saved.input_imag, *parts, saved.weight, saved.weight_imag)
     settings = (saved.stride, saved.padding, saved.dilation, saved.groups, saved.precision)
     wholes = {name.removesuffix(IMAG) for name in wanted}
     wants = ("input" in wholes, "weight" in wholes, saved.bias_parts if "bias" in wholes else 0)
     found = complex_conv2d_backward(*tensors, *settings, *wants, **saved.placement)
     return {key.removeprefix("d"): found[number] for number, key in enumerate(_GRADIENTS)}
+
+
+def filled(gradients: Sequence[Any], is_pair: bool) -> tuple[Any, ...]:
+    """The gradient of a pair or a complex array as an argument, or nothing if it was not used."""
+    real, imag = gradients[0], gradients[1] if is_pair else None
+    if real is None:
+        return () if imag is None else (imag.new_zeros(imag.shape), imag)
+    return real, real.new_zeros(real.shape) if is_pair and imag is None else imag
 
 
 def _checked(*pairs: tuple[ComplexArray | None, ComplexArray | None]) -> dict[str, ComplexArray]:

@@ -90,7 +90,7 @@ def host_array(name: str, array: Any, kinds: str, what: str) -> NDArray[Any]:
             )
     if isinstance(array, np.ma.MaskedArray):
         raise InputError(f"{name} is a masked array, whose mask would be ignored; fill it first")
-    is_foreign = is_tensor(array) or is_opencl_array(array) or is_usm_array(array)
+    is_foreign = hasattr(array, "__dlpack__") or is_opencl_array(array) or is_usm_array(array)
     try:
         host = np.asarray(on_host(array) if is_foreign else array)
     except ValueError as error:

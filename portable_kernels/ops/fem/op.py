@@ -4,12 +4,11 @@ All arrays but `u`, `scale` and `dy` are constant buffers, or else tensors of th
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from portable_kernels.core.case import Shape
 from portable_kernels.core.family import Family
 from portable_kernels.errors import InputError
-from portable_kernels.extend import Call, IndexArray
+from portable_kernels.extend import Call, IndexArray, operator
 from portable_kernels.ops.fem import cases
 from portable_kernels.ops.fem.arguments import check_array, unknowns_shape
 from portable_kernels.ops.fem.planner import element_planner, grid_planner
@@ -72,6 +71,26 @@ def element_operator_work(
     return Call({"work": dy.like(nodes.shape[:1])}, settings)
 
 
+@operator(
+    planner=element_planner.PLANNER, outputs=("work",), planned_as="element_operator", internal=True
+)
+def _element_operator_work(
+    dy: IndexArray,
+    u: IndexArray | None,
+    ke: IndexArray,
+    nodes: IndexArray,
+    starts: IndexArray | None,
+    entries: IndexArray | None,
+    slots: IndexArray | None,
+    size: int,
+    block: int,
+    transposed: bool,
+) -> Call:
+    """The same for autograd, whose second derivatives need the other tables too."""
+    call = element_operator_work.declaration.function(dy, u, ke, nodes, size, block, transposed)
+    return call._replace(inputs={array.name: array for array in (dy, u, ke, nodes) if array})
+
+
 @_on_mesh.operator(backward=element_operator_work, flags=cases.mesh_stand_ins)
 def element_operator(
     u: IndexArray | None,
@@ -98,33 +117,3 @@ def _check_supports(fixed: IndexArray | None, shape: Shape) -> None:
         return
     if fixed.layout._replace(misalignment=0) != Layout.packed(shape, "uint8"):
         raise InputError(f"fixed must be a contiguous uint8 tensor of shape {shape}")
-
-
-def _saves(call: Any, *constants: str) -> dict[str, Any]:
-    """Each of u and scale is needed only for the other's gradient."""
-    wants_u, wants_scale = (x is not None and x.requires_grad for x in (call.u, call.scale))
-    kept = {"u": call.u if wants_scale else None, "scale": call.scale if wants_u else None}
-    return kept | {name: getattr(call, name) for name in constants}
-
-
-@grid_elasticity.gradient(saves=lambda call: _saves(call, "fixed"))
-def _grid_gradient(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
-    rest, gradients = (saved.fixed, saved.shape, saved.poisson, saved.dtype), {}
-    if "u" in wanted:
-        gradients["u"] = grid_elasticity(dy, saved.scale, *rest, **saved.placement)
-    if "scale" in wanted:
-        gradients["scale"] = grid_elasticity_work(dy, saved.u, *rest, **saved.placement)
-    return gradients
-
-
-@element_operator.gradient(lambda call: _saves(call, "ke", "nodes", "starts", "entries", "slots"))
-def _mesh_gradient(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
-    mesh, sizes, gradients = (saved.ke, saved.nodes), (saved.size, saved.block), {}
-    if "u" in wanted:
-        rest = (saved.starts, saved.entries, saved.slots, *sizes, not saved.transposed)
-        gradients["u"] = element_operator(dy, saved.scale, *mesh, *rest, **saved.placement)
-    if "scale" in wanted:
-        gradients["scale"] = element_operator_work(
-            dy, saved.u, *mesh, *sizes, saved.transposed, **saved.placement
-        )
-    return gradients

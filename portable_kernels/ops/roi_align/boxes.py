@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.backends.arrays.operands import Operand, describe, is_tensor, view_of
-from portable_kernels.errors import InputError, reporting_memory
+from portable_kernels.errors import BatchIndexError, InputError, reporting_memory
 from portable_kernels.ops.roi_align.planner.problem import BoxRun, coordinate_dtype
 from portable_kernels.planning.layout import DTYPES
 
@@ -46,7 +46,7 @@ def describe_boxes(
         runs = _runs_of(operands["boxes"].shape[0], counts)
     for run in runs[images:]:
         if run.count_ and run.image is not None:
-            raise InputError(
+            raise BatchIndexError(
                 f"boxes has entries for image {run.image}, a batch index out of range for an input "
                 f"of {images} images; pass one array for each image"
             )
@@ -120,7 +120,7 @@ def _read(
     in_range = (rows[:, 0] >= 0) & (rows[:, 0] < images)
     if not in_range.all():
         row = int(np.argmin(in_range))
-        raise InputError(
+        raise BatchIndexError(
             f"{name}[{row}] has the batch index {given[row, 0]}, and the input has "
             f"{images} images; it must be at least 0 and below {images}"
         )

@@ -5,12 +5,11 @@ weight's gradient needs of x. A separable weight is `[C, *modes]`.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from portable_kernels.backends.arrays.operands import least
 from portable_kernels.core.family import Family
 from portable_kernels.core.parameters import DType, Size
-from portable_kernels.extend import Call, ComplexArray, Operator
+from portable_kernels.extend import Call, ComplexArray
 from portable_kernels.ops.spectral import arguments, cases
 from portable_kernels.ops.spectral.planner import PLANNER
 from portable_kernels.ops.spectral.planner.problem import spectrum_dtype
@@ -91,35 +90,3 @@ def _kept_modes(
     if dtype not in COMPONENTS:
         held[-1] = least(held[-1], held[-1] // 2 + 1)
     return list(map(least, modes, held))
-
-
-def attach_gradient(forward: Operator, backward: Operator, *more: str) -> None:
-    """Joins two such operators, whose last settings are those named `more`."""
-
-    def saves(call: Any) -> dict[str, Any]:
-        """x itself is needed only if the call could not foresee the weight's gradient."""
-        needs_x = call.weight.requires_grad and not call.keeps_spectrum
-        return {
-            "weight": call.weight,
-            "spectrum": call.spectrum if call.keeps_spectrum else None,
-            "x": call.x if needs_x else None,
-            "grid": list(call.x.shape[2:]),
-            "bias_dtype": None if call.bias is None else call.bias.dtype,
-        }
-
-    @forward.gradient(saves)
-    def gradient(saved: Any, wanted: set[str], dy: Any, _: Any) -> dict[str, Any]:
-        if dy is None:
-            return dict.fromkeys(wanted)
-        weight, spectrum = saved.weight, saved.spectrum if "weight" in wanted else None
-        rest = [getattr(saved, name) for name in more]
-        if "weight" in wanted and spectrum is None:
-            again = (None, saved.modes, list(dy.shape[2:]), saved.separable, True, *rest)
-            spectrum = forward(saved.x.detach(), weight.detach(), *again, **saved.placement)[1]
-        bias_dtype = saved.bias_dtype if "bias" in wanted else None
-        settings = (saved.grid, saved.modes, saved.separable, "x" in wanted, bias_dtype, *rest)
-        dx, dweight, dbias = backward(dy, weight, spectrum, *settings, **saved.placement)
-        return {"x": dx, "weight": dweight, "bias": dbias}
-
-
-attach_gradient(spectral_conv, spectral_conv_backward)
