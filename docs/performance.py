@@ -136,6 +136,18 @@ class Blocks:
         ]
         return _table(["case", "figure", *devices], rows)
 
+    def models(self, _: Sequence[str]) -> str:
+        """A row for each model of `bench models`, with the converted one's time and the ratio."""
+        cells: dict[str, dict[str, list[str]]] = {}
+        for f in self._figures:
+            step, _unit, unit = f["name"].partition(": ")
+            if step in ("inference", "training"):
+                cell = cells.setdefault(f["case"], {}).setdefault(f"{f['device']}, {step}", [])
+                cell.append((_number if unit == "ms" else _marked)(f["value"]))
+        columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+        rows = [[key, *(" ms, ".join(row[c]) for c in columns)] for key, row in cells.items()]
+        return _table(["model", *columns], rows)
+
     def calls(self, cases: Sequence[str]) -> str:
         """A column for each shape of these cases of `bench calls`, with our time and the ratio."""
         cells: dict[tuple[str, ...], dict[str, list[str]]] = {}

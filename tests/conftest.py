@@ -15,8 +15,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 os.environ.pop("PORTABLE_KERNELS_DEVICE", None)
 # Small modules would otherwise fall back on torch, and pass without a kernel.
 os.environ["PORTABLE_KERNELS_ALWAYS"] = "1"
-# OpenVINO sends no telemetry without that package, or in a subprocess that sees the variable.
-sys.modules["openvino_telemetry"], os.environ["CI"] = None, "true"
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["CI"] = "true"  # which does the same in its earlier releases
 
 import harness
 import pyopencl as cl

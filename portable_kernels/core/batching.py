@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from portable_kernels.core.operator import Operator
+from portable_kernels.core.declaration import Declaration
 
 Results: TypeAlias = dict[str, Any]
 
@@ -17,14 +17,14 @@ class Batch:
 
     def __init__(
         self,
-        operator: Operator,
+        declaration: Declaration,
         arguments: Mapping[str, Any],
         batched: Collection[str],
         size: int,
         place: Mapping[str, Any],
     ) -> None:
         self.call, self.batched, self.size = SimpleNamespace(**arguments), frozenset(batched), size
-        self.place, self._operator = place, operator
+        self.place, self._declaration = place, declaration
 
     def whole(self, name: str) -> Any:
         """The array with the batch's axis, even if all calls share it."""
@@ -43,9 +43,9 @@ class Batch:
 
     def run(self, **changes: Any) -> Results:
         """The results that the operator has for the arguments with these changes."""
-        found = self._operator(**(vars(self.call) | changes), **self.place)
+        found = self._declaration.operator(**(vars(self.call) | changes), **self.place)
         results = found if isinstance(found, tuple) else (found,)
-        named = zip(self._operator.declaration.outputs, results, strict=True)
+        named = zip(self._declaration.outputs, results, strict=True)
         return {name: result for name, result in named if result.shape != (0,)}
 
 
@@ -53,7 +53,7 @@ Rule: TypeAlias = Callable[[Batch], Results | None]
 """Gives each result with the calls first, in any shape; or None, to have them run in turn."""
 
 
-def batching_rule(*operators: Operator) -> Callable[[Rule], Rule]:
+def batching_rule(*operators: Any) -> Callable[[Rule], Rule]:
     """Decorates the rule of these operators."""
 
     def attach(rule: Rule) -> Rule:
@@ -64,7 +64,7 @@ def batching_rule(*operators: Operator) -> Callable[[Rule], Rule]:
     return attach
 
 
-def shard(operator: Operator, arrays: Sequence[str], axes: Callable[[Any], Sequence[int]]) -> None:
+def shard(operator: Any, arrays: Sequence[str], axes: Callable[[Any], Sequence[int]]) -> None:
     """Declares the axes, of a call's first array, along which its parts need nothing of each other.
 
     `arrays` names the arguments and results that have those axes. Each part gets the others whole.

@@ -17,7 +17,7 @@ def run_batch(declaration: Declaration, info: Any, axes: Sequence[Any], *argumen
     named = zip(declaration.names[:count], axes, strict=False)
     batched = {name: values[name].movedim(axis, 0) for name, axis in named if axis is not None}
     place = dict(zip(("device", "backend", "config"), placement.decode(arguments[-1]), strict=True))
-    batch = Batch(declaration.operator, values | batched, batched, size, place)
+    batch = Batch(declaration, values | batched, batched, size, place)
 
     # This checks the shapes of one call, which folding could hide.
     stand_ins = {name: x.new_empty(()).expand(x.shape[1:]) for name, x in batched.items()}

@@ -187,6 +187,18 @@ def test_a_wrong_result_ends_the_small_calls(cli, monkeypatch):
     assert (status, "rms_norm gave a wrong result" in errors) == (1, True)
 
 
+def test_whole_models(cli, monkeypatch):
+    harness.need("neuralop")
+    for name, value in {"_SECONDS": 0, "_LEAST_ROUNDS": 1}.items():
+        monkeypatch.setattr(f"portable_kernels.torch.bench_models.{name}", value)
+    status, text, _ = cli("bench models --device cpu --case FNO --json")
+    names = [figure["name"] for figure in json.loads(text)["results"] if figure["at_least"]]
+    assert (status, names) == (0, ["inference: speed-up", "training: speed-up"])
+    monkeypatch.setattr("portable_kernels.torch.SpectralConv.forward", lambda _, x, **k: -9 * x)
+    status, _, errors = cli("bench models --device cpu --case FNO")
+    assert (status, "differs from the original" in errors) == (1, True)
+
+
 def test_startup(cli):
     status, text, _ = cli("bench grid_elasticity --startup --json")
     (start,) = json.loads(text)["results"]
