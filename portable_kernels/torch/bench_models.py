@@ -18,7 +18,7 @@ from portable_kernels.errors import DeviceError, InputError
 from portable_kernels.torch.conversion import convert
 
 _LEAST = 0.97
-_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 4.0, 7, 61
+_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 4.0, 21, 61
 _TOLERANCE = 0.02  # of a whole model, whose convolutions torch makes in TF32 on a GPU
 
 

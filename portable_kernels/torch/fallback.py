@@ -39,13 +39,19 @@ def is_wanted(x: Any, is_faster: Callable[[Any], bool], in_exports: bool = False
     return is_forced() or is_faster(x)
 
 
-def attempt(kernels: Callable[[str | None], Any], tensors: Sequence[Any]) -> Any:
-    """What `kernels` gives for a `device` argument, or None if the call is beyond them."""
+def attempt(
+    kernels: Callable[[str | None], Any], tensors: Sequence[Any], on_any_cpu: bool = False
+) -> Any:
+    """What `kernels` gives for a `device` argument, or None if the call is beyond them.
+
+    A CPU runtime that cannot take host addresses, such as PoCL, needs half a millisecond for any
+    call. So it gets only those that are worth it `on_any_cpu`.
+    """
     for tensor in tensors:
         # Other subclasses give their own meaning to each operator.
         if not (tensor is None or is_plain(tensor) or is_dtensor(tensor)):
             return None
-    if (device := _device(_kind_of(tensors[0]), is_forced())) == _NOWHERE:
+    if (device := _device(_kind_of(tensors[0]), on_any_cpu or is_forced())) == _NOWHERE:
         return None
     if torch.compiler.is_compiling():
         return None if torch_internals.is_in_forward_mode() else kernels(device)
@@ -102,24 +108,23 @@ def _kind_of(x: Any) -> str:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _device(kind: str, is_forced: bool) -> str | None:
+def _device(kind: str, on_any_cpu: bool) -> str | None:
     """The `device` argument for tensors of this kind, or `_NOWHERE`."""
     if forks.is_driver_inherited():
         return _NOWHERE
     if kind == "cpu":
-        return _host_device(discovery.read_variable(), is_forced)
+        return _host_device(discovery.read_variable(), on_any_cpu)
     return None if kind in _BACKENDS and _has_backend(_BACKENDS[kind]) else _NOWHERE
 
 
 @cache
-def _host_device(_variable: object, is_forced: bool) -> str | None:
+def _host_device(_variable: object, on_any_cpu: bool) -> str | None:
     if not discovery.is_unspecified(None):
         discovery.select(None)  # which refuses a name that fits no device
         return None
     devices = discovery.opencl_devices()
     cpu = next((device for device in devices if device.kind == "cpu"), None)
-    # A runtime that cannot take host addresses, such as PoCL, is slower than torch in most calls.
-    if cpu is None or not (is_forced or cpu.profile.host_pointers):
+    if cpu is None or not (on_any_cpu or cpu.profile.host_pointers):
         return _NOWHERE
     return None if cpu is devices[0] else "cpu"
 

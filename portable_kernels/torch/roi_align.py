@@ -26,6 +26,7 @@ except (ImportError, RuntimeError, OSError):  # the last two if it was built for
 _HAS_TORCHVISION = _Base is not nn.Module
 # The result's elements from which the kernels win: without and with a gradient.
 _LEAST_ON_GPU, _LEAST_ON_CPU = (2**21, 2**22), (2**12, 2**16)
+_MANY_NUMBERS = 256  # of boxes, from which any CPU runtime wins
 
 
 def _forward_of(base: Any) -> Any:
@@ -73,8 +74,7 @@ class RoIAlign(_Base):  # type: ignore[misc]
 
     def _is_faster(self, x: Any, boxes: Sequence[Any]) -> bool:
         """For a few boxes, the host's time or the clearing of the map's gradient decides."""
-        is_special = torch.compiler.is_compiling() or fallback.is_transformed()
-        if is_special or torch.are_deterministic_algorithms_enabled() or x.ndim != 4:
+        if _is_indirect() or torch.are_deterministic_algorithms_enabled() or x.ndim != 4:
             return True
         size = self.output_size
         bins = math.prod(size) if isinstance(size, Sequence) else size * size
@@ -192,10 +192,14 @@ def _chosen(
         return kernels(fallback.own_device(x))
     if not isinstance(x, torch.Tensor) or x.dtype not in fallback.FLOATS:
         return None
-    if not (_is_beyond_torchvision(x, boxes) or fallback.is_wanted(x, is_faster)):
+    is_needed = _is_beyond_torchvision(x, boxes)
+    if not (is_needed or fallback.is_wanted(x, is_faster)):
         return None
     tensors = [part for part in boxes if isinstance(part, torch.Tensor)]
-    return fallback.attempt(kernels, [*maps, *tensors])
+    on_any_cpu = (
+        is_needed or _is_indirect() or sum(part.numel() for part in tensors) >= _MANY_NUMBERS
+    )
+    return fallback.attempt(kernels, [*maps, *tensors], on_any_cpu)
 
 
 def _is_beyond_torchvision(x: Any, boxes: Sequence[Any]) -> bool:
@@ -204,6 +208,11 @@ def _is_beyond_torchvision(x: Any, boxes: Sequence[Any]) -> bool:
         return True
     is_unusual = x.dtype == torch.bfloat16 or boxes[0].dtype != x.dtype
     return is_unusual and not x.is_meta and not torch.is_autocast_enabled(x.device.type)
+
+
+def _is_indirect() -> bool:
+    """Whether the call is compiled or transformed, where the number of boxes may be unknown."""
+    return torch.compiler.is_compiling() or fallback.is_transformed()
 
 
 def _always(_: Any) -> bool:

@@ -31,6 +31,7 @@ _NORM_POWERS = {"forward": 0.0, "ortho": 0.5, "backward": 1.0, None: 1.0}
 _HALVES = (torch.float16, torch.bfloat16)
 _MOST_MODES_ON_CPU, _MOST_MODES_ON_GPU = 257, 513
 """Along an axis. Our work for each point grows with the kept modes, and an FFT's does not."""
+_MANY_POINTS = 2**17  # from which any CPU runtime wins
 
 
 class _Dense(nn.Module):  # type: ignore[misc]
@@ -142,7 +143,9 @@ class SpectralConv(_Base):  # type: ignore[misc]
             return self._as_constructed(x, output_shape)
         y = None
         if self._is_imitable(x, output_shape) and self._is_wanted(x):
-            y = fallback.attempt(partial(self._result, x, None, self._on_kernels), [x])
+            y = fallback.attempt(
+                partial(self._result, x, None, self._on_kernels), [x], self._suits_any_cpu(x)
+            )
         if y is not None:
             return y
         if output_shape is not None:
@@ -158,17 +161,25 @@ class SpectralConv(_Base):  # type: ignore[misc]
             self._note_difference(x.shape[2:], shape)
         run = partial(self._result, x, shape)
         if self._is_wanted(x):
-            y = fallback.attempt(partial(run, self._on_kernels), [x])
+            y = fallback.attempt(partial(run, self._on_kernels), [x], self._suits_any_cpu(x))
             if y is not None:
                 return y
         return run(self._with_fft, None)
 
     def _is_wanted(self, x: Any) -> bool:
         """The original cannot be batched, or exported for any grid, so those take the kernels."""
-        if self.fno_block_precision != "full" or x.dtype in _HALVES:  # which torch.fft may lack
+        if self._is_half(x):
             return True
         is_few = max(self.n_modes) <= (_MOST_MODES_ON_CPU if x.is_cpu else _MOST_MODES_ON_GPU)
         return fallback.is_wanted(x, lambda _: is_few or fallback.is_transformed(), in_exports=True)
+
+    def _is_half(self, x: Any) -> bool:
+        """Such types `torch.fft` has only on a GPU, and only for powers of two."""
+        return self.fno_block_precision != "full" or x.dtype in _HALVES
+
+    def _suits_any_cpu(self, x: Any) -> bool:
+        is_indirect = torch.compiler.is_compiling() or fallback.is_transformed()
+        return self._is_half(x) or is_indirect or (self.order > 1 and x.numel() >= _MANY_POINTS)
 
     def _result(self, x: Any, shape: Any, convolve: Callable[..., Any], device: str | None) -> Any:
         grid = x.shape[2:]
