@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 
+import pytest
 import torch
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -47,6 +48,11 @@ def sequence_parallel(mesh):
     assert y.placements == (Shard(1),)
     torch.testing.assert_close(y.full_tensor(), original(x))
     torch.testing.assert_close(layer.weight.grad.full_tensor(), original.weight.grad)
+    with kernels_run(False):
+        plain = convert(nn.LayerNorm(16, elementwise_affine=False))
+        plain(distribute_tensor(x, mesh, [Shard(2)]))
+    with pytest.raises(pk.InputError, match="weight is a plain tensor"):
+        pk.rms_norm(y, original.weight)
 
 
 def split_arguments(mesh):

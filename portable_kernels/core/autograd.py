@@ -98,7 +98,7 @@ class Rules:
 
         results: list[Any] = []
         # An enclosing forward mode must see all this, but not the tangents of this level.
-        with torch_internals.with_tangents():
+        with torch_internals.with_tangents(), torch_internals.without_saved_tensor_hooks():
             primals = [x if x is None else forward_ad.unpack_dual(x)[0] for x in ctx.saved_tensors]
             arrays, found = dict(zip(self._arrays, primals, strict=True)), {}
             present, pull = torch.func.vjp(run, {name: arrays[name] for name in given})

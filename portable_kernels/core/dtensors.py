@@ -8,6 +8,7 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from portable_kernels.core.declaration import Declaration
+from portable_kernels.errors import InputError
 
 
 def run_on_parts(
@@ -18,10 +19,16 @@ def run_on_parts(
 ) -> Any:
     """The first array stays split where the operator allows it, and is gathered elsewhere.
 
-    A plain tensor counts as the same on all ranks.
+    A plain tensor counts as a constant that is the same on all ranks.
     """
     mesh = next(tensor.device_mesh for tensor in tensors if isinstance(tensor, DTensor))
     whole = [Replicate()] * mesh.ndim
+    for name, x in zip(declaration.names, tensors, strict=False):
+        if _is_plain(x) and getattr(x, "requires_grad", False) and torch.is_grad_enabled():
+            raise InputError(
+                f"{name} is a plain tensor that requires a gradient, beside a DTensor; make it one "
+                "too, with distribute_tensor"
+            )
     tensors = [DTensor.from_local(x, mesh, whole) if _is_plain(x) else x for x in tensors]
     first = next(x for x in tensors if x is not None)
     split_names: Sequence[str] = ()

@@ -130,7 +130,7 @@ class ComplexConv2d(nn.Conv2d):  # type: ignore[misc]
                 return y
         if not _is_pair(x):
             return self._conv_forward(x, weight, bias)
-        y = self._conv_forward(torch.complex(*x), weight, bias)
+        y = self._conv_forward(x[0] + 1j * x[1], weight, bias)
         return y.real.clone(), y.imag.clone()
 
     def extra_repr(self) -> str:
@@ -163,7 +163,7 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
                 return y if _is_pair(input) else y.to(torch.complex64)
         x, y = input if _is_pair(input) else (input.real, input.imag)
         parts = real(x) - imag(y), real(y) + imag(x)
-        return parts if _is_pair(input) else torch.complex(parts[0].float(), parts[1].float())
+        return parts if _is_pair(input) else parts[0].float() + 1j * parts[1].float()
 
     def _is_faster(self, x: Any) -> bool:
         """Under autocast the real layers work in a half type."""

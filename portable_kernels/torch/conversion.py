@@ -72,7 +72,10 @@ def convert(model: Model, *, only: str | Iterable[str] | None = None) -> Model:
     for _, layer, family, replacement in findings:
         if replacement:
             kept = _kept_forwards(layer)
-            family.adopt(layer, _own_class(type(layer)))
+            family.adopt(layer, original := _own_class(type(layer)))
+            if type(layer).__module__.startswith("torch.nn."):
+                # By this torch.fx knows a leaf, and the leaves decide the names of a graph's nodes.
+                layer.__module__ = original.__module__
             _change_class(layer, replacement, kept)
     if not any(finding.replacement or finding.row.converted for finding in findings):
         advice = "portable_kernels.torch.explain(model) says why"
@@ -90,6 +93,7 @@ def revert(model: Model) -> Model:
             _kept_forwards(layer),
         )
         if is_own and (original := family.release(layer)):
+            vars(layer).pop("__module__", None)
             _change_class(layer, original, kept)
     return model
 

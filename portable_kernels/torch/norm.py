@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -84,9 +85,17 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
             return None
         return fallback.attempt(lambda device: self._normalised(x, weight, device), (x, weight))
 
+    def _saves_its_input(self, x: Any) -> bool:
+        """Whether the replaced layer keeps x itself for the backward pass, as the kernels do."""
+        if self._follows == "torch" and not x.is_cpu:
+            return True
+        return bool(x.requires_grad and (x.dtype == torch.float32 or self._follows == "t5"))
+
     def _normalised(self, x: Any, weight: Any, device: str | None) -> Any:
         if (eps := self.eps) is None:
             eps = _FLOAT64_EPS if x.dtype == torch.float64 else _FLOAT32_EPS
+        if fallback.is_training(x, weight) and not self._saves_its_input(x):
+            x = x.clone()  # which the caller may go on to change in place
         if self._follows == "torch":
             axis, x = -len(self.normalized_shape), _autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
             if x.is_contiguous() or (x.ndim in (4, 5) and x.movedim(1, -1).is_contiguous()):
@@ -129,7 +138,10 @@ class LayerNorm(nn.LayerNorm):  # type: ignore[misc]
         if isinstance(x, torch.Tensor) and x.is_nested:
             is_torchs = bias is not None and x.is_contiguous() and not fallback.is_forced()
             return None if is_torchs else _each_part(self.forward, x)
-        if not (fallback.is_wanted(x, self._is_faster) and _is_usual(self, x, weight)):
+        is_needed = _is_beyond_torch(x, weight)
+        if not (
+            (is_needed or fallback.is_wanted(x, self._is_faster)) and _is_usual(self, x, weight)
+        ):
             return None
 
         def kernels(device: str | None) -> Any:
@@ -137,7 +149,7 @@ class LayerNorm(nn.LayerNorm):  # type: ignore[misc]
             y = layer_norm(rows, weight, bias, eps=self.eps, axis=axis, device=device)
             return y.contiguous()
 
-        return fallback.attempt(kernels, (x, weight, bias))
+        return fallback.attempt(kernels, (x, weight, bias), is_needed)
 
 
 class MVN(nn.Module):  # type: ignore[misc]
@@ -171,6 +183,11 @@ class MVN(nn.Module):  # type: ignore[misc]
 
 OWN = (RMSNorm, LayerNorm, MVN)
 
+# Eager quantisation, which torch has deprecated, looks a layer up by its exact class.
+if _tables := sys.modules.get("torch.ao.quantization.quantization_mappings"):
+    _quantised = _tables.DEFAULT_STATIC_QUANT_MODULE_MAPPINGS
+    _quantised[LayerNorm] = _quantised[nn.LayerNorm]
+
 
 def _is_large(layer: Any, x: Any) -> bool:
     """Whether the kernels save more than Python's share of a call costs."""
@@ -184,6 +201,15 @@ def _is_large(layer: Any, x: Any) -> bool:
     return count >= _LEAST_ON_GPU[is_training] or has_many_rows
 
 
+def _is_beyond_torch(x: Any, weight: Any) -> bool:
+    """Torch's layer norm mixes dtypes only under autocast, or with a half x on a CPU."""
+    if weight is None or not isinstance(x, torch.Tensor) or x.dtype == weight.dtype or x.is_meta:
+        return False
+    if x.is_cpu:
+        return not (x.dtype in _HALVES and weight.dtype == torch.float32)
+    return not torch.is_autocast_enabled(x.device.type)
+
+
 def _is_left_to_torch() -> bool:
     """The compiler fuses a norm with its neighbours, which saves more than our kernels do."""
     return torch.compiler.is_compiling() or fallback.is_transformed()
@@ -194,6 +220,9 @@ def _is_usual(layer: Any, x: Any, weight: Any) -> bool:
     shape = tuple(layer.normalized_shape) if weight is None else weight.shape
     if len(shape) != len(layer.normalized_shape):
         return False
+    for split in x.placements if torch_internals.is_dtensor(x) else ():
+        if not (split.is_replicate() or (split.is_shard() and split.dim < x.ndim - len(shape))):
+            return False
     if not shape or x.shape[-len(shape) :] != shape or (layer.eps is not None and layer.eps < 0):
         return False
     return x.dtype in fallback.FLOATS and (weight is None or weight.dtype in fallback.FLOATS)

@@ -206,7 +206,7 @@ def _is_beyond_torchvision(x: Any, boxes: Sequence[Any]) -> bool:
     """Its operator lacks bfloat16, and outside autocast wants boxes of the map's dtype."""
     if not boxes or not all(isinstance(part, torch.Tensor) for part in boxes):
         return True
-    is_unusual = x.dtype == torch.bfloat16 or boxes[0].dtype != x.dtype
+    is_unusual = x.dtype == torch.bfloat16 or any(part.dtype != x.dtype for part in boxes)
     return is_unusual and not x.is_meta and not torch.is_autocast_enabled(x.device.type)
 
 

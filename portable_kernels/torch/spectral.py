@@ -198,6 +198,8 @@ class SpectralConv(_Base):  # type: ignore[misc]
     def transform(self, x: Any, output_shape: Sequence[int] | None = None) -> Any:
         """A skip connection on the result's grid, resampled by neuraloperator if that differs."""
         shape = self._output_shape(x.shape[2:], output_shape)
+        if shape is not None and self._original is not None and x.is_complex():
+            return self._original.transform(self, x, output_shape)  # which may drop a part of x
         if shape is None or list(shape) == list(x.shape[2:]):
             return x
         try:

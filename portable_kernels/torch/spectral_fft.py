@@ -25,7 +25,7 @@ def convolve(x: Any, weight: Any, bias: Any, shape: Any, separable: bool) -> Any
     for axis, n, kept in zip(axes, shape, frequencies, strict=True):
         if is_real and axis == axes[-1]:
             # cuFFT does not always ignore the imaginary parts that a real result cannot have.
-            y = torch.complex(y.real, y.imag * (2 * kept % n != 0))
+            y = y - 1j * y.imag * (2 * kept % n == 0)
             y = torch.fft.irfft(y, n, norm="forward")
         else:
             padded = y.new_zeros(*y.shape[:axis], n, *y.shape[axis + 1 :])

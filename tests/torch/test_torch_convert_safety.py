@@ -290,7 +290,9 @@ def test_scripts_traces_and_exports_hold_standard_operators(name, monkeypatch):
     made = []
     if name != "T5":  # whose own layer cannot be traced symbolically
         root = nn.Sequential(ours) if len(arguments) == 1 else ours
-        made.append(torch.fx.symbolic_trace(copy.deepcopy(root)))
+        graph = torch.fx.symbolic_trace(copy.deepcopy(root))
+        assert "portable_kernels" not in graph.code
+        assert_close(graph(*arguments), original(*arguments))
     if name != "complexPyTorch":  # whose own layer cannot be scripted
         made.append(torch.jit.script(ours))
     if name != "MultiScaleRoIAlign":
@@ -299,6 +301,69 @@ def test_scripts_traces_and_exports_hold_standard_operators(name, monkeypatch):
     with kernels_run(False):
         for program in made:
             assert torch.equal(program(*arguments), original(*arguments))
+
+
+def test_feature_extraction_names_the_same_layers():
+    from torchvision.models.feature_extraction import get_graph_node_names
+
+    original = vision.models.VisionTransformer(16, 8, 1, 2, 8, 16)
+    assert get_graph_node_names(convert(copy.deepcopy(original))) == get_graph_node_names(original)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_eager_quantisation():
+    quantization, (*layers, (x,)) = harness.need("torch.ao.quantization"), make("LayerNorm")
+    results = []
+    for layer in layers:
+        model = quantization.QuantWrapper(layer).eval()
+        model.qconfig = quantization.default_qconfig
+        (model := quantization.prepare(model))(x)
+        results.append(quantization.convert(model)(x))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("name", ["RMSNorm", "Llama"])
+def test_a_norms_input_may_change_where_the_original_kept_a_copy(name):
+    *layers, (x,) = make(name)
+    with torch.inference_mode():
+        frozen = x.clone()
+
+    def gradient(layer):
+        h = x.bfloat16().requires_grad_() * 1
+        h += layer.bfloat16()(h)
+        return torch.autograd.grad(h.sum() + layer(frozen.bfloat16()).sum(), layer.weight)
+
+    with kernels_run():
+        assert_close(*map(gradient, layers), rtol=0.03, atol=0.03)
+        layers[1].float()(frozen).sum().backward()
+
+
+def test_listed_boxes_may_change_before_the_backward_pass():
+    *layers, (maps, _, sizes) = make("MultiScaleRoIAlign")
+
+    def gradient(layer):
+        boxes = BOXES[:, 1:].clone()
+        y = layer({name: x.requires_grad_() for name, x in maps.items()}, [boxes], sizes)
+        boxes.zero_()
+        return torch.autograd.grad(y.sum(), list(maps.values()))
+
+    with kernels_run():
+        assert_close(*map(gradient, layers))
+
+
+def test_calls_that_only_the_kernels_take_run_at_any_size(monkeypatch):
+    monkeypatch.delenv("PORTABLE_KERNELS_ALWAYS")
+    original, ours, (x,) = make("LayerNorm")
+    assert_close(ours(x.double()), original.double()(x.double()))
+    original, ours, (x, boxes) = make("RoIAlign")
+    assert_close(ours(x, boxes.double()), original(x, boxes))
+
+
+def test_the_skip_connection_of_a_complex_layer():
+    original, x = Stock(1, 1, (2, 2, 2), complex_data=True), _complex(1, 1, 4, 4, 4)
+    with warnings.catch_warnings(action="ignore"):
+        found = convert(copy.deepcopy(original)).transform(x, (4, 4, 4))
+        assert torch.equal(found, original.transform(x, (4, 4, 4)))
 
 
 def _through_onnx(model, arguments, dynamo):

@@ -93,6 +93,7 @@ def test_both_modes_to_the_second_order(place, name):
     function, tensors = make(name, place)
     tensors = [tensor.requires_grad_() for tensor in tensors]
     options = {"fast_mode": True, "nondet_tol": 1e-12 if "atomics" in name else 0}
+    options["check_batched_grad"] = "atomics" not in name
     assert torch.autograd.gradcheck(function, tensors, check_forward_ad=True, **options)
     assert torch.autograd.gradgradcheck(function, tensors, check_fwd_over_rev=True, **options)
 
@@ -140,6 +141,35 @@ def test_hessians_in_each_order_of_modes(outer, inner):
     )
     found, wanted = (outer(inner(f, (0, 1)), (0, 1))(x, weight) for f in (ours, theirs))
     torch.testing.assert_close(found, wanted)
+
+
+def test_forward_mode_within_a_checkpoint():
+    from torch.utils.checkpoint import checkpoint
+
+    function, (x, *rest) = make("spectral_conv", "cpu")
+
+    def slope(x):
+        return torch.func.jvp(lambda x: function(x, *rest).sin(), (x,), (x,))[1].sum()
+
+    found = torch.autograd.grad(checkpoint(slope, x.requires_grad_(), use_reentrant=False), x)
+    torch.testing.assert_close(found, torch.autograd.grad(slope(x), x))
+
+
+def test_a_hessian_through_a_conjugate():
+    _, (x, weight, _) = make("complex_conv2d", "cpu")
+
+    def hessian(convolve):
+        def loss(t):
+            return (
+                convolve(x * t[0], weight * t[1], groups=2).conj().mul(1 + 2j).real.square().sum()
+            )
+
+        return torch.func.jacrev(torch.func.jacfwd(loss))(torch.ones(2).double())
+
+    def linear(x, weight, groups):
+        return (x * weight[:, 0]).sum((2, 3), keepdim=True)
+
+    torch.testing.assert_close(hessian(pk.complex_conv2d), hessian(linear))
 
 
 def test_the_forward_mode_of_a_known_case():

@@ -49,6 +49,20 @@ def with_tangents() -> Any:
     return forward_ad._set_fwd_grad_enabled(True)
 
 
+@contextmanager
+def without_saved_tensor_hooks() -> Iterator[None]:
+    """Sets aside those of checkpointing and offloading, which `torch.func.vjp` refuses."""
+    autograd, aside = torch._C._autograd, []
+    while hooks := autograd._top_saved_tensors_default_hooks(True):
+        aside.append(hooks)
+        autograd._pop_saved_tensors_default_hooks()
+    try:
+        yield
+    finally:
+        for hooks in reversed(aside):
+            autograd._push_saved_tensors_default_hooks(*hooks)
+
+
 def takes_functions() -> bool:
     """Whether the active transforms take an `autograd.Function`.
 

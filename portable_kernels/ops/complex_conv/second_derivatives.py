@@ -40,15 +40,12 @@ def _gradient(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
             parts = _parts(ddbias, saved.bias_parts == 2)
             terms.append([part[:, None, None].expand(saved.dy.shape) for part in parts])
         real, imag = (sum(own[1:], own[0]) for own in zip(*terms, strict=True))
-        found |= {"dy": _joined(real, imag)} if dy[1] is None else {"dy": real, "dy" + IMAG: imag}
+        found |= {"dy": real + 1j * imag} if dy[1] is None else {"dy": real, "dy" + IMAG: imag}
     return found
 
 
 def _parts(arrays: Any, is_pair: bool) -> Any:
-    return arrays if is_pair else (arrays[0].real, arrays[0].imag)
-
-
-def _joined(real: Any, imag: Any) -> Any:
-    import torch
-
-    return torch.complex(real, imag)
+    if is_pair:
+        return arrays
+    whole = arrays[0].resolve_conj()
+    return whole.real, whole.imag

@@ -54,7 +54,8 @@ def joined(boxes: Any, input: Any, scale: float) -> tuple[Any, list[int] | None]
     if is_traced:  # it cannot record a list of sizes
         rows = [torch.nn.functional.pad(part, (1, 0), value=k) for k, part in enumerate(boxes)]
         return torch.cat(rows), None
-    whole = boxes[0] if len(boxes) == 1 else torch.cat(list(boxes))
+    # As torchvision does, a backward pass keeps a copy of listed boxes.
+    whole = boxes[0] if len(boxes) == 1 and not torch.is_grad_enabled() else torch.cat(list(boxes))
     return _detached(whole), [part.shape[0] for part in boxes]
 
 

@@ -91,8 +91,9 @@ def _adjoint_fft(spectrum: Any, grid: Sequence[int], is_complex: bool, place: An
     factors = torch.ones(modes[-1], dtype=spectrum.real.dtype, device=spectrum.device)
     if not is_complex:
         factors[_mirrored_columns(spectrum, grid)] = 0.5
-    weight = spectrum.flatten(-2).movedim(-1, 0)[None] * factors
-    y, _ = spectral_conv(impulse.view(1, 1, *grid), weight, None, None, None, False, False, **place)
+    weight = spectrum.permute(-2, -1, *range(len(modes))).reshape(1, batch * channels, *modes)
+    arrays = impulse.view(1, 1, *grid), weight * factors, None
+    y, _ = spectral_conv(*arrays, None, None, False, False, **place)
     return y.reshape(batch, channels, *grid)
 
 
