@@ -62,6 +62,13 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+@pytest.fixture(autouse=True)
+def _modules_have_a_device(request, monkeypatch):
+    """Without a CPU device, modules would fall back for CPU tensors."""
+    if request.path.parent.name == "torch" and all(d.kind != "cpu" for d in pk.devices()):
+        monkeypatch.setenv("PORTABLE_KERNELS_DEVICE", "gpu")
+
+
 @pytest.fixture(scope="session")
 def device(request):
     return harness.find_device(request.param)
@@ -74,7 +81,7 @@ def intel():
 
 @pytest.fixture(scope="session")
 def cpu():
-    return next(d for d in pk.devices() if d.kind == "cpu")
+    return next((d for d in pk.devices() if d.kind == "cpu"), None) or pytest.skip("no CPU device")
 
 
 @pytest.fixture(scope="session")

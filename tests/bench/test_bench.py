@@ -169,7 +169,7 @@ def test_the_optimiser_where_torch_cannot_tell_the_free_memory(disguise, monkeyp
     assert [f.name for f in figures] == ["seconds for an iteration", "CG steps of the first"]
 
 
-def test_small_calls(cli, monkeypatch):
+def test_small_calls(cli, monkeypatch, cpu):
     harness.need("torchvision")
     sizes = {"_SHAPES": [(1, 64)], "_GRID": (4, 3, 2), "_MAP": (1, 8, 9, 9), "_ROUNDS": 1}
     for name, value in sizes.items():
@@ -180,14 +180,14 @@ def test_small_calls(cli, monkeypatch):
     assert all(figure["value"] > 0 for figure in figures)
 
 
-def test_a_wrong_result_ends_the_small_calls(cli, monkeypatch):
+def test_a_wrong_result_ends_the_small_calls(cli, monkeypatch, cpu):
     harness.need("torch")
     monkeypatch.setattr("portable_kernels.rms_norm._reference", lambda x, weight: x)
     status, _, errors = cli("bench calls --device cpu --case norms")
     assert (status, "rms_norm gave a wrong result" in errors) == (1, True)
 
 
-def test_whole_models(cli, monkeypatch):
+def test_whole_models(cli, monkeypatch, cpu):
     harness.need("neuralop")
     for name, value in {"_SECONDS": 0, "_LEAST_ROUNDS": 1}.items():
         monkeypatch.setattr(f"portable_kernels.torch.bench_models.{name}", value)
