@@ -57,6 +57,11 @@ def on_host(array: Any) -> NDArray[Any]:
 
         return torch_arrays.on_host("array", array)
     if not is_opencl_array(array) and not is_usm_array(array):
+        if not hasattr(array, "__dlpack__"):
+            raise InputError(
+                f"array is a {type(array).__name__}; pass a NumPy, pyopencl or dpnp array, a torch "
+                "tensor, or a host array with DLPack"
+            )
         shared: NDArray[Any] = view_of("array", array).array
         return shared
     backend = load_backend("opencl" if is_opencl_array(array) else "sycl")

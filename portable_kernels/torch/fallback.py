@@ -107,9 +107,14 @@ def _kind_of(x: Any) -> str:
     return "cpu" if x.is_cpu else "cuda" if x.is_cuda else str(x.device.type)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _device(kind: str, on_any_cpu: bool) -> str | None:
     """The `device` argument for tensors of this kind, or `_NOWHERE`."""
+    found: str | None = _find_device(kind, on_any_cpu)
+    return "cpu" if found == "cpu" else found  # `torch.compile` cannot ask the type of that result
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _find_device(kind: str, on_any_cpu: bool) -> str | None:
     if forks.is_driver_inherited():
         return _NOWHERE
     if kind == "cpu":

@@ -224,7 +224,7 @@ def test_no_tangent_is_dropped_where_the_op_is_called(place, way):
     with pytest.raises(RuntimeError, match="no forward-mode"):
         torch.func.jacfwd(made)(x)
     with forward_ad.dual_level(), torch.no_grad():
-        assert torch.equal(made(x), model(x))
+        torch.testing.assert_close(made(x), model(x))  # the module may be on another device
         with pytest.raises(RuntimeError, match="no forward-mode"):
             made(forward_ad.make_dual(x, x))
 

@@ -147,6 +147,15 @@ def test_a_cpu_tensor_stays_on_the_cpu_unless_a_device_is_named(monkeypatch, cpu
         make("RMSNorm")[1](torch.ones(8))
 
 
+@pytest.mark.parametrize("name", ["LayerNorm", "MVN"])
+def test_a_layer_that_names_the_cpu_compiles(name, monkeypatch, cpu):
+    monkeypatch.setattr("portable_kernels.torch.fallback._host_device", lambda *_: "cpu")
+    layer, x = getattr(pk.torch, name)(1), torch.randn(3, 1)
+    torch.compiler.reset()
+    with kernels_run():
+        assert_close(torch.compile(layer, backend="eager", fullgraph=True)(x), layer(x))
+
+
 def test_devices_that_the_kernels_lack(monkeypatch):
     from portable_kernels.torch import fallback
 
@@ -367,6 +376,7 @@ def test_the_skip_connection_of_a_complex_layer():
 
 
 def _through_onnx(model, arguments, dynamo):
+    harness.need("onnxscript")
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         if dynamo:
