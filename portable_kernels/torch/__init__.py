@@ -19,7 +19,7 @@ from portable_kernels.torch import spectral_ops as _spectral_ops  # noqa: F401
 # isort: split
 from portable_kernels.torch import flops as _flops  # noqa: F401
 from portable_kernels.torch.complex_conv import ComplexConv2d, PairedConv2d
-from portable_kernels.torch.conversion import convert, explain, revert
+from portable_kernels.torch.conversion.models import convert, explain, revert
 from portable_kernels.torch.norm import MVN, LayerNorm, RMSNorm
 
 if _typing.TYPE_CHECKING:

@@ -15,7 +15,7 @@ from portable_kernels.core.baselines import Figure
 from portable_kernels.core.case import Shape
 from portable_kernels.device.discovery import Device
 from portable_kernels.errors import DeviceError, InputError
-from portable_kernels.torch.conversion import convert
+from portable_kernels.torch.conversion.models import convert
 
 _LEAST = 0.97
 _SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 4.0, 21, 61

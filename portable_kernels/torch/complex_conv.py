@@ -1,6 +1,5 @@
-"""Modules for the complex convolution, and the layers that `convert` turns into them."""
+"""Modules for the complex convolution, and the calls in which they take the kernels."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -145,7 +144,7 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
 
     def __init__(self, conv_r: Any, conv_i: Any) -> None:
         super().__init__()
-        if not _are_alike(conv_r, conv_i):
+        if not are_alike(conv_r, conv_i):
             raise InputError(
                 "conv_r and conv_i must be torch.nn.Conv2d layers without hooks, in float32 or "
                 "float64, with the same sizes and settings"
@@ -156,7 +155,7 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
         """As there, each bias acts on both parts, and the result is always complex64."""
         real, imag = self.conv_r, self.conv_i
         first = parts_of("input", input)[0]
-        if fallback.is_wanted(first, self._is_faster) and _are_alike(real, imag):
+        if fallback.is_wanted(first, self._is_faster) and are_alike(real, imag):
             bias = None if real.bias is None else (real.bias - imag.bias, real.bias + imag.bias)
             y = _on_kernels(real, input, (real.weight, imag.weight), bias, self.precision)
             if y is not None:
@@ -173,9 +172,6 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
         return _is_faster(self.conv_r, x, self.precision)
 
 
-OWN = (ComplexConv2d, PairedConv2d)
-
-
 def _is_watched(layer: Any) -> bool:
     """Whether something depends on the layer's being called."""
     forward = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
@@ -183,7 +179,7 @@ def _is_watched(layer: Any) -> bool:
     return bool(forward or backward or torch_internals.has_global_module_hooks())
 
 
-def _are_alike(real: Any, imag: Any) -> bool:
+def are_alike(real: Any, imag: Any) -> bool:
     """Whether two layers are the parts of one, without hooks."""
     if type(real) is not nn.Conv2d or type(imag) is not nn.Conv2d:
         return False
@@ -194,46 +190,3 @@ def _are_alike(real: Any, imag: Any) -> bool:
 
     is_able = real.weight.dtype in _PARTS
     return is_able and not (_is_watched(real) or _is_watched(imag)) and traits(real) == traits(imag)
-
-
-def _is_complex_pytorch(kind: Any) -> bool:
-    """Known by what its `forward` does, since many projects hold a copy of that library's file."""
-    forward = kind.forward
-    names = getattr(getattr(forward, "__code__", None), "co_names", ())
-    if names != ("apply_complex", "conv_r", "conv_i"):
-        return False
-    stand_in = SimpleNamespace(conv_r=lambda x: 3 * x + 5, conv_i=lambda x: 7 * x + 11)
-    try:
-        y = forward(stand_in, torch.tensor([-1 + 2j], dtype=torch.complex128, device="cpu"))
-        wanted = (3 + 7j) * (-1 + 2j) + (5 - 11) + (5 + 11) * 1j
-        return bool(y.dtype == torch.complex64 and y.item() == wanted)
-    except (TypeError, AttributeError, RuntimeError):
-        return False
-
-
-def replacement(layer: Any, kind: type) -> type | str | None:
-    """The class that the layer can become, or why there is none. None if it is of another kind."""
-    if issubclass(kind, nn.Conv2d) and any(p.is_complex() for p in layer.parameters()):
-        if kind is not nn.Conv2d:
-            return f"{kind.__name__} is a subclass, which may compute something else"
-        if not all(p.dtype != torch.complex32 for p in layer.parameters()):
-            return "its weight is complex32"
-        return "its _conv_forward was replaced" if "_conv_forward" in vars(layer) else ComplexConv2d
-    if kind.__name__ != "ComplexConv2d":
-        return None
-    if not _is_complex_pytorch(kind):
-        return "its forward is not that of complexPyTorch's layer"
-    if not _are_alike(layer.conv_r, layer.conv_i):
-        return "conv_r and conv_i have hooks, differ, or are no plain Conv2d in float32 or float64"
-    return PairedConv2d
-
-
-def adopt(layer: Any, original: type) -> None:
-    """Many projects have a class of their own for complexPyTorch's layer, so that is noted."""
-    if original is not nn.Conv2d:
-        layer._original = original
-
-
-def release(layer: Any) -> Any:
-    """Undoes that, and gives the layer's original class."""
-    return layer.__dict__.pop("_original", None) if isinstance(layer, PairedConv2d) else nn.Conv2d

@@ -1,6 +1,5 @@
-"""The normalisation modules, and which layers of other libraries they replace."""
+"""The normalisation modules, and the calls in which they take the kernels."""
 
-import importlib
 import math
 import sys
 from collections.abc import Callable, Iterable
@@ -19,8 +18,6 @@ from portable_kernels.torch import fallback
 _HALVES = (torch.float16, torch.bfloat16)
 _AUTOCAST_WIDENS_RMS_NORM = torch.__version__ >= "2.12"
 _FLOAT32_EPS, _FLOAT64_EPS = 2.0**-23, 2.0**-52
-# The layers of transformers whose `forward` is known. Most of its other RMS layers copy one.
-_ORIGINALS = {"t5": "T5LayerNorm", "llama": "LlamaRMSNorm"}
 # The elements from which the kernels beat torch's fused operators.
 _LEAST = 2**23
 _LEAST_ON_GPU = (2**25, 2**26)  # without and with a gradient
@@ -44,7 +41,7 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
 
     __jit_unused_properties__ = ("variance_epsilon",)
     _follows = "torch"
-    """Whose arithmetic it has: torch's, or a key of `_ORIGINALS`."""
+    """Whose arithmetic it has: "torch", "llama" or "t5". `convert` sets it."""
 
     forward = _ForwardByOrigin()
 
@@ -181,8 +178,6 @@ class MVN(nn.Module):  # type: ignore[misc]
         )
 
 
-OWN = (RMSNorm, LayerNorm, MVN)
-
 # Eager quantisation, which torch has deprecated, looks a layer up by its exact class.
 if _tables := sys.modules.get("torch.ao.quantization.quantization_mappings"):
     _quantised = _tables.DEFAULT_STATIC_QUANT_MODULE_MAPPINGS
@@ -245,62 +240,3 @@ def _autocast(x: Any) -> Any:
 def _with_plain_rows(x: Any) -> Any:
     """A result that has to be transposed anyway is better made from a transposed input."""
     return x if x.stride(-1) == 1 else x.contiguous()
-
-
-def replacement(layer: Any, kind: type) -> type | str | None:
-    """The class that the layer can become, or why there is none. None if it is no norm."""
-    is_torchs = issubclass(kind, nn.LayerNorm | nn.RMSNorm)
-    if not is_torchs and not kind.__name__.endswith(("RMSNorm", "LayerNorm")) and not _family(kind):
-        return None
-    if any(parameter.is_complex() for parameter in layer.parameters()):
-        return "its weight is complex"
-    if is_torchs:
-        own = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
-        return own.get(kind, f"{kind.__name__} is a subclass, which may compute something else")
-    has_a_row = len(_weight_shape(layer)) == 1
-    if _family(kind) and "variance_epsilon" in vars(layer) and has_a_row:
-        return RMSNorm
-    return f"the forward of {kind.__name__} is not that of LlamaRMSNorm or T5LayerNorm"
-
-
-def adopt(layer: Any, original: type) -> None:
-    """Gives a layer of transformers the attributes of torch's."""
-    if family := _family(original):
-        state = vars(layer)
-        state.update(eps=state.pop("variance_epsilon"), _follows=family, _original=original)
-        state.update(normalized_shape=_weight_shape(layer), elementwise_affine=True)
-
-
-def release(layer: Any) -> Any:
-    """Undoes that, and gives the layer's original class."""
-    if not isinstance(layer, RMSNorm):
-        return nn.LayerNorm if isinstance(layer, LayerNorm) else None
-    if layer._follows == "torch":
-        return nn.RMSNorm
-    state, original = layer.__dict__, _original_of(layer._follows)
-    state["variance_epsilon"] = state.pop("eps")
-    del state["_follows"], state["normalized_shape"], state["elementwise_affine"]
-    return state.pop("_original", original)
-
-
-def _weight_shape(layer: Any) -> tuple[int, ...]:
-    """Without running a parametrisation, which may have a state."""
-    return next((tuple(parameter.shape) for parameter in layer.parameters()), ())
-
-
-def _family(kind: type) -> str | None:
-    """The key of the layer in `_ORIGINALS` whose very `forward` this class has."""
-    if not kind.__module__.startswith("transformers.models."):
-        return None
-    own = _instructions(kind)
-    return next((key for key in _ORIGINALS if own == _instructions(_original_of(key))), None)
-
-
-def _original_of(family: str) -> Any:
-    module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
-    return getattr(module, _ORIGINALS[family])
-
-
-def _instructions(kind: Any) -> tuple[Any, ...]:
-    code = getattr(kind.forward, "__code__", None)
-    return (code.co_code, code.co_names, code.co_consts) if code else ()

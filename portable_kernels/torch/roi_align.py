@@ -1,4 +1,4 @@
-"""The roi_align modules, and which of torchvision's layers they replace.
+"""The roi_align modules, and the calls in which they take the kernels.
 
 Where torchvision loads, its modules are the base classes, since its detection models test for them.
 """
@@ -23,7 +23,7 @@ try:
 except (ImportError, RuntimeError, OSError):  # the last two if it was built for another torch
     _Base = _PyramidBase = nn.Module
 
-_HAS_TORCHVISION = _Base is not nn.Module
+HAS_TORCHVISION = _Base is not nn.Module
 # The result's elements from which the kernels win: without and with a gradient.
 _LEAST_ON_GPU, _LEAST_ON_CPU = (2**21, 2**22), (2**12, 2**16)
 _MANY_NUMBERS = 256  # of boxes, from which any CPU runtime wins
@@ -68,7 +68,7 @@ class RoIAlign(_Base):  # type: ignore[misc]
             settings = (self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
             return api.roi_align(x, rois, *settings, device=device)
 
-        if not _HAS_TORCHVISION and not isinstance(x, torch.Tensor):
+        if not HAS_TORCHVISION and not isinstance(x, torch.Tensor):
             raise InputError(f"input is a {type(x).__name__}; a module takes a torch tensor")
         return _chosen(kernels, [x], parts, lambda x: self._is_faster(x, parts))
 
@@ -138,12 +138,12 @@ class MultiScaleRoIAlign(_PyramidBase):  # type: ignore[misc]
         if not isinstance(x, Mapping):
             raise InputError(f"x is a {type(x).__name__}; pass a dict of feature maps by name")
         maps = [tensor for name, tensor in x.items() if name in self.featmap_names]
-        if not maps or (len(maps) > MOST_LEVELS and not _HAS_TORCHVISION):
+        if not maps or (len(maps) > MOST_LEVELS and not HAS_TORCHVISION):
             raise InputError(
                 f"x has the keys {list(x)}; from 1 to {MOST_LEVELS} of them must be among "
                 f"featmap_names={self.featmap_names}"
             )
-        if len(maps) > MOST_LEVELS or not _has_usual_levels(self):
+        if len(maps) > MOST_LEVELS or not has_usual_levels(self):
             return None
         parts = list(boxes) if isinstance(boxes, list | tuple) else [boxes]
         return _chosen(
@@ -153,7 +153,7 @@ class MultiScaleRoIAlign(_PyramidBase):  # type: ignore[misc]
     def _pooled(self, maps: Sequence[Any], boxes: Any, image_shapes: Any, device: Any) -> Any:
         if not all(isinstance(tensor, torch.Tensor) and tensor.ndim == 4 for tensor in maps):
             raise InputError("each named map of x must be a tensor of shape [N, C, H, W]")
-        if self.scales is None or (self.map_levels is None and _HAS_TORCHVISION):
+        if self.scales is None or (self.map_levels is None and HAS_TORCHVISION):
             self.scales = _scales_of(maps, image_shapes)
             self.map_levels = _usual_levels(self)
         if len(self.scales) != len(maps):
@@ -177,9 +177,6 @@ class MultiScaleRoIAlign(_PyramidBase):  # type: ignore[misc]
         return f"{self.featmap_names}, {self.output_size}, {self.sampling_ratio}"
 
 
-OWN = (RoIAlign, MultiScaleRoIAlign)
-
-
 def _chosen(
     kernels: Callable[[str | None], Any],
     maps: Sequence[Any],
@@ -188,7 +185,7 @@ def _chosen(
 ) -> Any:
     """The result of the kernels, or None if the call falls back."""
     x = maps[0]
-    if not _HAS_TORCHVISION:
+    if not HAS_TORCHVISION:
         return kernels(fallback.own_device(x))
     if not isinstance(x, torch.Tensor) or x.dtype not in fallback.FLOATS:
         return None
@@ -233,13 +230,13 @@ def _scales_of(maps: Sequence[Any], image_shapes: Sequence[Sequence[int]]) -> li
 
 def _usual_levels(layer: Any) -> Any:
     """The `map_levels` that torchvision makes for the layer's scales."""
-    if not _HAS_TORCHVISION:
+    if not HAS_TORCHVISION:
         return None
     ends = [int(-math.log2(scale)) for scale in (layer.scales[0], layer.scales[-1])]
     return LevelMapper(*ends, layer.canonical_scale, layer.canonical_level)
 
 
-def _has_usual_levels(layer: Any) -> bool:
+def has_usual_levels(layer: Any) -> bool:
     """Whether the layer assigns levels as its constructor's arguments say."""
     if (mapper := layer.map_levels) is None or layer.scales is None:
         return True
@@ -247,26 +244,3 @@ def _has_usual_levels(layer: Any) -> bool:
         return False
     usual, names = _usual_levels(layer), ("k_min", "k_max", "s0", "lvl0", "eps")
     return all(getattr(mapper, name) == getattr(usual, name) for name in names)
-
-
-def replacement(layer: Any, kind: type) -> type | str | None:
-    """The class that the layer can become, or why there is none. None if it is of another kind."""
-    if not _HAS_TORCHVISION or not issubclass(kind, _Base | _PyramidBase):
-        return None
-    if kind is not _PyramidBase:
-        subclass = f"{kind.__name__} is a subclass, which may compute something else"
-        return RoIAlign if kind is _Base else subclass
-    if len(layer.featmap_names) > MOST_LEVELS:
-        return f"it has more than {MOST_LEVELS} feature maps"
-    return MultiScaleRoIAlign if _has_usual_levels(layer) else "its map_levels was changed"
-
-
-def adopt(layer: Any, original: type) -> None:
-    """The layer has all that it needs."""
-
-
-def release(layer: Any) -> Any:
-    """The layer's original class."""
-    if not _HAS_TORCHVISION:
-        return None
-    return _Base if isinstance(layer, RoIAlign) else _PyramidBase

@@ -19,7 +19,7 @@ from portable_kernels.ops.spectral.arguments import check_sizes
 from portable_kernels.ops.spectral.op import spectral_conv
 from portable_kernels.ops.spectral.planner.problem import Convention
 from portable_kernels.torch import fallback, spectral_fft
-from portable_kernels.torch.neuralop_probe import DenseView, convention_of
+from portable_kernels.torch.neuralop_probe import DenseView
 from portable_kernels.torch.spectral_ops import _converted_spectral_conv
 
 try:
@@ -93,7 +93,7 @@ class SpectralConv(_Base):  # type: ignore[misc]
         self.fno_block_precision, self.fft_norm = fno_block_precision, fft_norm
         self.rank, self.factorization, self.implementation = rank, factorization, implementation
         self.dtype, self.device = None, device
-        if lack := _lacking(self):
+        if lack := lacking(self):
             raise InputError(lack)
         if min(whole_number(in_channels), whole_number(out_channels)) < 1:
             raise InputError(
@@ -323,9 +323,6 @@ class SpectralConv(_Base):  # type: ignore[misc]
         return super()._apply(keeping_its_kind, recurse)
 
 
-OWN = (SpectralConv,)
-
-
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _warn_of(name: str, case: str) -> bool:
     warnings.warn(
@@ -337,7 +334,7 @@ def _warn_of(name: str, case: str) -> bool:
     return True
 
 
-def _lacking(layer: Any) -> str | None:
+def lacking(layer: Any) -> str | None:
     """Why this module cannot be the layer, if there is a reason."""
     choices = {
         "fft_norm": tuple(_NORM_POWERS),
@@ -383,26 +380,3 @@ def _new_weight(shape: tuple[int, ...], factorization: Any, options: dict[str, A
         return kind.new(shape, factorization=name, dtype=torch.complex64, **options)
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"factorization={name!r} with {options} failed: {error}") from error
-
-
-def replacement(layer: Any, kind: type) -> type | str | None:
-    """The class that the layer can become, or why there is none. None if it is of another kind."""
-    if _Base is nn.Module or not issubclass(kind, _Base):
-        return None
-    if kind is not _Base:
-        return f"{kind.__name__} is a subclass, which may compute something else"
-    if "_n_modes" not in vars(layer) or not convention_of(kind):
-        return "this version of neuraloperator computes something that the kernels do not"
-    return _lacking(layer) or SpectralConv
-
-
-def adopt(layer: Any, original: type) -> None:
-    """Notes whose results the layer is to give."""
-    layer._original, layer._convention = original, convention_of(original)
-
-
-def release(layer: Any) -> Any:
-    """Undoes that, and gives the layer's original class. A constructed layer has none."""
-    if layer._original is not None:
-        del layer._convention
-    return vars(layer).pop("_original", None)

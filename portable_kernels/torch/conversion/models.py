@@ -20,12 +20,7 @@ _KINDS = {
     "spectral": "neuralop.layers.spectral_convolution",
     "complex_conv": None,
 }
-"""Each names a module beside this one, and any slow import without which no such layer exists.
-
-That module has `OWN`, its classes, and three functions. `replacement(layer, its class)` gives a
-class, a reason to leave the layer, or None for another kind. `adopt(layer, its class)` prepares
-the change of class, and `release(layer)` undoes that and gives the old class, if there is one.
-"""
+"""Each names a module beside this one, and any slow import without which no such layer exists."""
 
 
 class Row(NamedTuple):
@@ -113,7 +108,7 @@ def _survey(model: Any, kinds: Iterable[Any]) -> Iterator[_Finding]:
     families = {
         kind: importlib.import_module(f"{__package__}.{kind}")
         for kind in kinds
-        if not _KINDS[kind] or {_KINDS[kind], f"{__package__}.{kind}"} & sys.modules.keys()
+        if not _KINDS[kind] or {_KINDS[kind], f"portable_kernels.torch.{kind}"} & sys.modules.keys()
     }
     for name, layer in model.named_modules():
         for kind, family in families.items():
