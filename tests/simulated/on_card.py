@@ -85,13 +85,21 @@ def _cases(turn):
         )
 
 
+def _in_own_lines(array):
+    """Of two arrays that happen to share a cache line, one is rightly copied."""
+    memory = np.empty(array.nbytes + 128, np.uint8)
+    own = np.ndarray(array.shape, array.dtype, memory, 64, np.empty_like(array).strides)
+    own[...] = array
+    return own
+
+
 def operators_on_opencl(turn):
     with own_registry():
         for case, arrays in _cases(turn):
             resident = moved(case, arrays, pk.to_device)
             assert _assert_launches(case, resident, "opencl") == 0, case.op
             resident[0].queue.finish()
-            copies = _assert_launches(case, arrays, "opencl")
+            copies = _assert_launches(case, moved(case, arrays, _in_own_lines), "opencl")
             assert (copies == 0) == (pk.devices()[0].kind == "integrated"), (case.op, copies)
 
 
