@@ -187,6 +187,7 @@ def test_a_wrong_result_ends_the_small_calls(cli, monkeypatch, cpu):
     assert (status, "rms_norm gave a wrong result" in errors) == (1, True)
 
 
+@pytest.mark.slow
 def test_whole_models(cli, monkeypatch, cpu):
     harness.need("neuralop")
     for name, value in {"_SECONDS": 0, "_LEAST_ROUNDS": 1}.items():

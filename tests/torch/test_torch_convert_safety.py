@@ -78,6 +78,7 @@ def test_a_converted_layer_is_still_that_layer(name):
 
 
 @each_layer
+@pytest.mark.slow
 def test_a_compiled_layer_takes_the_kernels_if_forced(name, monkeypatch):
     original, ours, arguments = make(name)
     torch.compiler.reset()
@@ -120,6 +121,7 @@ def test_the_fallback_rounds_as_transformers_does(name, dtype, monkeypatch):
         (lambda: nn.Conv2d(4, 4, 3, dtype=torch.cfloat), (1, 4, 4, 4), torch.cfloat, True),
     ],
 )
+@pytest.mark.slow
 def test_the_rule_on_a_cpu(intel, monkeypatch, layer, shape, dtype, on_kernels):
     monkeypatch.delenv("PORTABLE_KERNELS_ALWAYS")
     original, x = layer(), torch.randn(shape, dtype=dtype)
@@ -261,6 +263,7 @@ def _llama():
     return transformers.LlamaForCausalLM(config).eval(), torch.arange(6)[None]
 
 
+@pytest.mark.slow
 def test_a_llama_that_is_loaded_with_offloading(tmp_path):
     harness.need("accelerate")
     original, tokens = _llama()
@@ -275,6 +278,7 @@ def test_a_llama_that_is_loaded_with_offloading(tmp_path):
 
 
 @pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.slow
 def test_peft(is_first):
     peft, (model, tokens) = harness.need("peft"), _llama()
 
@@ -389,6 +393,7 @@ def _through_onnx(model, arguments, dynamo):
 
 
 @pytest.mark.parametrize("way", ["onnx", "onnx by tracing", "openvino", "openvino by export"])
+@pytest.mark.slow
 def test_export_to_other_runtimes(way, monkeypatch):
     layers = [make(name)[0] for name in ("LayerNorm", "Llama", "T5")]
     original, x = nn.Sequential(nn.Linear(8, 8), *layers).eval(), torch.randn(3, 8)

@@ -100,6 +100,7 @@ def test_both_modes_to_the_second_order(place, name):
 
 @on_each
 @each_call
+@pytest.mark.slow
 def test_vmap_of_results_and_gradients(place, name):
     function, tensors = make(name, place, 7)
     count = len(tensors)
@@ -120,6 +121,7 @@ def test_vmap_of_results_and_gradients(place, name):
 
 
 @each_call
+@pytest.mark.slow
 def test_a_gradient_through_vmap(name):
     function, (x, *rest) = make(name, "cpu", 2)
     loss, rest = loss_of(function), [tensor[0] for tensor in rest]
@@ -179,6 +181,7 @@ def test_the_forward_mode_of_a_known_case():
 
 @on_each
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.slow
 def test_a_gradient_penalty_in_narrow_types(place, dtype):
     def penalty(norm, x, weight):
         inner = torch.func.grad(lambda x: norm(x, weight).sin().sum())
@@ -197,6 +200,7 @@ def test_a_gradient_penalty_in_narrow_types(place, dtype):
 
 @harness.examples(12)
 @given(st.lists(st.tuples(*[st.integers(1, 6)] * 3), min_size=1, max_size=3))
+@pytest.mark.slow
 def test_second_derivatives_on_random_grids(axes):
     grid, modes, shape = zip(*axes, strict=True)
     torch.manual_seed(0)
