@@ -70,7 +70,7 @@ def kernels_run(expected=True):
     """
     from portable_kernels.core import placement
     from portable_kernels.core.declaration import _declared
-    from portable_kernels.core.eager import EagerCalls
+    from portable_kernels.core.tensors.eager import EagerCalls
     from portable_kernels.device.discovery import select
 
     calls, run = [], EagerCalls.run

@@ -2,7 +2,7 @@
 
 A signature has three entries for each array: its shape, its strides, and a tuple of the rest. This
 is on the path of every call, so each kind of array has a plain loop of its own. Tensors have theirs
-in `core/eager.py`.
+in `core/tensors/eager.py`.
 """
 
 from collections.abc import Callable, Sequence

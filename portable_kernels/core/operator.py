@@ -131,7 +131,7 @@ class Operator:
         if first is None and self.declaration.arrays[0].is_optional:
             first = _first_given(arrays)
         if is_tensor(first) and not isinstance(device, MetaDevice):
-            import portable_kernels.core.custom_op  # noqa: F401, as it makes the torch operators
+            import portable_kernels.core.tensors.custom_op  # noqa: F401, as it makes the torch operators
 
             return self.declaration.custom_op.call(arrays, settings, out, device, backend, config)
         if "torch._dynamo" not in sys.modules:

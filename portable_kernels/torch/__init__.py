@@ -13,7 +13,7 @@ except ImportError as _error:
         f'portable_kernels.torch needs PyTorch ({_error}); pip install "portable-kernels[torch]"'
     ) from _error
 
-from portable_kernels.core import custom_op as _custom_op  # noqa: F401
+from portable_kernels.core.tensors import custom_op as _custom_op  # noqa: F401
 from portable_kernels.torch import spectral_ops as _spectral_ops  # noqa: F401
 
 # isort: split

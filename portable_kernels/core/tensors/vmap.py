@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from portable_kernels.core import fakes, placement
+from portable_kernels.core import placement
 from portable_kernels.core.batching import Batch, Results
 from portable_kernels.core.declaration import Declaration
+from portable_kernels.core.tensors import fakes
 
 
 def run_batch(declaration: Declaration, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:

@@ -11,10 +11,11 @@ import torch
 
 from portable_kernels.backends.arrays import torch_arrays, torch_internals
 from portable_kernels.backends.arrays.operands import describe, is_tensor, view_of
-from portable_kernels.core import eager, fakes, placement, vmap
-from portable_kernels.core.autograd import Rules
+from portable_kernels.core import placement
 from portable_kernels.core.declaration import Declaration, subscribe
 from portable_kernels.core.parameters import DType, Parameter
+from portable_kernels.core.tensors import eager, fakes, vmap
+from portable_kernels.core.tensors.autograd import Rules
 from portable_kernels.errors import InputError, UnsupportedError
 
 _NAMESPACE = "portable_kernels"
@@ -106,7 +107,7 @@ class CustomOp:
     def _run_on_parts(
         self, tensors: Sequence[Any], settings: Sequence[Any], out: Any, *place: Any
     ) -> Any:
-        import portable_kernels.core.dtensors as dtensors  # not sooner: that takes a second
+        import portable_kernels.core.tensors.dtensors as dtensors  # not sooner: that takes a second
 
         def run(parts: Sequence[Any]) -> Any:
             return self.call(parts, settings, None, *place)
