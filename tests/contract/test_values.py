@@ -101,7 +101,8 @@ def test_the_same_bits_twice(best, case):
         pytest.skip("the case asks for sums in any order")
     arrays = arguments(case)
     first, second = ([y.tobytes() for y in run(case, arrays, device=best)] for _ in range(2))
-    assert first == second, "the second call gave other bits"
+    is_same = first == second  # pytest would take minutes to show where such long strings differ
+    assert is_same, "the second call gave other bits"
 
 
 def _assert_keeps_the_kind(case, put, **common):
