@@ -14,7 +14,15 @@ from portable_kernels.transfer import to_device, to_numpy
 
 # isort: off
 # Importing a family registers its operators, and the commands list them in this order.
-from portable_kernels.ops.norm.api import add_rms_norm, layer_norm, mvn, rms_norm
+from portable_kernels.ops.norm.api import (
+    add_layer_norm,
+    add_rms_norm,
+    group_norm,
+    layer_norm,
+    mvn,
+    rms_norm,
+    rms_norm_quant,
+)
 from portable_kernels.ops.roi_align.api import roi_align
 from portable_kernels.ops.spectral.api import spectral_conv
 from portable_kernels.ops.complex_conv.api import complex_conv2d
@@ -36,14 +44,17 @@ __all__ = [
     "InputError",
     "Plan",
     "Spec",
+    "add_layer_norm",
     "add_rms_norm",
     "complex_conv2d",
     "devices",
+    "group_norm",
     "layer_norm",
     "mvn",
     "plan",
     "record",
     "rms_norm",
+    "rms_norm_quant",
     "roi_align",
     "spectral_conv",
     "to_device",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -67,3 +68,16 @@ def error(result: Any, reference: Any, *, gradient: bool = False) -> float:
     )
     worst = float(np.max(difference, initial=0))
     return math.inf if math.isnan(worst) else worst
+
+
+def quantised_error(q: Any, unrounded: Any) -> float:
+    """The same, beyond the half step that rounding to the dtype of `q` may cost."""
+    if q.shape != unrounded.shape:
+        return math.inf
+    step = 1.0
+    if q.dtype.kind != "i":
+        facts = ml_dtypes.finfo(q.dtype)  # type: ignore[no-untyped-call]
+        size = np.maximum(np.abs(unrounded), float(facts.smallest_normal))
+        step = 2 ** np.floor(np.log2(size)) * float(facts.eps)
+    nearest = np.clip(q.astype(float), unrounded - step / 2, unrounded + step / 2)
+    return error(q, nearest)

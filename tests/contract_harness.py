@@ -15,8 +15,7 @@ import pytest
 from harness import Guarded, as_tuple, find
 
 import portable_kernels as pk
-from portable_kernels.accuracy import TOLERANCE, error, norm_error, random_arguments
-from portable_kernels.backends.arrays import host_memory
+from portable_kernels.accuracy import TOLERANCE, random_arguments
 from portable_kernels.bench.selection import baselines_of
 from portable_kernels.core import registry
 
@@ -126,10 +125,7 @@ def assert_agrees(case, results, arrays, dtype=None):
     """With the reference, by the measure and the limit of `portable-kernels check`."""
     found = tuple(map(pk.to_numpy, results))
     wanted = as_tuple(find(case.op).reference(*arrays, **case.keywords))
-    if case.in_norm:
-        worst = norm_error(found, wanted)
-    else:
-        worst = error(found, wanted, gradient=case.is_backward)
+    worst = case.error(found, wanted)
     limit = TOLERANCE[dtype or case.dtypes[0]]
     assert worst <= limit, f"the error is {worst:.3g}, and the limit {limit:.3g}"
 
@@ -147,9 +143,8 @@ def verify(
     inputs = {k: Guarded(array, device, shift) for k, array in floats.items()}
     outputs = {}
     for key, output in operator.request(*arrays, **case.keywords).outputs.items():
-        blank = host_memory.empty(output.layout)
-        blank[...] = np.nan
-        outputs[key] = Guarded(others(blank) if outputs else arrange(blank), device, shift)
+        laid = others if outputs else arrange
+        outputs[key] = harness.guarded_output(output.layout, device, shift, laid)
     targets = {key: guarded.array for key, guarded in outputs.items()}
     if len(targets) == 1:
         (out,) = targets.values()

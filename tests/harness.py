@@ -161,6 +161,17 @@ def as_tuple(result):
     return tuple(y for y in result if y is not None) if isinstance(result, tuple) else (result,)
 
 
+def blank(shape, dtype):
+    """NaN, or for int8 the one number that no quantised result has."""
+    return np.full(shape, -128 if dtype == np.int8 else np.nan, dtype)
+
+
+def guarded_output(layout, device, shift=0, arrange=np.asarray):
+    array = host_memory.empty(layout)
+    array[...] = blank((), array.dtype)
+    return Guarded(arrange(array), device, shift)
+
+
 class Guarded:
     """A copy of an array, with its strides, in memory that is NaN everywhere else.
 
@@ -176,7 +187,7 @@ class Guarded:
         self._strides = array.strides
         self._offset = (GUARD + shift) * array.itemsize - sum(r for r in reaches if r < 0)
         length = sum(map(abs, reaches)) // array.itemsize + 1 + 2 * GUARD + shift
-        self._memory = np.full(length, np.nan, array.dtype)
+        self._memory = blank(length, array.dtype)
         words = self._memory.view(f"u{array.itemsize // (2 if array.dtype.kind == 'c' else 1)}")
         words |= next(self._payloads)
         self._blank = self._memory.copy()
@@ -219,8 +230,8 @@ def verify(op, arrays, device, *, config=None, shift=0, reference=None, **keywor
         reference = operator.reference(*arrays, **keywords)
     inputs = [Guarded(array, device, shift) for array in arrays]
     shape = as_tuple(reference)[0].shape
-    blank = np.full_like(arrays[0], np.nan, shape=shape, order="C" if op == "roi_align" else "K")
-    outputs = [Guarded(blank, device) for _ in as_tuple(reference)]
+    empty = np.full_like(arrays[0], np.nan, shape=shape, order="C" if op == "roi_align" else "K")
+    outputs = [Guarded(empty, device) for _ in as_tuple(reference)]
     out = tuple(output.array for output in outputs)
     result = operator.function(
         *(guarded.array for guarded in inputs),
@@ -237,11 +248,7 @@ def verify_backward(op, arrays, device, *, config=None, shift=0, **keywords):
     operator = find(op)
     inputs = [Guarded(array, device, shift) for array in arrays]
     call = operator.request(*(guarded.array for guarded in inputs), **keywords)
-    outputs = {}
-    for key, output in call.outputs.items():
-        blank = host_memory.empty(output.layout)
-        blank[...] = np.nan
-        outputs[key] = Guarded(blank, device)
+    outputs = {key: guarded_output(output.layout, device) for key, output in call.outputs.items()}
     operands = {key: describe(key, guarded.array) for key, guarded in outputs.items()}
     result = dispatch.run(call._replace(outputs=operands), None, None, config)
     assert_close(tuple(result), operator.reference(*arrays, **keywords), gradient=True)

@@ -19,7 +19,7 @@ class Call(NamedTuple):
 
 
 @st.composite
-def _relaid(draw, array):
+def relaid(draw, array):
     """The same values with the axes in another order in memory, and with gaps or reversed."""
     if draw(st.integers(0, 2)) == 0:
         return array
@@ -53,7 +53,7 @@ def norm_calls(draw):
     shape = (*draw(st.lists(SIZES, max_size=3)), draw(SIZES | st.integers(1, 150)))
     keywords = draw(_keywords(op, len(shape)))
     dtype = draw(st.sampled_from(["float32", "float16", "bfloat16"]))
-    arrays = [draw(_relaid(array)) for array in harness.arguments(op, shape, dtype, **keywords)]
+    arrays = [draw(relaid(array)) for array in harness.arguments(op, shape, dtype, **keywords)]
     return Call(op, arrays, keywords, draw(st.sampled_from([0, 0, 1, 2])))
 
 
@@ -66,7 +66,7 @@ def backward_calls(draw):
     keywords.pop("normalize_variance", None)  # without it, the gradient is mvn itself
     dtype = draw(st.sampled_from(["float32", "float16", "bfloat16"]))
     arrays = harness.arguments(f"{op}_backward", shape, dtype, **keywords)
-    arrays = [draw(_relaid(array)) for array in arrays]
+    arrays = [draw(relaid(array)) for array in arrays]
     return Call(f"{op}_backward", arrays, keywords, draw(st.sampled_from([0, 0, 1, 2])))
 
 

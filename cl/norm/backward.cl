@@ -1,21 +1,55 @@
-// The gradients of RMS norm, layer norm and MVN. row_iterator.cl says who owns which elements.
+// The gradients of the normalisations. row_iterator.cl says who owns which elements.
 //
 // Nothing is saved by the forward pass: the moments come from x again, in the read that dx needs
 // anyway. If the weight or the bias needs a gradient, the kernel is a persistent grid: each
 // work-group loops over many rows, and sums a partial gradient. Split rows have such a grid for
-// each chunk, and get their transforms from split.cl.
+// each chunk, and get their transforms from split.cl. If the parameters differ between rows, as a
+// scale for each image does, there is a grid for each segment of rows that share them.
 //
 // The partial gradients may borrow the end of dx. The rows that belong there are then summed but
 // not written, and a last launch writes them once reduce_grads.cl has read the partial gradients.
 //
-// Further constants: HAS_DSUM (a gradient that is added to dx), and REVERSE and PEEL_SUMS
-// as in forward.cl.
+// Further constants: HAS_DSUM (a gradient that is added to dx), HAS_DTERM (dx is also stored in the
+// type of dy), HAS_DGATE, HAS_DSCALE and HAS_DSHIFT (these gradients have the shape of x, and so
+// need no sum), SCALES_ELEMENTS (the scale has that shape), SEGMENTS (there are several), and
+// REVERSE and PEEL_SUMS as in forward.cl.
 
 INLINE pack input_gradient(pack g, pack x_hat, const Transform* transform) {
   const pack g_gain = transform->g_gain, x_hat_gain = transform->x_hat_gain,
              dx_offset = transform->dx_offset;
   if (!CENTRE) return fma(g, g_gain, x_hat * x_hat_gain);
   return fma(g, g_gain, fma(x_hat, x_hat_gain, dx_offset));
+}
+
+// Writes the gradients that have the shape of x. `sloped` is what a batch keeps for the gate.
+INLINE void store_gradients(const RowIterator* iter, Position pos, pack dx, pack x_hat, pack dy,
+                            pack factor, pack sloped) {
+  PUT(dx, pos, dx);
+#if HAS_DTERM
+  PUT(dterm, pos, dx);
+#endif
+#if HAS_DGATE
+  const bool is_linear = !HAS_BIAS && !HAS_SHIFT;
+  PUT(dgate, pos,
+      sloped * (is_linear ? x_hat * factor : modulate(affine(x_hat, iter, pos), iter, pos)));
+#endif
+#if HAS_DSCALE
+  PUT(dscale, pos, dy * affine(x_hat, iter, pos));
+#endif
+#if HAS_DSHIFT
+  PUT(dshift, pos, dy);
+#endif
+}
+
+#if HAS_GATE
+#define SLOPED(value) (value)
+#else
+#define SLOPED(value) 0
+#endif
+
+// dy as the partial gradients take it.
+INLINE pack summand(pack dy, const RowIterator* iter, Position pos) {
+  return SCALES_ELEMENTS && PARTIAL_SUMS ? dy * modulation_at(iter, pos) : dy;
 }
 
 // Adds a batch to the partial gradients, and `writes` its dx. The batch has been multiplied by the
@@ -29,8 +63,10 @@ INLINE void finish_batch(const Batch* batch, const RowIterator* iter, const Tran
       const pack g = weighted_dy(batch, iter, pos, slot, transform->baseline);
       pack dx = input_gradient(g, x_hat, transform);
       if (HAS_DSUM) dx += HOLDS_DSUM ? batch->dsum[slot] : LOAD(dsum, pos);
-      if (writes && pos.exists) STORE(dx, pos, dx);
-      accumulate_pack(grads, iter, pos, slot, batch->dy[slot], x_hat);
+      const pack dy = batch->dy[slot], factor = HAS_DGATE ? factor_of(batch, iter, pos, slot) : 1;
+      if (writes && pos.exists)
+        store_gradients(iter, pos, dx, x_hat, dy, factor, SLOPED(batch->gate[slot]));
+      accumulate_pack(grads, iter, pos, slot, summand(dy, iter, pos), x_hat);
     }
   }
   EACH_EDGE(slot, batch->edges) {
@@ -39,9 +75,11 @@ INLINE void finish_batch(const Batch* batch, const RowIterator* iter, const Tran
     const pack g = batch->g_edge[slot] - transform->baseline;
     real dx = pack_first(input_gradient(g, x_hat, transform));
     if (HAS_DSUM) dx += HOLDS_DSUM ? batch->dsum_edge[slot] : LOAD_ONE(dsum, pos);
-    if (writes) STORE_ONE(dx, pos, dx);
-    accumulate_edge(grads, iter, pos, slot, batch->dy_edge[slot], x_hat);
+    const pack dy = batch->dy_edge[slot], factor = HAS_DGATE ? factor_at(iter, pos) : 1;
+    if (writes) store_gradients(iter, pos, dx, x_hat, dy, factor, SLOPED(batch->gate_edge[slot]));
+    accumulate_edge(grads, iter, pos, slot, summand(dy, iter, pos), x_hat);
   }
+  end_batch(grads);
 }
 
 INLINE void reread_batch(const RowIterator* iter, index start, const bool full,
@@ -68,7 +106,8 @@ INLINE void reread_chunk(const RowIterator* iter, const Transform* transform, Gr
 
 // A row block is the rows that a work-group takes at once. Work-group m of the persistent grid
 // takes the blocks first + m * spacing + iteration * stride, and writes dx for those below
-// `written`. The partial gradients begin `skip` elements into `partial_grad`.
+// `written`. The partial gradients begin `skip` elements into `partial_grad`, or with SEGMENTS so
+// many after the last segment's.
 KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int grid_size,
                      int first, int spacing, int stride, int iterations, int written,
                      int accumulates, long skip, long pitch) {
@@ -76,11 +115,16 @@ KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int
   GRAD_TILE(tile);
 #if PHASE == WHOLE_ROWS
   MOMENTS_SCRATCH(scratch);
-  const uint grid_rank = group_id(), chunk = 0;
-#else
-  const uint number = REVERSE ? group_count() - 1 - group_id() : group_id();
-  const uint grid_rank = number % grid_size, chunk = number / grid_size * chunk_groups(&geometry);
 #endif
+  uint number = PHASE == RESULTS && REVERSE ? group_count() - 1 - group_id() : group_id();
+#if SEGMENTS
+  const uint segment = number / (grid_size * geometry.splits);
+  number -= segment * grid_size * geometry.splits;
+  geometry.first_team = segment * geometry.teams;
+  skip *= segment;
+#endif
+  const uint grid_rank = PHASE == RESULTS ? number % grid_size : number;
+  const uint chunk = PHASE == RESULTS ? number / grid_size * chunk_groups(&geometry) : 0;
   arrays.partial_grad +=
       skip + (LOCAL_REDUCE ? grid_rank : (long)grid_rank * TEAMS + team_id()) * PARAM_GRADS * pitch;
   GradSums grads = {pitch, accumulates, true};
@@ -127,14 +171,14 @@ KERNEL norm_gradient(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS, int
 #else
     const RowIterator iter = make_iterator(&geometry, &arrays, chunk + group, true, true);
     if (iter.active) {
-      const Transform transform = START(transforms, Transform)[iter.team];
+      const Transform transform = START(transforms, Transform)[iter.row];
       reread_chunk(&iter, &transform, &grads, writes);
     }
 #endif
     grads.fresh = false;
     group += stride;
   } while (PARAM_GRADS && group < stop);
-  if (PARAM_GRADS && accumulates) {
+  if (PARTIAL_SUMS && accumulates) {
     const RowIterator iter =
         make_iterator(&geometry, &arrays, chunk + start, PHASE == RESULTS, true);
     store_partial_grads(&grads, &iter, tile);

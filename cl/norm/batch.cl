@@ -1,22 +1,9 @@
 // A batch is the part of a row that one work-item holds in registers at a time.
 //
-// Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, HAS_WEIGHT, RELOAD (read the weight and dsum
+// Constants: SLOTS, EDGES, HAS_RESIDUAL, HAS_DSUM, RELOAD (read the weight and dsum
 // where they are used, to save registers), PREFETCH_RESULT (a write must fetch its line first),
 // PIPELINE (see fetch_batch; every slot must be whole or be read without a branch), SPLIT_PREFETCH
 // (see prefetch_batch; SLOTS must be even), LOCAL_WEIGHT (see keep_weight).
-
-// A statistic is a number per row, so a pack of them when a team owns several rows.
-#if ACROSS
-typedef pack stat;
-#define STAT_SIZE VECTOR
-#define horizontal_sum(value) (value)
-#define first_of(value) (value)
-#else
-typedef real stat;
-#define STAT_SIZE 1
-#define horizontal_sum(value) pack_sum(value)
-#define first_of(value) pack_first(value)
-#endif
 
 // Unrolling keeps a batch in registers. Past these counts it would only slow the compiler down.
 #if SLOTS <= 32
@@ -54,8 +41,12 @@ typedef struct {
   pack body[SLOTS];
   real edge[EDGES ? EDGES : 1];
 #if BACKWARD
-  pack dy[SLOTS], factor[SLOTS], dsum[SLOTS];  // the factor is the weight, or 1
+  pack dy[SLOTS], factor[SLOTS], dsum[SLOTS];  // dy has passed back through any SiLU
   real dy_edge[EDGES ? EDGES : 1], g_edge[EDGES ? EDGES : 1], dsum_edge[EDGES ? EDGES : 1];
+#endif
+#if HAS_GATE
+  pack gate[SLOTS];  // backward, this is dy times the derivative of silu(gate)
+  real gate_edge[EDGES ? EDGES : 1];
 #endif
 #if LOCAL_WEIGHT
   const __local pack* weight;  // the lane's first slot; the next is a work-group further on
@@ -64,31 +55,6 @@ typedef struct {
   uint x_next[SLOTS][WORDS], dy_next[SLOTS][WORDS];  // the next row's packs, as they are stored
 #endif
 } Batch;
-
-// Writing past a CPU's caches loses in two cases that only the addresses tell: in place, where the
-// line has just been read, and where packs lie far apart and straddle two lines.
-#if IS_CPU && STREAMING
-#if BACKWARD
-#define IS_IN_PLACE(array) false
-#else
-#define IS_IN_PLACE(array) IS_AT(array, x) || (HAS_RESIDUAL && IS_AT(array, residual))
-#define IS_AT(a, b) ((size_t)iter->arrays.a == (size_t)iter->arrays.b)
-#endif
-#define IS_OFF_LINE(array, pos) (ACROSS && (size_t)(iter->arrays.array + (pos).at.array) % 64)
-#define WRITTEN(array, pos)                        \
-  ((Extent){(pos).extent.live, (pos).extent.block, \
-            IS_IN_PLACE(array) || IS_OFF_LINE(array, pos) ? CACHED_WRITE : PLAIN_READ})
-#else
-#define IS_OFF_LINE(array, pos) false
-#define WRITTEN(array, pos) (pos).extent
-#endif
-
-#define LOAD(array, pos) \
-  array##_load(iter->arrays.array + (pos).at.array, iter->step.array, (pos).extent)
-#define STORE(array, pos, value) \
-  array##_store(iter->arrays.array + (pos).at.array, iter->step.array, WRITTEN(array, pos), value)
-#define LOAD_ONE(array, pos) array##_load_one(iter->arrays.array + (pos).at.array)
-#define STORE_ONE(array, pos, value) array##_store_one(iter->arrays.array + (pos).at.array, value)
 
 // How many of the numbers lane, lane + LANES, ... are below `limit`.
 INLINE int lane_count(int limit) { return (uint)(limit + LANES - 1 - lane_id()) / LANES; }
@@ -131,13 +97,35 @@ INLINE void keep_weight(Batch* batch, const RowIterator* iter, __local pack* roo
   batch->weight = room + local_id();
   EACH_SLOT(slot) {
     const Position pos = read_position(iter, 0, LAST, slot);
-    if (BRANCHLESS_READS || pos.exists) room[local_id() + slot * GROUP_SIZE] = LOAD(weight, pos);
+    if (BRANCHLESS_READS || pos.exists) room[local_id() + slot * GROUP_SIZE] = factor_at(iter, pos);
   }
 }
 
-#define WEIGHT(pos, slot) batch->weight[slot * GROUP_SIZE]
+#define FACTOR(pos, slot) batch->weight[slot * GROUP_SIZE]
 #else
-#define WEIGHT(pos, slot) LOAD(weight, pos)
+#define FACTOR(pos, slot) factor_at(iter, pos)
+#endif
+
+#if BACKWARD && HAS_SILU
+// Passes dy back through the activation. `statistics` has the forward pass's transforms.
+INLINE pack before_silu(pack dy, pack x, const RowIterator* iter, Position pos) {
+  const __global stat* const own =
+      (const __global stat*)iter->arrays.statistics + 4 * (long)iter->row;
+  const Transform forward = {own[0], own[1], own[2], own[3]};
+  const pack y = affine(to_x_hat(RESCALE ? x * forward.scale : x, &forward), iter, pos);
+  return dy * silu_slope(y, sigmoid(y));
+}
+#else
+#define before_silu(dy, x, iter, pos) (dy)
+#endif
+
+#if BACKWARD && HAS_GATE
+// Passes dy back through the gate. It also gives dy times the derivative of silu(gate).
+INLINE pack before_gate(pack dy, pack* sloped, const RowIterator* iter, Position pos) {
+  const pack gate = READ(gate, pos), s = sigmoid(gate);
+  *sloped = dy * silu_slope(gate, s);
+  return dy * (gate * s);
+}
 #endif
 
 // Loads x and any dy. A residual is added and rounded, as a separate operation would do it.
@@ -155,8 +143,11 @@ INLINE void load_batch(Batch* batch, const RowIterator* iter, index start, const
     if (BRANCHLESS_READS || pos.exists) {
       value = TAKE(x, pos, slot);
 #if BACKWARD
-      other = TAKE(dy, pos, slot);
-      if (HAS_WEIGHT && !RELOAD) weight = WEIGHT(pos, slot);
+      other = before_silu(TAKE(dy, pos, slot), value, iter, pos);
+#if HAS_GATE
+      other = before_gate(other, &batch->gate[slot], iter, pos);
+#endif
+      if (HAS_FACTOR && !RELOAD) weight = FACTOR(pos, slot);
       if (HOLDS_DSUM) batch->dsum[slot] = LOAD(dsum, pos);
 #elif HAS_RESIDUAL
       other = LOAD(residual, pos);
@@ -175,8 +166,14 @@ INLINE void load_batch(Batch* batch, const RowIterator* iter, index start, const
     const Position pos = edge_position(iter, slot);
     real value = LOAD_ONE(x, pos);
 #if BACKWARD
-    batch->dy_edge[slot] = LOAD_ONE(dy, pos);
-    batch->g_edge[slot] = batch->dy_edge[slot] * (HAS_WEIGHT ? LOAD_ONE(weight, pos) : 1);
+    pack dy = before_silu(READ(dy, pos), (pack)value, iter, pos);
+#if HAS_GATE
+    pack sloped;
+    dy = before_gate(dy, &sloped, iter, pos);
+    batch->gate_edge[slot] = pack_first(sloped);
+#endif
+    batch->dy_edge[slot] = pack_first(dy);
+    batch->g_edge[slot] = pack_first(dy * factor_at(iter, pos));
     if (HOLDS_DSUM) batch->dsum_edge[slot] = LOAD_ONE(dsum, pos);
 #elif HAS_RESIDUAL
     value = pack_first(sum_round((pack)(value + LOAD_ONE(residual, pos))));
@@ -185,16 +182,31 @@ INLINE void load_batch(Batch* batch, const RowIterator* iter, index start, const
   }
 }
 
+INLINE void store_sum(const Batch* batch, const RowIterator* iter) {
+#if HAS_RESIDUAL
+  EACH_SLOT(slot) {
+    const Position pos = pack_position(iter, batch->start, batch->full, slot);
+    if (pos.exists) STORE(sum, pos, batch->body[slot]);
+  }
+  EACH_EDGE(slot, batch->edges) STORE_ONE(sum, edge_position(iter, slot), batch->edge[slot]);
+#endif
+}
+
 #if BACKWARD
-// dy * weight, less the baseline of a centred row (see moments.cl). A product of two half types is
+INLINE pack factor_of(const Batch* batch, const RowIterator* iter, Position pos, int slot) {
+  return !HAS_FACTOR ? (pack)1 : RELOAD ? FACTOR(pos, slot) : batch->factor[slot];
+}
+
+// dy * factor, less the baseline of a centred row (see moments.cl). A product of two half types is
 // exact, so only there does a fused operation still leave zero where it equals the baseline.
 INLINE pack weighted_dy(const Batch* batch, const RowIterator* iter, Position pos, int slot,
                         stat baseline) {
   const pack dy = batch->dy[slot];
-  const pack weight = !HAS_WEIGHT ? (pack)1 : RELOAD ? WEIGHT(pos, slot) : batch->factor[slot];
+  const pack weight = factor_of(batch, iter, pos, slot);
   if (!CENTRE) return dy * weight;
   const pack shift = pos.exists ? baseline : (stat)0;
-  const bool is_exact = HAS_WEIGHT && sizeof(dy_bits) == 2 && sizeof(weight_bits) == 2;
+  const bool is_plain = HAS_WEIGHT && !(HAS_OFFSET || HAS_SCALE || HAS_SILU || HAS_GATE);
+  const bool is_exact = is_plain && sizeof(dy_bits) == 2 && sizeof(weight_bits) == 2;
   return is_exact ? fma(dy, weight, -shift) : dy * weight - shift;
 }
 #endif
@@ -218,6 +230,9 @@ INLINE void prefetch_batch(const RowIterator* iter, index start, const bool full
       if (HAS_DSUM) prefetch_line(iter->arrays.dsum + pos.at.dsum);
 #elif HAS_RESIDUAL
       prefetch_line(iter->arrays.residual + pos.at.residual);
+#endif
+#if HAS_GATE
+      prefetch_line(iter->arrays.gate + pos.at.gate);
 #endif
       if (PREFETCH_RESULT || IS_OFF_LINE(RESULT, pos)) {
         prefetch_line(iter->arrays.RESULT + pos.at.RESULT);

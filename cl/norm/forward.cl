@@ -1,48 +1,64 @@
-// RMS norm, layer norm and MVN, on any axes and strides. row_iterator.cl says who owns which
-// elements.
+// The normalisations, on any axes and strides. row_iterator.cl says who owns which elements, and
+// epilogue.cl what follows the division.
 //
 // norm_rows does everything in one launch. With CACHE a lane's whole share is one batch, which
 // stays in registers; otherwise the row is read a second time. Rows that are split across
 // work-groups take the two launches of split.cl, and then norm_apply.
 //
-// Further constants: HAS_WEIGHT, HAS_BIAS, REVERSE (read again from the end, which is still in the
-// cache), PEEL_SUMS (see split.cl), RESCALE_APART (a cached row that is rescaled has its own code
-// for the results: where the two paths would join, a compiler that is short of registers spills the
-// row), EARLY_WEIGHTS (see prefetch_parameters).
+// Further constants: ROW_PARAMETERS (see with_parameters), REVERSE (read again from the end, which
+// is still in the cache), PEEL_SUMS (see split.cl), RESCALE_APART (a cached row that is rescaled
+// has its own code for the results: where the two paths would join, a compiler that is short of
+// registers spills the row), EARLY_WEIGHTS (see prefetch_parameters).
 //
 // y and sum may be x and residual. A work-item writes only elements that it has read itself, and
 // the pivot, which the whole team reads, is read before the team's first reduction.
 
-INLINE void store_sum(const Batch* batch, const RowIterator* iter) {
-  if (!HAS_RESIDUAL) return;
-  EACH_SLOT(slot) {
-    const Position pos = pack_position(iter, batch->start, batch->full, slot);
-    if (pos.exists) STORE(sum, pos, batch->body[slot]);
-  }
-  EACH_EDGE(slot, batch->edges) STORE_ONE(sum, edge_position(iter, slot), batch->edge[slot]);
+// A weight and a bias that are the same all along the team's row go into its transform.
+INLINE Transform with_parameters(Transform transform, const RowIterator* iter) {
+  if (!ROW_PARAMETERS) return transform;
+  const Position first = {true, iter->origin, {iter->live}, !ACROSS};
+  transform.gain *= first_of(weight_at(iter, first));
+  transform.offset = first_of(affine((pack)transform.offset, iter, first));
+  return transform;
 }
 
-INLINE pack normalise(pack value, const Transform* transform, pack weight, pack bias) {
+// All but the gate.
+INLINE pack normalise(pack value, const Transform* transform, const RowIterator* iter,
+                      Position pos) {
   value = to_x_hat(value, transform);
-  return HAS_BIAS ? fma(value, weight, bias) : value * weight;
+  value = modulate(ROW_PARAMETERS ? value : affine(value, iter, pos), iter, pos);
+#if HAS_SILU
+  value = silu(value);
+#endif
+  return value;
 }
+
+#if HAS_GATE
+// The gate is loaded with the row, so that it has arrived by the time of the results.
+INLINE void load_gate(Batch* batch, const RowIterator* iter) {
+  EACH_SLOT(slot) {
+    const Position pos = read_position(iter, batch->start, batch->full, slot);
+    if (BRANCHLESS_READS || pos.exists) batch->gate[slot] = LOAD(gate, pos);
+  }
+}
+#define GATED(y, gate) ((y) * silu(gate))
+#else
+#define load_gate(batch, iter)
+#define GATED(y, gate) (y)
+#endif
 
 // Writes y for a batch that has been multiplied by the transform's scale.
 INLINE void store_result(const Batch* batch, const RowIterator* iter, const Transform* transform) {
   EACH_SLOT(slot) {
     const Position pos = read_position(iter, batch->start, batch->full, slot);
     if (BRANCHLESS_READS || pos.exists) {
-      const pack weight = HAS_WEIGHT ? LOAD(weight, pos) : (pack)1;
-      const pack bias = HAS_BIAS ? LOAD(bias, pos) : (pack)0;
-      const pack y = normalise(batch->body[slot], transform, weight, bias);
+      const pack y = GATED(normalise(batch->body[slot], transform, iter, pos), batch->gate[slot]);
       if (pos.exists) STORE(y, pos, y);
     }
   }
   EACH_EDGE(slot, batch->edges) {
     const Position pos = edge_position(iter, slot);
-    const pack weight = HAS_WEIGHT ? LOAD_ONE(weight, pos) : 1;
-    const pack bias = HAS_BIAS ? LOAD_ONE(bias, pos) : 0;
-    STORE_ONE(y, pos, pack_first(normalise(batch->edge[slot], transform, weight, bias)));
+    PUT(y, pos, GATED(normalise(batch->edge[slot], transform, iter, pos), READ(gate, pos)));
   }
 }
 
@@ -60,6 +76,7 @@ INLINE void apply_batch(const RowIterator* iter, index start, const bool full,
   if (EARLY_WEIGHTS) prefetch_parameters(iter, start, full);
   Batch batch;
   load_batch(&batch, iter, start, full, PHASE == WHOLE_ROWS ? LAST_READ : PLAIN_READ);
+  load_gate(&batch, iter);
   prefetch_batch(iter, start, full, PHASE == WHOLE_ROWS || REVERSE);
   store_sum(&batch, iter);
   if (RESCALE) scale_batch(&batch, transform->scale);
@@ -87,14 +104,16 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   Batch batch;
   if (CACHE) load_batch(&batch, &iter, 0, LAST, PLAIN_READ);
   const stat pivot = load_pivot(&iter);
+  if (CACHE) load_gate(&batch, &iter);
   if (CACHE) prefetch_batch(&iter, 0, LAST, false);
-  if (CACHE) store_sum(&batch, &iter);
+  if (CACHE && !CENTRE) store_sum(&batch, &iter);
 #if RESCALE_APART
   const Moments moments = measure_scaled(&iter, &batch, pivot, 1, scratch);
   const stat root = 1, chosen = choose_root(&moments, pivot, epsilon);
   if (team_vote(ANY(chosen != 1), scratch)) {
     const Moments scaled = measure_rescaled(&iter, &batch, pivot, chosen * chosen, scratch);
-    const Transform transform = make_transform(&scaled, chosen * chosen, epsilon);
+    const Transform transform =
+        with_parameters(make_transform(&scaled, chosen * chosen, epsilon), &iter);
     if (iter.active) store_result(&batch, &iter, &transform);
     return;
   }
@@ -103,7 +122,8 @@ KERNEL norm_rows(ARRAY_PARAMETERS, SCALAR_PARAMETERS) {
   const Moments moments = measure(&iter, &batch, pivot, epsilon, &root, scratch);
 #endif
   if (!iter.active) return;
-  const Transform transform = make_transform(&moments, root * root, epsilon);
+  const Transform transform =
+      with_parameters(make_transform(&moments, root * root, epsilon), &iter);
   const bool held = CACHE ? true : KEEPS_LAST_BATCH;
   if (held) store_result(&batch, &iter, &transform);
   if (!CACHE) {
@@ -119,7 +139,7 @@ KERNEL norm_apply(ARRAY_PARAMETERS, INPUT(transforms), SCALAR_PARAMETERS) {
   const uint group = REVERSE ? group_count() - 1 - group_id() : group_id();
   const RowIterator iter = make_iterator(&geometry, &arrays, group, true, true);
   if (!iter.active) return;
-  const Transform transform = START(transforms, Transform)[iter.team];
+  const Transform transform = with_parameters(START(transforms, Transform)[iter.team], &iter);
   apply(&iter, &transform, false);
 }
 

@@ -7,7 +7,8 @@
 // Further constants: HAS_DWEIGHT and HAS_DBIAS (which are wanted), LOCAL_REDUCE (the teams of a
 // work-group add their partial gradients in local memory, and store one).
 
-#define PARAM_GRADS (HAS_DWEIGHT + HAS_DBIAS)
+#define PARTIAL_SUMS (HAS_DWEIGHT + HAS_DBIAS)
+#define PARAM_GRADS PARTIAL_SUMS  // those for which the kernel is a persistent grid
 #define EACH_GRAD(which) \
   UNROLL                 \
   for (int which = 0; which < PARAM_GRADS; which++)
@@ -80,6 +81,8 @@ INLINE void accumulate_edge(GradSums* grads, const RowIterator* iter, Position p
 #endif
   }
 }
+
+INLINE void end_batch(GradSums* grads) {}
 
 #if LOCAL_REDUCE
 

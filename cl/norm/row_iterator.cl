@@ -19,29 +19,19 @@
 // PARTIAL_PACKS (with ACROSS, VECTOR does not divide the last kept axis), DIVIDES_RUNS (there
 // are several reduced axes, and indices have 32 bits).
 
-// A position in each of the arrays, in elements.
-#define OFFSET(array) index array;
 typedef struct {
-  EACH_ARRAY(OFFSET)
-} Offsets;
-
-typedef struct {
-  index size;  // with ACROSS, the last kept axis counts packs
-  Offsets stride;
-} Axis;
-
-typedef struct {
-  index teams;     // in one chunk
+  index teams;     // in one chunk, or in a segment of it (see backward.cl)
   index columns;   // with ACROSS, the rows along the last kept axis
   index width;     // elements in a row
   index splits;    // chunks in a row
   index chunk;     // packs in a chunk
   index ahead;     // with PREFETCH, how many teams later the prefetched one comes
   real inv_count;  // 1 / width
-  Axis kept[KEPT_AXES], reduced[REDUCED_AXES];
+  Axis kept[KEPT_AXES], reduced[REDUCED_AXES];  // with ACROSS, the last kept axis counts packs
 #if DIVIDES_RUNS
   Divisor run;  // the size of the last reduced axis
 #endif
+  index first_team;  // of the segment
 } Geometry;
 
 #define POINTER(array) __global array##_bits* array;
@@ -54,6 +44,7 @@ typedef struct {
   Geometry geometry;
   Arrays arrays;
   index team, split;
+  index row;         // the number, among all segments, of the team whose row it reads
   bool active;       // false for the teams that pad the last work-group
   Offsets origin;    // of the row's first element
   bool has_later;    // there is a team to prefetch for
@@ -67,23 +58,6 @@ typedef struct {
 #define PACK_LENGTH (ACROSS ? 1 : VECTOR)  // elements of one row in a pack
 #define BATCH_PACKS (LANES * SLOTS)
 
-#define ADVANCE(array) from.array += count * stride.array;
-INLINE Offsets advance(Offsets from, Offsets stride, index count) {
-  EACH_ARRAY(ADVANCE)
-  return from;
-}
-
-// The offsets of element `flat`, in row-major order, of the block that `axes` span.
-INLINE Offsets unravel(Offsets from, const Axis* axes, const int rank, index flat) {
-  UNROLL
-  for (int a = rank - 1; a > 0; a--) {
-    const index outer = (PASTE(u, INDEX))flat / (PASTE(u, INDEX))axes[a].size;
-    from = advance(from, axes[a].stride, flat - outer * axes[a].size);
-    flat = outer;
-  }
-  return advance(from, axes[0].stride, flat);
-}
-
 INLINE uint chunk_groups(const Geometry* geometry) { return (geometry->teams + TEAMS - 1) / TEAMS; }
 
 // The share of this work-item's team, if its work-group is number `group`.
@@ -95,7 +69,8 @@ INLINE RowIterator make_iterator(const Geometry* geometry, const Arrays* arrays,
   iter.split = split ? group / groups_per_chunk : 0;
   iter.team = (index)(group - iter.split * groups_per_chunk) * TEAMS + team_id();
   iter.active = TEAMS == 1 || iter.team < geometry->teams;
-  const index team = iter.active ? iter.team : geometry->teams - 1;
+  const index team = geometry->first_team + (iter.active ? iter.team : geometry->teams - 1);
+  iter.row = team;
 
   const Offsets zero = {0};
   Axis* const last_kept = &iter.geometry.kept[KEPT_AXES - 1];
@@ -131,6 +106,7 @@ typedef struct {
   bool exists;
   Offsets at;
   Extent extent;
+  bool is_edge;
 } Position;
 
 // A true division for each pack would cost more than the pack's arithmetic.
@@ -175,5 +151,6 @@ INLINE Position edge_position(const RowIterator* iter, int slot) {
   Position pos = {number < iter->edges};
   const index element = number < iter->head ? number : iter->geometry.width - iter->edges + number;
   pos.at = advance(iter->origin, iter->step, element);
+  pos.is_edge = true;
   return pos;
 }

@@ -5,8 +5,8 @@
 // COARSE_CENTRE).
 
 // The last batch of a row is still in registers when it has been measured. The forward pass writes
-// it from there, unless that needs other packs, or the unscaled sum.
-#if PHASE == WHOLE_ROWS && !BACKWARD && PEEL_SUMS && !HAS_RESIDUAL
+// it from there, unless that needs other packs, the unscaled sum, or more than the batch.
+#if PHASE == WHOLE_ROWS && !BACKWARD && PEEL_SUMS && !(HAS_RESIDUAL || HAS_GATE || QUANTISES)
 #define KEEPS_LAST_BATCH 1
 #else
 #define KEEPS_LAST_BATCH 0
@@ -16,9 +16,14 @@ INLINE stat load_pivot(const RowIterator* iter) {
   if (!CENTRE || !(iter->active || WHOLE_SLOTS > 0)) return 0;
   const Position first = {true, iter->origin, {iter->live, false, PLAIN_READ}};
 #if ACROSS
-  return LOAD(x, first);
+#define PIVOT(array) LOAD(array, first)
 #else
-  return LOAD_ONE(x, first);
+#define PIVOT(array) LOAD_ONE(array, first)
+#endif
+#if HAS_RESIDUAL
+  return first_of(sum_round((pack)(PIVOT(x) + PIVOT(residual))));
+#else
+  return PIVOT(x);
 #endif
 }
 
@@ -105,6 +110,7 @@ INLINE Moments measure_rescaled(const RowIterator* iter, Batch* batch, stat pivo
 INLINE Moments measure(const RowIterator* iter, Batch* batch, stat pivot, real epsilon, stat* root,
                        __local real* scratch) {
   Moments moments = measure_scaled(iter, batch, pivot, 1, scratch);
+  if (CACHE && CENTRE) store_sum(batch, iter);  // in place, only now has each lane read the pivot
   *root = 1;
   if (RESCALE) {
     const stat chosen = choose_root(&moments, pivot, epsilon);

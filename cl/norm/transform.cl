@@ -20,21 +20,6 @@
 #define ANY(condition) any(condition)
 #endif
 
-// y = x_hat * weight + bias, where x_hat = (x * scale - centre) * gain + offset
-// dx = (dy * weight - baseline) * g_gain + x_hat * x_hat_gain + dx_offset
-typedef struct {
-  stat scale, centre, gain, offset;
-#if BACKWARD
-  stat baseline, g_gain, x_hat_gain, dx_offset;
-#endif
-} Transform;
-
-// The fused operations are spelt out, so that an element gets the same bits as a pack or an edge.
-INLINE pack to_x_hat(pack scaled, const Transform* transform) {
-  const pack gain = transform->gain, offset = transform->offset;
-  return CENTRE ? fma(scaled - transform->centre, gain, offset) : scaled * gain;
-}
-
 // The root of the scale that brings these unscaled moments into range: 1 for nearly every row.
 INLINE stat choose_root(const Moments* moments, stat pivot, real epsilon) {
   const stat size = moments->squares * moments->inv_count + epsilon * epsilon;

@@ -92,7 +92,12 @@ INLINE NAMED(_raw) NAMED(_fetch)(const __global BITS* p, index step, Extent exte
 
 INLINE pack NAMED(_decode)(NAMED(_raw) raw) { return DECODE(raw.whole); }
 
+INLINE real NAMED(_load_one)(const __global BITS* p) {
+  return pack_first(DECODE((PACK_OF(BITS))(*p)));
+}
+
 INLINE pack NAMED(_load)(const __global BITS* p, index step, Extent extent) {
+  if (READS == BROADCAST) return NAMED(_load_one)(p);
   return NAMED(_decode)(NAMED(_fetch)(p, step, extent));
 }
 
@@ -129,10 +134,6 @@ INLINE void NAMED(_store)(__global BITS* p, index step, Extent extent, pack valu
     *(__global PACK_OF(BITS)*)p = raw.whole;
 #endif
   }
-}
-
-INLINE real NAMED(_load_one)(const __global BITS* p) {
-  return pack_first(DECODE((PACK_OF(BITS))(*p)));
 }
 
 INLINE void NAMED(_store_one)(__global BITS* p, real value) {

@@ -61,15 +61,26 @@ INLINE real pack_first(pack value) {
   return parts.part[0];
 }
 
-// The sum of a pack's elements, by halves.
-INLINE real pack_sum(pack value) {
+// What a reduction finds.
+#define REDUCE_SUM 0
+#define REDUCE_MAX 1
+
+INLINE real reduce_pair(real a, real b, const int what) {
+  return what == REDUCE_SUM ? a + b : fmax(a, b);
+}
+
+// Reduces a pack's elements by halves.
+INLINE real pack_reduce(pack value, const int what) {
   PackParts parts = {value};
   UNROLL
   for (int half_size = VECTOR / 2; half_size > 0; half_size /= 2) {
     UNROLL
     for (int k = 0; k < VECTOR / 2; k++) {
-      if (k < half_size) parts.part[k] += parts.part[k + half_size];
+      if (k < half_size)
+        parts.part[k] = reduce_pair(parts.part[k], parts.part[k + half_size], what);
     }
   }
   return parts.part[0];
 }
+
+INLINE real pack_sum(pack value) { return pack_reduce(value, REDUCE_SUM); }

@@ -12,6 +12,14 @@
 #define encode_bfloat16(value) narrow_bfloat16(CONVERT_PACK(float, value))
 #define encode_float32(value) AS_PACK(uint, CONVERT_PACK(float, value))
 
+// The types of one byte are only written.
+#define int8_bits uchar
+#define float8_e4m3fn_bits uchar
+#define decode_int8(bits) 0
+#define decode_float8_e4m3fn(bits) 0
+#define encode_int8(value) narrow_int8(CONVERT_PACK(float, value))
+#define encode_float8_e4m3fn(value) narrow_float8(CONVERT_PACK(float, value))
+
 #if HAS_FP64
 #define decode_float64(bits) CONVERT_PACK(REAL, AS_PACK(double, bits))
 #define encode_float64(value) AS_PACK(ulong, CONVERT_PACK(double, value))
@@ -33,6 +41,7 @@ INLINE pack decode_float64(PACK_OF(ulong) bits) {
 #define UNALIGNED 1  // consecutive
 #define STRIDED 2    // any distance apart, zero included
 #define SHIFTED 3    // consecutive SHARED halves, read as the aligned pieces of 8 bytes around them
+#define BROADCAST 4  // all at one address
 
 // Which elements an access covers.
 typedef struct {

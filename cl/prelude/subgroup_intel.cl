@@ -2,12 +2,13 @@
 
 #pragma OPENCL EXTENSION cl_intel_subgroups : enable
 
-// The sum over each aligned run of `width` work-items, a power of two up to SUBGROUP.
-INLINE real subgroup_sum(real value, const uint width) {
-  if (width == SUBGROUP) return sub_group_reduce_add(value);
+// Reduces each aligned run of `width` work-items, a power of two up to SUBGROUP.
+INLINE real subgroup_reduce(real value, const uint width, const int what) {
+  if (width == SUBGROUP)
+    return what == REDUCE_SUM ? sub_group_reduce_add(value) : sub_group_reduce_max(value);
   UNROLL
   for (uint step = 1; step < SUBGROUP; step *= 2) {
-    if (step < width) value += intel_sub_group_shuffle_xor(value, step);
+    if (step < width) value = reduce_pair(value, intel_sub_group_shuffle_xor(value, step), what);
   }
   return value;
 }

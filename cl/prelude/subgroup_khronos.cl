@@ -6,14 +6,16 @@
 #pragma OPENCL EXTENSION cl_khr_subgroups : enable
 #endif
 
-// The sum over each aligned run of `width` work-items, a power of two up to SUBGROUP. Shuffles
+// Reduces each aligned run of `width` work-items, a power of two up to SUBGROUP. Shuffles
 // are a separate extension, so a run narrower than the sub-group takes a reduction of its own.
-INLINE real subgroup_sum(real value, const uint width) {
+INLINE real subgroup_reduce(real value, const uint width, const int what) {
   real total = 0;
   for (uint run = 0; run < SUBGROUP / width; run++) {
     const bool mine = width == SUBGROUP || get_sub_group_local_id() / width == run;
-    const real sum = sub_group_reduce_add(mine ? value : (real)0);
-    if (mine) total = sum;
+    const real share = mine ? value : (real)0;
+    const real result =
+        what == REDUCE_SUM ? sub_group_reduce_add(share) : sub_group_reduce_max(share);
+    if (mine) total = result;
   }
   return total;
 }

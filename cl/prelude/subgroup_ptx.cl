@@ -19,11 +19,11 @@ INLINE double __attribute__((overloadable)) shuffle_xor(double value, uint step)
 }
 #endif
 
-// The sum over each aligned run of `width` work-items, a power of two up to SUBGROUP.
-INLINE real subgroup_sum(real value, const uint width) {
+// Reduces each aligned run of `width` work-items, a power of two up to SUBGROUP.
+INLINE real subgroup_reduce(real value, const uint width, const int what) {
   UNROLL
   for (uint step = 1; step < SUBGROUP; step *= 2) {
-    if (step < width) value += shuffle_xor(value, step);
+    if (step < width) value = reduce_pair(value, shuffle_xor(value, step), what);
   }
   return value;
 }

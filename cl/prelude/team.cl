@@ -5,9 +5,10 @@
 //
 //   TEAM_SCRATCH(name, most, total)  declares the local memory for reductions of up to `most`
 //                                    values at a time and `total` values in all
-//   team_sum(values, count, scratch, done)
-//                                    replaces each value with its sum over the team; `done` counts
-//                                    the values summed before. All lanes get the same bits.
+//   team_reduce(values, count, scratch, done, what)
+//                                    replaces each value with the team's REDUCE_SUM, or its
+//                                    REDUCE_MAX if none is negative. `done` counts the values
+//                                    reduced before. All lanes get the same bits.
 //   team_vote(flag, scratch)         true if `flag` is true in any work-item that has to make the
 //                                    same calls as this one
 //   team_restart()                   lets `done` start from zero again
@@ -17,6 +18,7 @@
 // Every other work-item of the work-group must make these calls, whether it has data or not.
 
 #define GROUP_SIZE (LANES * TEAMS)
+#define team_sum(values, count, scratch, done) team_reduce(values, count, scratch, done, REDUCE_SUM)
 
 // `count` is at most four packs. A bound that is known before inlining lets the loop unroll whole.
 #define EACH_VALUE(k, count)           \

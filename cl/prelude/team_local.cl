@@ -7,7 +7,8 @@
 // The tree stops at this many sums. Adding them in turn is quicker than its last barriers.
 #define STUMP (LANES < 32 ? LANES : 32)
 
-INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
+INLINE void team_reduce(real* values, const int count, __local real* scratch, const int done,
+                        const int what) {
   const uint lane = lane_id(), spacing = INTERLEAVED ? TEAMS : 1;
   __local real* const mine = scratch + local_id();
   __local real* const root = mine - lane * spacing;
@@ -15,14 +16,17 @@ INLINE void team_sum(real* values, const int count, __local real* scratch, const
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // orders reads before writes in place
   for (uint step = TREE_TOP; step >= STUMP; step /= 2) {
     if (lane < step && lane + step < LANES) {
-      EACH_VALUE(k, count) mine[k * GROUP_SIZE] += mine[k * GROUP_SIZE + step * spacing];
+      EACH_VALUE(k, count) {
+        __local real* const own = mine + k * GROUP_SIZE;
+        *own = reduce_pair(*own, own[step * spacing], what);
+      }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
   for (int k = lane; k < count; k += LANES) {
     __local real* const parts = root + k * GROUP_SIZE;
     real sum = parts[0];
-    for (int part = 1; part < STUMP; part++) sum += parts[part * spacing];
+    for (int part = 1; part < STUMP; part++) sum = reduce_pair(sum, parts[part * spacing], what);
     parts[0] = sum;
   }
   barrier(CLK_LOCAL_MEM_FENCE);

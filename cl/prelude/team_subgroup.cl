@@ -2,8 +2,9 @@
 
 #define TEAM_SCRATCH(name, most, total) __local real* const name = 0
 
-INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
-  EACH_VALUE(k, count) values[k] = subgroup_sum(values[k], LANES);
+INLINE void team_reduce(real* values, const int count, __local real* scratch, const int done,
+                        const int what) {
+  EACH_VALUE(k, count) values[k] = subgroup_reduce(values[k], LANES, what);
 }
 
 INLINE bool team_vote(bool flag, __local real* scratch) {

@@ -6,11 +6,12 @@
 #define FEW_PARTS 8  // reading this many sums costs less than a second sub-group reduction
 #define TEAM_SCRATCH(name, most, total) __local real name[PARTS * (total)]
 
-INLINE void team_sum(real* values, const int count, __local real* scratch, const int done) {
+INLINE void team_reduce(real* values, const int count, __local real* scratch, const int done,
+                        const int what) {
   const uint part = local_id() / SUBGROUP, member = local_id() % SUBGROUP;
   scratch += done * PARTS;
   EACH_VALUE(k, count) {
-    const real sum = subgroup_sum(values[k], SUBGROUP);
+    const real sum = subgroup_reduce(values[k], SUBGROUP, what);
     if (member == 0) scratch[k * PARTS + part] = sum;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -18,13 +19,13 @@ INLINE void team_sum(real* values, const int count, __local real* scratch, const
     real sum = 0;
 #if PARTS <= FEW_PARTS
     UNROLL
-    for (uint p = 0; p < PARTS; p++) sum += scratch[k * PARTS + p];
+    for (uint p = 0; p < PARTS; p++) sum = reduce_pair(sum, scratch[k * PARTS + p], what);
 #else
     UNROLL
     for (uint p = 0; p < PARTS; p += SUBGROUP) {
-      if (p + member < PARTS) sum += scratch[k * PARTS + p + member];
+      if (p + member < PARTS) sum = reduce_pair(sum, scratch[k * PARTS + p + member], what);
     }
-    sum = subgroup_sum(sum, SUBGROUP);
+    sum = subgroup_reduce(sum, SUBGROUP, what);
 #endif
     values[k] = sum;
   }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from portable_kernels.accuracy import error, norm_error, random_arguments
+from portable_kernels.accuracy import random_arguments
 from portable_kernels.bench.selection import Trial, baselines_of
 from portable_kernels.bench.timers import Sets, Timed, Timer, as_tuple, in_turn
 from portable_kernels.core import registry
@@ -52,9 +52,13 @@ class Candidates:
         reference = self._made(baselines.reference, registry.find(case.op).reference)
         self._wanted = as_tuple(reference(*sample.arguments))
         self._parts = [(y, sample.part) for y in self._wanted if y is not None]
-        if case.is_backward and sample.part and len(self._parts) > 1:
+        sampled = self._parts[0][0].shape
+        sums = [k for k, (y, _) in enumerate(self._parts) if y.shape != sampled]
+        if case.is_backward and sample.part and sums:
             gradients = self._exact_gradients(self._place if has_fp64 else "cpu")
-            self._parts[1:] = [(to_numpy(y), ()) for y in gradients[1:]]
+            exact = [y for y in gradients if y.shape != gradients[0].shape]
+            for k, y in zip(sums, exact, strict=True):
+                self._parts[k] = to_numpy(y), ()
 
     def ours(self, timer: Timer, keywords: dict[str, Any], variants: bool) -> Iterator[Candidate]:
         """The public call, and then those `variants` that are possible for a forward case."""
@@ -119,6 +123,4 @@ class Candidates:
         wanted, indices = zip(*self._parts, strict=True)
         pairs = zip(as_tuple(result), indices, strict=True)
         found = tuple(to_numpy(y[index] if index else y) for y, index in pairs)
-        if self._case.in_norm:
-            return norm_error(found, wanted)
-        return error(found, wanted, gradient=self._case.is_backward)
+        return self._case.error(found, wanted)

@@ -1,6 +1,6 @@
 """Checks and times the trials of any operator, beside its family's baselines."""
 
-import importlib
+import importlib.metadata
 import math
 from collections.abc import Collection
 from contextlib import nullcontext
@@ -132,8 +132,7 @@ class Runner:
             try:
                 if candidate := candidates.baseline(baseline):
                     ran.append(candidate)
-                    version = str(installed(baseline.library).__version__).partition("-")[0]
-                    self.run.peers[baseline.peer or baseline.name] = version
+                    self.run.peers[baseline.peer or baseline.name] = _version(baseline.library)
             except Exception as error:
                 failures[baseline.name] = summary(error)
         return ran, failures
@@ -168,6 +167,11 @@ class Runner:
             if speedup and dtype == case.keywords.get("precision", dtype) == "float32":
                 result.speedup_target, result.speedup_over = speedup
         return result
+
+
+def _version(library: str) -> str:
+    own = getattr(installed(library), "__version__", None) or importlib.metadata.version(library)
+    return str(own).partition("-")[0]
 
 
 def _compare(result: Result, peers: list[Candidate]) -> None:

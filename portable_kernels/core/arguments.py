@@ -47,6 +47,6 @@ def check_flag(name: str, value: object) -> bool:
 def check_word(name: str, value: object, words: Sequence[str]) -> str:
     """One of these, as a plain string."""
     if not isinstance(value, str) or value not in words:
-        others = ", ".join(map(repr, words[:-1]))
-        raise InputError(f"{name}={value!r} must be {others} or {words[-1]!r}")
+        choices = filter(None, [", ".join(map(repr, words[:-1])), repr(words[-1])])
+        raise InputError(f"{name}={value!r} must be {' or '.join(choices)}")
     return str(value)

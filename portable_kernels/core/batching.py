@@ -24,7 +24,7 @@ class Batch:
         place: Mapping[str, Any],
     ) -> None:
         self.call, self.batched, self.size = SimpleNamespace(**arguments), frozenset(batched), size
-        self.place, self._declaration = place, declaration
+        self.op, self.place, self._declaration = declaration.name, place, declaration
 
     def whole(self, name: str) -> Any:
         """The array with the batch's axis, even if all calls share it."""

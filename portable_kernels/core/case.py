@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from portable_kernels import accuracy
 from portable_kernels.planning.layout import DTYPES, Spec
 
 Shape = tuple[int, ...]
@@ -117,6 +118,12 @@ class Case:
             np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1) if spec.channels_last else array
             for spec, array in zip(specs, arrays, strict=True)
         ]
+
+    def error(self, found: Sequence[Any], wanted: Sequence[Any]) -> float:
+        """That of a call's results against the reference's."""
+        if self.in_norm:
+            return accuracy.norm_error(tuple(found), tuple(wanted))
+        return accuracy.error(tuple(found), tuple(wanted), gradient=self.is_backward)
 
 
 def _around_zero(specs: Sequence[Spec], dtype: str, random: Any) -> list[NDArray[Any]]:

@@ -3,12 +3,11 @@
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from portable_kernels.accuracy import TOLERANCE, error, norm_error, random_arguments
+from portable_kernels.accuracy import TOLERANCE, random_arguments
 from portable_kernels.backends.arrays.operands import is_tensor
 from portable_kernels.backends.choice import device_for
 from portable_kernels.core.case import Case, Shape
@@ -96,8 +95,7 @@ def _error(case: Case, op: Operator, arrays: list[Any], *results: Any) -> tuple[
     shapes = [[np.shape(y) for y in outputs] for outputs in (results[0], wanted)]
     if shapes[0] != shapes[1]:
         return math.inf, f"{op.name} gives the shapes {shapes[0]}, and its reference {shapes[1]}"
-    measure = norm_error if case.in_norm else partial(error, gradient=case.is_backward)
-    return max(measure(found, wanted) for found in results), None
+    return max(case.error(found, wanted) for found in results), None
 
 
 def _error_between_gaps(

@@ -155,10 +155,12 @@ class Operator:
         """The checked call that the function would make with these arguments."""
         named = inspect.signature(self.function).parameters
         own = [p for p in named.values() if p.kind is not p.VAR_KEYWORD]
+        more = _COMMON
+        if len(own) < len(named):  # it passes further keywords on to the operator
+            keywords = self.__signature__.parameters.values()
+            more = [p.replace(kind=p.KEYWORD_ONLY, default=None) for p in keywords]
         try:
-            inspect.Signature(own + [p for p in _COMMON if p.name not in named]).bind(
-                *args, **kwargs
-            )
+            inspect.Signature(own + [p for p in more if p.name not in named]).bind(*args, **kwargs)
         except TypeError as error:
             raise InputError(f"{self.name}: {error}") from None
         meta = MetaDevice()

@@ -23,7 +23,9 @@ REAL_DTYPES = DTYPES | {
 """What an array of coordinates may have."""
 COMPONENTS = {"complex64": "float32", "complex128": "float64"}
 """The complex dtypes, each with that of its two parts."""
-ALL_DTYPES = REAL_DTYPES | {name: np.dtype(name) for name in COMPONENTS}
+QUANTISED = ("int8", "float8_e4m3fn")
+"""What a quantised result may have."""
+ALL_DTYPES = REAL_DTYPES | {name: np.dtype(name) for name in (*COMPONENTS, *QUANTISED)}
 ALIGNMENT = 16
 """No kernel needs an address that is a multiple of more bytes than this."""
 

@@ -6,16 +6,17 @@ from typing import Literal, NamedTuple
 from portable_kernels.device.profile import Profile
 from portable_kernels.errors import InputError
 from portable_kernels.planning.arithmetic import clamp, floor_power_of_two, round_up
-from portable_kernels.planning.layout import DTYPES
+from portable_kernels.planning.layout import ALL_DTYPES, QUANTISED
 from portable_kernels.planning.program import Constants, Part, Program
 
 REDUCTIONS = ("serial", "subgroup", "subgroup+local", "local")
-Move = Literal["ALIGNED", "UNALIGNED", "STRIDED", "SHIFTED"]
+Move = Literal["ALIGNED", "UNALIGNED", "STRIDED", "SHIFTED", "BROADCAST"]
 SHIFTED_PIECE = 4
 """The halves in each aligned piece of a SHIFTED read."""
 
 _PAIRED_CONVERSIONS = 80  # the compute capability that converts two halves in one instruction
 _TF32_MMA = 80  # and the one whose tensor cores take TF32
+_FLOAT8_CONVERSIONS = 89
 _HOPPER = 90
 UNIT_REGISTERS = 2**16  # in a compute unit of NVIDIA's
 _LEAST_REGISTERS = 24
@@ -131,6 +132,7 @@ def assemble(
     registers: int = 0,
     atomics: bool = False,
     complexes: bool = False,
+    sigmoid: bool = False,
     mma_tiles: tuple[int, int] | None = None,
     mma_fragments: Literal["mma_sync", "wgmma"] | None = None,
 ) -> Program:
@@ -150,6 +152,11 @@ def assemble(
     headers += ["team", f"team_{team.reduction.replace('+', '_')}", "move_ptx" if ptx else "move"]
     paired = ptx and vector > 1 and profile.compute_capability >= _PAIRED_CONVERSIONS
     headers += ["half_ptx" if paired else "half", "storage"]
+    if any(array.dtype in QUANTISED for array in arrays):
+        has_words = paired and vector >= 4 and profile.compute_capability >= _FLOAT8_CONVERSIONS
+        headers.append("bytes_ptx" if has_words else "bytes")
+    if sigmoid:
+        headers.append("sigmoid_ptx" if ptx and real == "float" else "sigmoid")
     if block_io:
         headers.append("block_intel")
     standard = profile.subgroup_standard if team.uses_subgroups else "CL1.2"
@@ -184,7 +191,7 @@ def assemble(
         and team.subgroup in profile.subgroup_sizes,
         "TREE_TOP": floor_power_of_two(team.lanes - 1) if team.lanes > 1 else 0,
         "BLOCK_IO": block_io,
-        "BLOCK_SIZES": sum({DTYPES[array.dtype].itemsize for array in arrays}),
+        "BLOCK_SIZES": sum({ALL_DTYPES[array.dtype].itemsize for array in arrays}),
         "IS_CPU": not profile.is_gpu,
         "IS_INTEL_GPU": profile.has_intel_threads,
         "STREAMING": streaming,
@@ -211,7 +218,7 @@ def _array_constants(array: ArrayAccess) -> tuple[tuple[str, int | str], ...]:
     return (
         ("ARRAY", array.name),
         ("DTYPE", array.dtype),
-        ("BYTES", DTYPES[array.dtype].itemsize),
+        ("BYTES", ALL_DTYPES[array.dtype].itemsize),
         ("READS", array.reads),
         ("WRITES", array.writes),
         ("SHARED", array.shared),

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from portable_kernels import accuracy
+from portable_kernels.core import registry
 from portable_kernels.core.baselines import Figure
 from portable_kernels.core.case import Shape
 from portable_kernels.device.discovery import Device, select
@@ -25,7 +26,10 @@ from portable_kernels.transfer import to_device, to_numpy
 
 CASES = ("norms", "after products", "training", "boxes", "arrays", "elasticity", "new sizes")
 
-_NORMS = {"rms_norm": (rms_norm, 1, 1e-6), "layer_norm": (layer_norm, 2, 1e-5)}
+_NORMS: dict[str, tuple[Any, int, float]] = {
+    "rms_norm": (rms_norm, 1, 1e-6),
+    "layer_norm": (layer_norm, 2, 1e-5),
+}
 """Each with the number of its parameters, and its eps."""
 _SHAPES = [(1, 4096), (8, 4096), (48, 3072), (394, 768), (512, 2048), (1536, 1280), (4096, 1024)]
 _TINY, _GRID, _MAP, _BOXES = (1, 512), (50, 40, 20), (1, 256, 100, 152), (1, 3, 10)
@@ -92,7 +96,7 @@ class Suite:
         arrays = accuracy.random_arguments([shape, *[shape[1:]] * count], "float32")
         x, *parameters = tensors = [torch.tensor(array, device=self._place) for array in arrays]
         ours = partial(function, *tensors, **self._on)
-        _check(name, ours(), function.reference(*arrays))
+        _check(name, ours(), registry.find(name).reference(*arrays))
         theirs = getattr(torch.nn.functional, name)
         return tensors, ours, partial(theirs, x, shape[1:], *parameters, eps=eps)
 
@@ -115,7 +119,7 @@ class Suite:
             tensors, _, theirs = self._norm("rms_norm", shape)
             arrays = list(map(to_numpy, tensors))
             ours = partial(rms_norm, *arrays, **self._on)
-            _check("rms_norm", ours(), rms_norm.reference(*arrays))
+            _check("rms_norm", ours(), registry.find("rms_norm").reference(*arrays))
             yield from self._compare(shape, "rms_norm, NumPy", (ours, theirs), 1)
 
     def _after_products(self) -> Iterator[Parts]:
@@ -137,7 +141,7 @@ class Suite:
                 leaves = [tensor.requires_grad_() for tensor in tensors]
                 ours, theirs = (partial(_gradients, forward, leaves, dy) for forward in forwards)
                 x, *parameters = map(to_numpy, tensors)
-                backward: Any = function.backward
+                backward = registry.backward_of(name)
                 _check(name, ours(), backward.reference(x, to_numpy(dy), *parameters))
                 is_held = self._is_gpu and shape[0] * shape[1] <= _HOST_BOUND
                 parts += self._compare(shape, name, (ours, theirs), 0.75 if is_held else None)
@@ -170,7 +174,7 @@ class Suite:
         for name, move in kinds.items():
             x, weight = map(move, arrays)
             ours = partial(rms_norm, x, weight)
-            _check("rms_norm", ours(), rms_norm.reference(*arrays))
+            _check("rms_norm", ours(), registry.find("rms_norm").reference(*arrays))
             yield from self._compare(_TINY, f"rms_norm, {name}", (ours, partial(x.__add__, x)), 1)
             to_numpy(ours())  # which waits for the queue
 

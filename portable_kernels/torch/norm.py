@@ -12,7 +12,7 @@ from torch.nn import functional
 from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.core.parameters import as_list
 from portable_kernels.errors import InputError
-from portable_kernels.ops.norm.api import layer_norm, mvn, rms_norm
+from portable_kernels.ops.norm.op import layer_norm, mvn, rms_norm
 from portable_kernels.torch import fallback
 
 _HALVES = (torch.float16, torch.bfloat16)

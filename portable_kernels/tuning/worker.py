@@ -169,6 +169,10 @@ def _agree(found: NDArray[Any], wanted: NDArray[Any], usual: float, limit: float
     """Where nothing was to be written, or no number, the very bits must be the same."""
     bits = f"u{found.itemsize}"
     differs = found.view(bits) != wanted.view(bits)
+    if found.itemsize == 1:  # a quantised value near a tie may go to the neighbouring code
+        return bool(
+            np.all(np.isin(found.view(bits)[differs] - wanted.view(bits)[differs], (1, 255)))
+        )
     with np.errstate(invalid="ignore"):
         found, wanted = (values[differs].astype(np.float64) for values in (found, wanted))
         is_close = np.abs(found - wanted) <= limit * np.maximum(np.abs(wanted), usual)

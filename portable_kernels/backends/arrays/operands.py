@@ -148,6 +148,10 @@ def _from_dlpack(name: str, array: Any) -> np.ndarray[Any, Any]:
 def describe(name: str, array: Any, *, integers: bool = False, complexes: bool = False) -> Operand:
     """The operand for an argument that holds floats, or else `integers` or `complexes`."""
     known = _REAL_NAMES if integers else _COMPLEX_NAMES if complexes else _DTYPE_NAMES
+    return _describe(name, array, known)
+
+
+def _describe(name: str, array: Any, known: Mapping[Any, str]) -> Operand:
     if isinstance(array, Spec):
         layout = Layout.packed(array.shape, _dtype_name(name, array, known), array._order())
         return Operand(name, "spec", array, layout)
@@ -179,6 +183,8 @@ def _layout(
 def describe_as(name: str, array: Any, dtype: str) -> Operand:
     """The operand for an array that holds the same kind of number as this dtype."""
     kind = ALL_DTYPES[dtype].kind
+    if dtype == "float8_e4m3fn":
+        return _describe(name, array, {ALL_DTYPES[dtype].type: dtype})
     return describe(name, array, integers=kind in "iu", complexes=kind == "c")
 
 

@@ -1,4 +1,5 @@
-"""RMS norm, layer norm and mean-variance normalisation."""
+"""RMS, layer and group norm and mean-variance normalisation, with the steps around them."""
 
-# These attach their rules to the operators.
-from portable_kernels.ops.norm import batching, second_derivatives  # noqa: F401
+# isort: off
+# The commands list the operators in this order. The others attach their rules to them.
+from portable_kernels.ops.norm import op, fused, batching, second_derivatives  # noqa: F401

@@ -1,145 +1,137 @@
-"""The normalisations, each with its backward pass and its gradient.
+"""The normalisations as users call them.
 
-A backward pass takes `x` and `dy`, the gradient of the result, and then the forward call's other
-arguments. It gives `dx`, and the gradients of those parameters that are present and wanted.
+The schemas of the plain operators are fixed, since exported programs hold them. So a call with
+further steps goes to an operator of `fused.py`.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
-from portable_kernels.core.family import Family
-from portable_kernels.extend import Array, Call
-from portable_kernels.ops.norm.arguments import check_like, mvn_settings, trailing_settings
-from portable_kernels.ops.norm.planner import BACKWARD_PLANNER, PLANNER
+import numpy as np
 
-_forward = Family(__package__, planner=PLANNER, in_place=("x", "residual"))
-_backward = Family(__package__, planner=BACKWARD_PLANNER)
+from portable_kernels.core.parameters import as_list
+from portable_kernels.device.discovery import DeviceLike
+from portable_kernels.errors import InputError
+from portable_kernels.ops.norm import fused, op
+
+Array = TypeVar("Array")
+_NUMBERS = (float, int)
 
 
-@_backward.operator(outputs=("dx", "dweight"))
-def rms_norm_backward(
+@op.rms_norm.interface
+def rms_norm(
     x: Array,
-    dy: Array,
-    weight: Array | None = None,
+    weight: Any = None,
+    *,
     eps: float = 1e-6,
     axis: int = -1,
-    wants_weight: bool = True,
-) -> Call:
-    """The gradients of `rms_norm`."""
-    settings = trailing_settings(x, axis, eps, weight, centre=False)
-    check_like(x, dy)
-    return Call(_gradients(x, weight if wants_weight else None), settings)
+    weight_offset: float = 0.0,
+    scale: Any = None,
+    shift: Any = None,
+    gate: Any = None,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    out: Any = None,
+    config: Mapping[str, Any] | None = None,
+) -> Array:
+    """`x / sqrt(mean(x**2) + eps) * (weight_offset + weight)`, over the axes from `axis` on.
 
-
-@_forward.operator(backward=rms_norm_backward)
-def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6, axis: int = -1) -> Call:
-    """`x / sqrt(mean(x**2) + eps) * weight`, over the axes from `axis` on.
-
-    `weight` has the shape `x.shape[axis:]` and any float dtype. `out` may be `x`.
+    Then come `y * (1 + scale) + shift` and `y * silu(gate)`, as far as those are given. `weight`
+    has the shape `x.shape[axis:]`, and `gate` that of `x`. `scale` and `shift` broadcast.
     """
-    return Call({"y": x.like()}, trailing_settings(x, axis, eps, weight, centre=False))
+    common = {"device": device, "backend": backend, "out": out, "config": config}
+    y: Array
+    if scale is shift is gate is None and type(weight_offset) in _NUMBERS and not weight_offset:
+        y = op.rms_norm(x, weight, eps=eps, axis=axis, **common)
+    else:
+        settings = (False, axis, None, eps, "inside_sqrt", True, weight_offset)
+        y = fused.fused_norm(x, weight, None, scale, shift, gate, *settings, **common)
+    return y
 
 
-@rms_norm.gradient()
-def _rms_norm_gradient(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
-    arguments = (saved.x, dy, saved.weight, saved.eps, saved.axis, "weight" in wanted)
-    dx, dweight = rms_norm_backward(*arguments, **saved.placement)
-    return {"x": dx, "weight": dweight}
-
-
-@_backward.operator(outputs=("dx", "dweight"))
-def add_rms_norm_backward(
-    x: Array,
-    dy: Array,
-    dsum: Array | None = None,
-    weight: Array | None = None,
-    eps: float = 1e-6,
-    wants_weight: bool = True,
-) -> Call:
-    """The gradients of `add_rms_norm`. `x` is the sum, and `dx` serves both its terms."""
-    settings = trailing_settings(x, -1, eps, weight, centre=False)
-    check_like(x, dy, dsum)
-    return Call(_gradients(x, weight if wants_weight else None), settings)
-
-
-@_forward.operator(outputs=("y", "sum"), backward=add_rms_norm_backward)
-def add_rms_norm(
-    x: Array, residual: Array, weight: Array | None = None, *, eps: float = 1e-6
-) -> Call:
-    """`(rms_norm(x + residual, weight), x + residual)` in one pass, over the last axis.
-
-    `out` takes the first result, or both as a pair; `out=(x, residual)` works in place.
-    """
-    check_like(x, residual)
-    settings = trailing_settings(x, -1, eps, weight, centre=False)
-    return Call({"y": x.like(), "sum": x.like()}, settings)
-
-
-@add_rms_norm.gradient(saves=lambda call: {"sum": call.sum, "weight": call.weight})
-def _add_rms_norm_gradient(saved: Any, wanted: set[str], dy: Any, dsum: Any) -> dict[str, Any]:
-    if dy is None:
-        return {"x": dsum, "residual": dsum, "weight": None}
-    arguments = (saved.sum, dy, dsum, saved.weight, saved.eps, "weight" in wanted)
-    dx, dweight = add_rms_norm_backward(*arguments, **saved.placement)
-    return {"x": dx, "residual": dx, "weight": dweight}
-
-
-@_backward.operator(outputs=("dx", "dweight", "dbias"))
-def layer_norm_backward(
-    x: Array,
-    dy: Array,
-    weight: Array | None = None,
-    bias: Array | None = None,
-    eps: float = 1e-5,
-    axis: int = -1,
-    wants: Sequence[bool] = (True, True),
-) -> Call:
-    """The gradients of `layer_norm`. `wants` is for the weight and the bias, which is not read."""
-    settings = trailing_settings(x, axis, eps, weight, bias, centre=True)
-    check_like(x, dy)
-    outputs = _gradients(x, weight if wants[0] else None, bias if wants[1] else None)
-    return Call(outputs, settings, {array.name: array for array in (x, dy, weight) if array})
-
-
-@_forward.operator(backward=layer_norm_backward)
+@op.layer_norm.interface
 def layer_norm(
     x: Array,
-    weight: Array | None = None,
-    bias: Array | None = None,
+    weight: Any = None,
+    bias: Any = None,
     *,
     eps: float = 1e-5,
     axis: int = -1,
-) -> Call:
-    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the axes from `axis` on.
+    weight_offset: float = 0.0,
+    scale: Any = None,
+    shift: Any = None,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    out: Any = None,
+    config: Mapping[str, Any] | None = None,
+) -> Array:
+    """`(x - mean) / sqrt(variance + eps) * (weight_offset + weight) + bias`, from `axis` on.
 
-    `weight` and `bias` have the shape `x.shape[axis:]` and any float dtype. `out` may be `x`.
+    Then comes `y * (1 + scale) + shift`, as far as those are given. `weight` and `bias` have the
+    shape `x.shape[axis:]`, and `scale` and `shift` broadcast. `out` may be `x`.
     """
-    return Call({"y": x.like()}, trailing_settings(x, axis, eps, weight, bias, centre=True))
+    common = {"device": device, "backend": backend, "out": out, "config": config}
+    y: Array
+    if scale is shift is None and type(weight_offset) in _NUMBERS and not weight_offset:
+        y = op.layer_norm(x, weight, bias, eps=eps, axis=axis, **common)
+    else:
+        settings = (True, axis, None, eps, "inside_sqrt", True, weight_offset)
+        y = fused.fused_norm(x, weight, bias, scale, shift, None, *settings, **common)
+    return y
 
 
-@layer_norm.gradient()
-def _layer_norm_gradient(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
-    wants = ["weight" in wanted, "bias" in wanted]
-    arguments = (saved.x, dy, saved.weight, saved.bias, saved.eps, saved.axis, wants)
-    dx, dweight, dbias = layer_norm_backward(*arguments, **saved.placement)
-    return {"x": dx, "weight": dweight, "bias": dbias}
-
-
-@_backward.operator(outputs=("dx",))
-def mvn_backward(
+@op.add_rms_norm.interface
+def add_rms_norm(
     x: Array,
-    dy: Array,
-    axes: int | Sequence[int] = -1,
-    eps: float = 1e-9,
-    eps_mode: str = "inside_sqrt",
-) -> Call:
-    """The gradient of an `mvn` that normalises the variance."""
-    settings = mvn_settings(x, axes, eps, eps_mode, normalize_variance=True)
-    check_like(x, dy)
-    return Call({"dx": x.like()}, settings)
+    residual: Any,
+    weight: Any = None,
+    *,
+    eps: float = 1e-6,
+    weight_offset: float = 0.0,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    out: Any = None,
+    config: Mapping[str, Any] | None = None,
+) -> tuple[Array, Array]:
+    """`(rms_norm(x + residual, weight), x + residual)` in one pass, over the last axis.
+
+    The sum has the dtype of `residual`, which may be float32 beside halves. `out` takes the first
+    result, or both as a pair; `out=(x, residual)` works in place.
+    """
+    common = {"device": device, "backend": backend, "out": out, "config": config}
+    is_alike = getattr(x, "dtype", None) == getattr(residual, "dtype", None)
+    results: tuple[Array, Array]
+    if is_alike and type(weight_offset) in _NUMBERS and not weight_offset:
+        results = op.add_rms_norm(x, residual, weight, eps=eps, **common)
+    else:
+        results = fused.add_layer_norm(
+            x, residual, weight, None, eps, weight_offset, False, **common
+        )
+    return results
 
 
-@_forward.operator(backward=mvn_backward)
+def add_layer_norm(
+    x: Array,
+    residual: Any,
+    weight: Any = None,
+    bias: Any = None,
+    *,
+    eps: float = 1e-5,
+    weight_offset: float = 0.0,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    out: Any = None,
+    config: Mapping[str, Any] | None = None,
+) -> tuple[Array, Array]:
+    """`(layer_norm(x + residual, weight, bias), x + residual)` in one pass. See `add_rms_norm`."""
+    common = {"device": device, "backend": backend, "out": out, "config": config}
+    results: tuple[Array, Array] = fused.add_layer_norm(
+        x, residual, weight, bias, eps, weight_offset, True, **common
+    )
+    return results
+
+
+@op.mvn.interface
 def mvn(
     x: Array,
     axes: int | Sequence[int],
@@ -147,24 +139,105 @@ def mvn(
     eps: float = 1e-9,
     eps_mode: str = "inside_sqrt",
     normalize_variance: bool = True,
-) -> Call:
-    """Mean-variance normalisation over any `axes`, as OpenVINO's MVN-6.
+    weight: Any = None,
+    bias: Any = None,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    out: Any = None,
+    config: Mapping[str, Any] | None = None,
+) -> Array:
+    """Mean-variance normalisation over any `axes`, as OpenVINO's MVN-6, times `weight` plus `bias`.
 
-    The divisor is `sqrt(variance + eps)`, or `sqrt(variance) + eps` with
-    `eps_mode="outside_sqrt"`; the variance is biased. `out` may be `x`.
+    The divisor is `sqrt(variance + eps)`, or `sqrt(variance) + eps` with `eps_mode="outside_sqrt"`;
+    the variance is biased. `weight` and `bias` broadcast. `out` may be `x`.
     """
-    return Call({"y": x.like()}, mvn_settings(x, axes, eps, eps_mode, normalize_variance))
+    common = {"device": device, "backend": backend, "out": out, "config": config}
+    y: Array
+    if weight is bias is None:
+        y = op.mvn(
+            x, axes, eps=eps, eps_mode=eps_mode, normalize_variance=normalize_variance, **common
+        )
+    else:
+        settings = (True, -1, as_list(axes), eps, eps_mode, normalize_variance, 0.0)
+        y = fused.fused_norm(x, weight, bias, None, None, None, *settings, **common)
+    return y
 
 
-@mvn.gradient(saves=lambda call: {"x": call.x} if call.normalize_variance else {})
-def _mvn_gradient(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
-    settings = {"eps": saved.eps, "eps_mode": saved.eps_mode, **saved.placement}
-    if saved.normalize_variance:
-        return {"x": mvn_backward(saved.x, dy, saved.axes, **settings)}
-    # Subtracting the mean is its own adjoint.
-    return {"x": mvn(dy, saved.axes, normalize_variance=False, **settings)}
+def group_norm(
+    x: Array,
+    groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    *,
+    eps: float = 1e-5,
+    activation: str | None = None,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    out: Any = None,
+    config: Mapping[str, Any] | None = None,
+) -> Array:
+    """Torch's `group_norm` of `[N, C, ...]`, followed by SiLU if `activation="silu"`.
+
+    `weight` and `bias` have the shape `[C]`. Channels-last stays channels-last. `out` may be `x`.
+    """
+    common = {"device": device, "backend": backend, "out": out, "config": config}
+    y: Array = fused.group_norm(x, weight, bias, groups, eps, activation, **common)
+    return y
 
 
-def _gradients(x: Array, weight: Array | None, bias: Array | None = None) -> dict[str, Array]:
-    parameters = {"dweight": weight, "dbias": bias}
-    return {"dx": x.like()} | {name: p.like(p.shape) for name, p in parameters.items() if p}
+@fused.rms_norm_quant.interface
+def rms_norm_quant(
+    x: Array,
+    weight: Any = None,
+    *,
+    dtype: Any = "int8",
+    group: int | None = None,
+    residual: Any = None,
+    eps: float = 1e-6,
+    weight_offset: float = 0.0,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    out: Any = None,
+    config: Mapping[str, Any] | None = None,
+) -> tuple[Array, ...]:
+    """The RMS norm as `(q, scales)`, whose product is about its result. It has no gradient.
+
+    `q` is "int8" or "float8_e4m3fn". `scales` is float32, with one for each row or for each `group`
+    of its elements. With a `residual`, the norm is that of the sum, which is a third result.
+    """
+    if not isinstance(dtype, str):
+        is_numpys = isinstance(dtype, type)
+        dtype = str(np.dtype(dtype) if is_numpys else dtype).removeprefix("torch.")
+    if residual is None and isinstance(out, tuple | list):
+        if len(out) != 2:
+            raise InputError(
+                f"out has {len(out)} entries; pass one array, or one for each of q, scales"
+            )
+        out = (*out, None)
+    common = {"device": device, "backend": backend, "out": out, "config": config}
+    results: tuple[Array, ...] = fused.rms_norm_quant(
+        x, weight, residual, dtype, group, eps, weight_offset, **common
+    )
+    return results[:2] if residual is None else results
+
+
+# The commands pass all arrays of a call by position, and the other arguments by name.
+
+
+@fused.group_norm.interface
+def _group_norm_either_way(x: Any, *others: Any, **keywords: Any) -> Any:
+    if "groups" in keywords:
+        others = (keywords.pop("groups"), *others)
+    return group_norm(x, *others, **keywords)
+
+
+@fused.fused_norm.interface
+def _fused_norm_of(x: Any, *arrays: Any, given: str, **keywords: Any) -> Any:
+    return fused.fused_norm(x, **dict(zip(given.split(), arrays, strict=True)), **keywords)
+
+
+@fused.fused_norm_backward.interface
+def _fused_backward_of(x: Any, dy: Any, *arrays: Any, given: str, **keywords: Any) -> Any:
+    return fused.fused_norm_backward(
+        x, dy, **dict(zip(given.split(), arrays, strict=True)), **keywords
+    )

@@ -4,10 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from portable_kernels.core.batching import Batch, Results, batching_rule, shard
-from portable_kernels.ops.norm import api
-from portable_kernels.ops.norm.second_derivatives import widened
+from portable_kernels.ops.norm import fused, op
+from portable_kernels.ops.norm.composed import fused_settings, widened
 
-_ROWS = ("x", "residual", "dy", "dsum")
+_ROWS = ("x", "residual", "dy", "dsum", "gate")
+_BROADCAST = ("weight", "bias", "scale", "shift")
+_FORWARD = (
+    op.rms_norm,
+    op.add_rms_norm,
+    op.layer_norm,
+    op.mvn,
+    fused.fused_norm,
+    fused.add_layer_norm,
+)
 
 
 def _rows(batch: Batch) -> dict[str, Any]:
@@ -16,62 +25,75 @@ def _rows(batch: Batch) -> dict[str, Any]:
     changes = {name: batch.whole(name) for name in _ROWS if name in call}
     if "axis" in call:
         changes["axis"] = call["axis"] % rank - rank
-    if "axes" in call:
+    if call.get("axes") is not None:
         changes["axes"] = [axis % rank - rank for axis in call["axes"]]
     return changes
 
 
-def _spread(batch: Batch, name: str, like: Any) -> Any:
-    """Each call's parameter, so that it broadcasts against its rows."""
-    own = batch.whole(name).to(like.dtype)
-    return own.reshape(batch.size, *[1] * (like.ndim - own.ndim), *own.shape[1:])
+def _as_fused(batch: Batch, rows: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `fused_norm` but for x, with parameters for each call's rows."""
+    settings, rank = fused_settings(batch.op, vars(batch.call) | rows), rows["x"].ndim
+    if settings["axes"] is None:
+        settings["axes"] = list(range(settings["axis"], 0))
+    for name in _BROADCAST:
+        if getattr(batch.call, name, None) is not None:
+            own = batch.whole(name)
+            settings[name] = own.reshape(batch.size, *[1] * (rank - own.ndim), *own.shape[1:])
+    return settings | {"gate": rows.get("gate"), **batch.place}
 
 
-@batching_rule(api.rms_norm, api.add_rms_norm, api.layer_norm, api.mvn, api.mvn_backward)
+@batching_rule(*_FORWARD, op.mvn_backward)
 def _forward(batch: Batch) -> Results:
-    """The kernels take one weight and one bias, so those of an ensemble are applied afterwards."""
+    rows = _rows(batch)
     if batch.batched <= {*_ROWS}:
-        return batch.run(**_rows(batch))
-    given = [name for name in ("weight", "bias") if getattr(batch.call, name, None) is not None]
-    results = batch.run(**_rows(batch), **dict.fromkeys(given))
-    y = widened(results["y"])
-    for name in given:
-        y = (y.mul if name == "weight" else y.add)(_spread(batch, name, y))
-    return results | {"y": y.to(results["y"].dtype)}
+        return batch.run(**rows)
+    x, results = rows["x"], {}
+    if "residual" in rows:
+        x = results["sum"] = x + rows["residual"]
+    return results | {"y": fused.fused_norm(x, **_as_fused(batch, rows)).to(batch.call.x.dtype)}
 
 
-@batching_rule(api.rms_norm_backward, api.add_rms_norm_backward, api.layer_norm_backward)
+@batching_rule(*(own.backward for own in _FORWARD if own is not op.mvn))
 def _backward(batch: Batch) -> Results:
-    """The kernels would add up the parameters' gradients over all calls, so they only give dx."""
+    """Each call gets parameters of its own, so that their gradients stay apart."""
     call, rows = batch.call, _rows(batch)
-    rows |= {name: widened(rows[name]) for name in _ROWS if rows.get(name) is not None}
-    x, dy, is_centred = rows["x"], rows["dy"], hasattr(call, "wants")
-    changes: dict[str, Any] = (
-        {"bias": None, "wants": [False, False]} if is_centred else {"wants_weight": False}
+    wants = list(call.wants if hasattr(call, "wants") else [call.wants_weight])
+    wants += [False] * (len(fused.PARAMETERS) - len(wants))
+    x, dy, dsum = rows["x"], rows["dy"], rows.get("dsum")
+    x = x if dsum is None else widened(x)  # so that dx is rounded once
+    dx, *others = fused.fused_norm_backward(
+        x, dy.to(x.dtype), **_as_fused(batch, rows), wants=wants
     )
-    if "weight" in batch.batched:
-        changes |= {"weight": None, "dy": dy * _spread(batch, "weight", dy)}
-    results = {"dx": batch.run(**(rows | changes))["dx"].to(call.x.dtype)}
+    dx = dx if dsum is None else dx + dsum
+    results = {f"d{name}": own for name, own in zip(fused.PARAMETERS, others, strict=True)}
+    if dy.dtype != call.x.dtype:
+        results["dterm"] = dx.to(dy.dtype)
+    return results | {"dx": dx.to(call.x.dtype)}
 
-    def summed(terms: Any, parameter: Any) -> Any:
-        return terms.reshape(batch.size, -1, *parameter.shape[1:]).sum(1).to(parameter.dtype)
 
-    wants_weight, wants_bias = call.wants if is_centred else (call.wants_weight, False)
-    if wants_weight and call.weight is not None:
-        forward = api.layer_norm if is_centred else api.rms_norm
-        normalised = forward(x, eps=call.eps, axis=rows.get("axis", -1), **batch.place)
-        results["dweight"] = summed(dy * normalised, batch.whole("weight"))
-    if wants_bias and call.bias is not None:
-        results["dbias"] = summed(dy, batch.whole("bias"))
-    return results
+@batching_rule(fused.group_norm, fused.group_norm_backward)
+def _groups(batch: Batch) -> Results:
+    """The calls become more groups."""
+    images = [name for name in ("x", "dy") if hasattr(batch.call, name)]
+    arrays = batch.merged(1, *images) | batch.merged(0, "weight", "bias")
+    results = batch.run(**arrays, groups=batch.size * batch.call.groups)
+    return {name: batch.split(own, min(own.ndim - 1, 1)) for name, own in results.items()}
+
+
+@batching_rule(fused.rms_norm_quant)
+def _quantised(batch: Batch) -> Results | None:
+    return None if "weight" in batch.batched else batch.run(**_rows(batch))
 
 
 def _axes_of_rows(call: Any) -> Sequence[int]:
-    rank = call.x.ndim
-    if hasattr(call, "axes"):
-        return [k for k in range(rank) if k not in call.axes and k - rank not in call.axes]
-    return range(rank)[: getattr(call, "axis", -1)]
+    """Those along which all parameters are broadcast."""
+    rank, axes = call.x.ndim, getattr(call, "axes", None)
+    reduced = range(rank)[getattr(call, "axis", -1) :] if axes is None else [k % rank for k in axes]
+    given = [own for name in _BROADCAST if (own := getattr(call, name, None)) is not None]
+    varying = {rank - own.ndim + k for own in given for k, size in enumerate(own.shape) if size > 1}
+    return [k for k in range(rank) if k not in reduced and k not in varying]
 
 
-for _operator in (api.rms_norm, api.add_rms_norm, api.layer_norm, api.mvn):
-    shard(_operator, ("x", "residual", "y", "sum"), _axes_of_rows)
+for _operator in (*_FORWARD, fused.rms_norm_quant):
+    shard(_operator, ("x", "residual", "gate", "y", "sum", "q", "scales"), _axes_of_rows)
+shard(fused.group_norm, ("x", "y"), lambda call: [0])

@@ -1,14 +1,16 @@
 """The gradients of the normalisations' backward passes.
 
 The Jacobian S of a normalisation without parameters is symmetric, so the backward kernels multiply
-by it in both directions. Only the derivative of S itself is composed of torch's operators.
+by it in both directions. Only the derivative of S itself is composed of torch's operators. The
+fused forms are composed of them throughout.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from portable_kernels.ops.norm import api
+from portable_kernels.ops.norm import composed, fused, op
+from portable_kernels.ops.norm.composed import widened
 
 
 class _Norm(NamedTuple):
@@ -23,11 +25,6 @@ class _Norm(NamedTuple):
     inside: float
     """The eps under the root."""
     outside: float = 0
-
-
-def widened(tensor: Any) -> Any:
-    """In the type of the kernels' arithmetic."""
-    return tensor.float() if tensor.element_size() < 4 else tensor
 
 
 def _curvature(norm: _Norm, x: Any, u: Any, v: Any) -> Any:
@@ -86,22 +83,77 @@ def _trailing(saved: Any, forward: Any, backward: Any, is_centred: bool) -> _Nor
     )
 
 
-@api.rms_norm_backward.gradient()
-@api.add_rms_norm_backward.gradient()
+@op.rms_norm_backward.gradient()
+@op.add_rms_norm_backward.gradient()
 def _of_rms_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
-    norm = _trailing(saved, api.rms_norm, api.rms_norm_backward, is_centred=False)
+    norm = _trailing(saved, op.rms_norm, op.rms_norm_backward, is_centred=False)
     return _gradients(norm, saved, wanted, *incoming)
 
 
-@api.layer_norm_backward.gradient()
+@op.layer_norm_backward.gradient()
 def _of_layer_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
-    norm = _trailing(saved, api.layer_norm, api.layer_norm_backward, is_centred=True)
+    norm = _trailing(saved, op.layer_norm, op.layer_norm_backward, is_centred=True)
     return _gradients(norm, saved, wanted, *incoming)
 
 
-@api.mvn_backward.gradient()
+@op.mvn_backward.gradient()
 def _of_mvn(saved: Any, wanted: set[str], ddx: Any) -> dict[str, Any]:
     settings = {"axes": saved.axes, "eps": saved.eps, "eps_mode": saved.eps_mode, **saved.placement}
     eps = (saved.eps, 0) if saved.eps_mode == "inside_sqrt" else (0, saved.eps)
-    passes = partial(api.mvn, **settings), partial(api.mvn_backward, **settings)
+    passes = partial(op.mvn, **settings), partial(op.mvn_backward, **settings)
     return _gradients(_Norm(*passes, saved.axes, True, *eps), saved, wanted, ddx)
+
+
+def _of_composed(
+    forward: Callable[[Any], Any], saved: Any, wanted: set[str], incoming: dict[str, Any]
+) -> dict[str, Any]:
+    """Differentiates `forward` twice. `incoming` has the gradient of each array's gradient."""
+    import torch
+
+    from portable_kernels.backends.arrays import torch_internals
+
+    present = {name: getattr(saved, name, None) for name in ("x", *fused.PARAMETERS, "dy")}
+    present = {name: widened(array) for name, array in present.items() if array is not None}
+    incoming = {name: widened(own) for name, own in incoming.items() if own is not None}
+
+    def backward(varied: dict[str, Any]) -> dict[str, Any]:
+        dy = (arrays := present | varied).pop("dy")
+        (found,) = torch.func.vjp(forward, arrays)[1](dy)
+        return {name: found[name] for name in incoming}
+
+    if not (incoming and (varied := {name: present[name] for name in wanted & present.keys()})):
+        return {}
+    with torch_internals.without_saved_tensor_hooks():
+        gradients: dict[str, Any] = torch.func.vjp(backward, varied)[1](incoming)[0]
+    return gradients
+
+
+def _named(saved: Any, names: Sequence[str], incoming: Sequence[Any]) -> dict[str, Any]:
+    """The gradients of x's gradient, and of those others that the backward pass gave."""
+    given = zip(names, saved.wants, incoming[1:], strict=True)
+    return {"x": incoming[0]} | {
+        name: own for name, wants, own in given if wants and getattr(saved, name) is not None
+    }
+
+
+@fused.fused_norm_backward.gradient()
+def _of_fused_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
+    forward = partial(composed.fused_norm, settings=saved._asdict())
+    return _of_composed(forward, saved, wanted, _named(saved, fused.PARAMETERS, incoming))
+
+
+@fused.group_norm_backward.gradient()
+def _of_group_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
+    forward = partial(composed.group_norm, settings=saved._asdict())
+    return _of_composed(forward, saved, wanted, _named(saved, ("weight", "bias"), incoming))
+
+
+@fused.add_layer_norm_backward.gradient()
+def _of_add_norm(
+    saved: Any, wanted: set[str], ddx: Any, ddterm: Any, *others: Any
+) -> dict[str, Any]:
+    if ddterm is not None and saved.dy.dtype != saved.x.dtype:
+        ddx = widened(ddterm) if ddx is None else ddx + ddterm
+    forward = partial(composed.fused_norm, settings=composed.fused_settings("", saved._asdict()))
+    incoming = _named(saved, ("weight", "bias"), (ddx, *others))
+    return _of_composed(forward, saved, wanted, incoming) | {"dsum": ddx}

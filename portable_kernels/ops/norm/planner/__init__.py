@@ -6,7 +6,8 @@ from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.planner.config import BackwardConfig, Config
 from portable_kernels.ops.norm.planner.heuristic import candidates, default
 from portable_kernels.ops.norm.planner.lower import lower
-from portable_kernels.ops.norm.planner.problem import WHOLE, Problem, make_problem
+from portable_kernels.ops.norm.planner.merging import make_problem
+from portable_kernels.ops.norm.planner.problem import WHOLE, Problem
 from portable_kernels.planning.arithmetic import dividing_power_of_two
 from portable_kernels.planning.planner import Planner
 from portable_kernels.planning.space import (
@@ -23,6 +24,7 @@ from portable_kernels.planning.space import (
 _UNCACHED_BYTES, _MANY_ROWS = 2**26, 2**12  # past both, more rows only take longer
 _LONGEST_BATCH = 16  # a longer one takes a CPU's compiler too long
 _FOLDS = (1, 2, 4)
+_FUSED = ("scale", "shift", "gate")
 
 
 def _explain(problem: Problem, config: Config) -> str:
@@ -40,7 +42,8 @@ def _explain(problem: Problem, config: Config) -> str:
         lanes = f"{config.lanes} work-items of {config.items} elements"
     if problem.across and config.vector > 1:
         lanes += f" together with {config.vector - 1} rows next to it in memory"
-    reads = "stays in registers" if config.cache else "is read twice"
+    reads = "is read three times" if problem.quantises else "is read twice"
+    reads = "stays in registers" if config.cache else reads
     reduction = {
         "serial": "needs no reduction between work-items",
         "subgroup": "is reduced within one sub-group, with no barrier",
@@ -65,7 +68,14 @@ def _bucket(problem: Problem) -> str:
     if x.misalignment:
         facts.append("unaligned")
     if problem.is_backward:
-        facts.append(f"{1 + len(problem.gradients)} gradients")
+        facts.append(f"{1 + len(problem.wanted)} gradients")
+    facts += [name for name in _FUSED if name in problem.layouts]
+    if problem.settings.silu:
+        facts.append("silu")
+    if problem.settings.quantised_group:
+        facts.append(f"groups of {problem.settings.quantised_group}")
+    if any(problem.layouts.get(name, x).dtype != x.dtype for name in ("residual", "dy")):
+        facts.append("wide sum")
     return ", ".join(facts)
 
 
@@ -94,8 +104,9 @@ def _sizes(problem: Problem, config: Config, profile: Profile) -> Moves:
         yield from toggled(config, "pipeline", "reload")
         if profile.is_gpu and config.cache:
             yield from toggled(config, "local_weight")
-    if not config.cache:
+    if not config.cache and not problem.quantises:
         yield from scaled(config, "splits")
+    if not config.cache:
         yield from (move for move in scaled(config, "batch") if move["batch"] <= _LONGEST_BATCH)
     if profile.is_gpu:
         yield from toggled(config, "block_io")

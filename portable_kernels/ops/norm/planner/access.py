@@ -2,7 +2,7 @@
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.planner.config import BackwardConfig, Config
-from portable_kernels.ops.norm.planner.problem import Problem
+from portable_kernels.ops.norm.planner.problem import PARAMETERS, PARTIAL_GRAD, Problem
 from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.layout import ALIGNMENT
 from portable_kernels.planning.prelude import SHIFTED_PIECE, ArrayAccess, Move
@@ -46,6 +46,7 @@ class Access:
 
         is_wanted = isinstance(config, BackwardConfig) and config.pipeline
         is_readable = self.whole_slots == self.slots or self.is_branchless
+        is_wanted = is_wanted and "dterm" not in problem.layouts  # or x and dy differ in type
         self.pipelines = is_wanted and is_readable and config.vector * problem.itemsize >= 4
         """An iteration starts the next one's loads. Every slot must be readable."""
 
@@ -56,7 +57,10 @@ class Access:
         """
         problem, config = self._problem, self._config
         is_wanted = isinstance(config, BackwardConfig) and config.local_weight and config.cache
-        if not (is_wanted and problem.gradients and "weight" in problem.layouts):
+        if (
+            not (is_wanted and problem.gradients and problem.has_factor)
+            or problem.modulates_elements
+        ):
             return 0
         team, rows = config.team(problem), config.rows_per_team(problem)
         count = self.slots * config.vector * team.group_size
@@ -72,16 +76,17 @@ class Access:
         reads: Move = "UNALIGNED"
         writes: Move = "UNALIGNED"
         if self._problem.inner.strides[name] != 1:
-            reads = writes = "STRIDED"
+            is_broadcast = name in PARAMETERS and self._problem.inner.strides[name] == 0
+            reads, writes = "BROADCAST" if is_broadcast else "STRIDED", "STRIDED"
         elif name in self._shifted:
             reads = "SHIFTED"
-        elif self._is_aligned(name):
+        elif self._is_aligned(name) and (name != PARTIAL_GRAD or self._problem.gradients):
             if self.is_aligned_throughout:
                 reads = writes = "ALIGNED"
-            elif self._config.streaming and name in (self._problem.result, "sum"):
+            elif self._config.streaming and name in (self._problem.result, "sum", "dterm", "dgate"):
                 writes = "ALIGNED"
         # NVIDIA's assembler would merge two reads of a shared array, and hold the value after all.
-        shared = name in ("weight", "bias") and not self.reloads
+        shared = name in PARAMETERS and name != PARTIAL_GRAD and not self.reloads
         return ArrayAccess(name, layouts[name].dtype, reads, writes, shared)
 
     def _whole_slots(self) -> int:
@@ -106,7 +111,7 @@ class Access:
 
     def _peel_bytes(self) -> int:
         problem, config = self._problem, self._config
-        if not problem.is_plain or problem.inner.strides[problem.result] != 1:
+        if not problem.is_plain or problem.inner.strides[problem.result] != 1 or problem.quantises:
             return 0
         # A lane keeps its elements from row to row only if all its rows are misaligned alike.
         is_few = config.splits > 1 and problem.rows < _PEEL_ROWS

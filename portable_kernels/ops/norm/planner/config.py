@@ -27,9 +27,9 @@ class Config:
     `vector` neighbouring rows.
 
     `runs`, `fold` and `columns` cut rows into pieces, so that odd sizes get whole packs. They need
-    a call with no weight or bias, and the other entries then describe one piece. A piece takes 16
-    bytes of scratch memory and 20 for each split; backward 32 and 32, and twice that in float64.
-    The heuristic chooses them only if no entry is fixed.
+    pieces within which no parameter varies, and the other entries then describe one piece. A piece
+    takes 16 bytes of scratch memory and 20 for each split; backward 32 and 32, and twice that in
+    float64. The heuristic chooses them only if no entry is fixed.
     """
 
     lanes: Count
@@ -93,9 +93,9 @@ class Config:
         """The rows that a team has statistics for."""
         return self.vector if problem.across else 1
 
-    def row_blocks(self, problem: Problem) -> int:
-        """How many work-groups' worth of rows there are."""
-        return max(1, ceil_div(problem.teams(self.vector), self.rows_per_group))
+    def row_blocks(self, problem: Problem, segments: int = 1) -> int:
+        """How many work-groups' worth of rows there are, in each of so many segments."""
+        return max(1, ceil_div(problem.teams(self.vector) // segments, self.rows_per_group))
 
     def slots(self, problem: Problem) -> int:
         """The packs that a work-item holds at a time."""
@@ -150,6 +150,10 @@ def check(config: Config, problem: Problem, profile: Profile) -> None:
         raise InputError(
             f"vector={config.vector} must divide the innermost axis, of {problem.inner.size}"
         )
+    if problem.quantises and config.splits > 1:
+        raise InputError(f"a quantised result needs splits=1, not {config.splits}")
+    if (group := problem.settings.quantised_group) % config.vector:
+        raise InputError(f"vector={config.vector} must divide the group of {group}")
     if config.block_io and (reason := why_no_block_io(problem, profile, team, config.vector)):
         raise InputError(f"block_io=True needs {reason}")
 

@@ -18,6 +18,7 @@ from portable_kernels.planning.arithmetic import (
     ceil_div,
     ceil_power_of_two,
     clamp,
+    dividing_power_of_two,
     floor_power_of_two,
     round_up,
 )
@@ -27,7 +28,7 @@ from portable_kernels.planning.space import Entries, Moves
 
 def default(problem: Problem, profile: Profile, fixed: Entries) -> Config:
     """The configuration. Entries that come without `runs`, `fold` or `columns` mean whole rows."""
-    if not fixed and (problem.has_runs or problem.foldable > 1):
+    if not fixed and (problem.has_runs or problem.has_columns or problem.foldable > 1):
         fixed = _choose_pieces(problem, profile)
     fixed = {**WHOLE, **fixed}
     problem = problem.in_pieces(fixed)
@@ -68,6 +69,13 @@ def _choose_pieces(problem: Problem, profile: Profile) -> Entries:
     """Settles `runs`, `fold` and `columns`, for both passes by the forward one's sizes."""
     whole = _choose_sizes(_rule(problem, profile, WHOLE))
     rule, run = _rule(problem, profile, {}), max(problem.inner.size, 1)
+    if problem.has_channels:
+        # A piece is one channel, whose parameters and partial gradients are single numbers.
+        rule.facts.update(whole_cached=whole.cache, row_vector=whole.vector)
+        rule.choose(
+            "runs" if problem.has_runs else "columns", bool(problem.wanted) or not whole.cache
+        )
+        return rule.entries
     if problem.has_columns:
         rule.facts.update(
             row_vector=whole.vector,
@@ -87,7 +95,9 @@ def _choose_pieces(problem: Problem, profile: Profile) -> Entries:
 def _choose_sizes(rule: Rule) -> Config:
     """All but `prefetch` and `registers`, which follow from the others."""
     problem, profile, choose = rule.problem, rule.profile, rule.choose
-    vector = choose("vector", rule.vector())
+    vector = choose(
+        "vector", dividing_power_of_two(problem.settings.quantised_group, rule.vector())
+    )
     lanes = choose("lanes", _lanes(rule, vector))
     rule.facts.update(
         pack_bytes=vector * problem.itemsize,
@@ -157,7 +167,7 @@ def _reduction(rule: Rule, lanes: int) -> str:
 
 
 def _splits(rule: Rule, lanes: int, vector: int) -> int:
-    if rule.entries["cache"] or "items" in rule.entries:
+    if rule.entries["cache"] or "items" in rule.entries or rule.problem.quantises:
         return 1
     if not rule.problem.gradients or not rule.profile.is_gpu or lanes == 1:
         return rule.splits(lanes, vector)

@@ -14,12 +14,12 @@ _SMALL_PARTIALS = 2**20  # bytes that are not worth a further launch
 
 
 class PersistentGrid:
-    """The work-groups that loop over the row blocks, for one chunk of every row."""
+    """The work-groups that loop over the row blocks, for one chunk of a segment's rows."""
 
     def __init__(self, problem: Problem, config: BackwardConfig, profile: Profile) -> None:
         self._problem, self._config = problem, config
         access, per_group = Access(problem, config, profile), config.rows_per_group
-        self.blocks = config.row_blocks(problem)
+        self.blocks = config.row_blocks(problem, problem.segments)
         self.is_contiguous = config.lanes == 1 and not config.cache and not profile.is_gpu
         """A work-group takes neighbouring blocks, as suits a CPU, and not every `size`th."""
         # A lane has the same elements in all its rows if they lie a multiple of the peel apart.
@@ -28,7 +28,7 @@ class PersistentGrid:
             self._multiple = access.peel // math.gcd(access.peel, per_group)
         self.size, self.iterations = self.divide(self.blocks)
 
-        slots, teams = config.slots(problem), problem.teams(config.vector)
+        slots, teams = config.slots(problem), problem.teams(config.vector) // problem.segments
         batches = ceil_div(problem.packs(config.vector), config.lanes * slots)
         self.in_registers = batches <= config.splits and not (self.is_contiguous and access.peel)
         """A lane has the same one batch of every row, so its sums can stay in registers."""
@@ -43,13 +43,16 @@ class PersistentGrid:
         if self.tile and teams:
             self.parts = self.size
         self.pitch = round_up(problem.width, _ALIGNMENT)
-        self.partial_bytes = self.parts * len(problem.gradients) * self.pitch * problem.real_bytes
+        self.segment_pitch = self.parts * len(problem.gradients) * self.pitch
+        self.partial_bytes = problem.segments * self.segment_pitch * problem.real_bytes
 
     def divide(self, blocks: int) -> tuple[int, int]:
         """The work-groups and the iterations for so many row blocks, with no work-group idle."""
         if not self._problem.gradients:
             return blocks, 1
-        wanted = max(self._config.groups // self._multiple, 1) * self._multiple
+        wanted = (
+            max(self._config.groups // self._problem.segments // self._multiple, 1) * self._multiple
+        )
         size = min(round_up(ceil_div(blocks, ceil_div(blocks, wanted)), self._multiple), blocks)
         return size, ceil_div(blocks, size)
 
@@ -58,7 +61,8 @@ class PersistentGrid:
         problem = self._problem
         row_bytes = problem.width * problem.itemsize
         room = problem.rows * row_bytes - self.partial_bytes
-        if not self.partial_bytes or room < 0 or problem.across or not problem.has_rows_in_order:
+        is_possible = problem.has_plain_sums and problem.has_rows_in_order and not problem.across
+        if not (self.partial_bytes and room >= 0 and is_possible):
             return None
         skip = room // problem.real_bytes // _ALIGNMENT * _ALIGNMENT
         return skip, skip * problem.real_bytes // (row_bytes * self._config.rows_per_group)

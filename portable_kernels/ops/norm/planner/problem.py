@@ -1,7 +1,7 @@
 """A normalisation as its kernel sees it: axes that are kept and axes that are reduced."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from portable_kernels.errors import InputError
@@ -12,15 +12,16 @@ from portable_kernels.planning.space import Entries
 
 PARTIAL_GRAD = "partial_grad"
 """The array of the parameters' partial gradients, each of which sums some of the rows."""
-_FORWARD_ARRAYS = ("x", "residual", "weight", "bias", "y", "sum")
-_BACKWARD_ARRAYS = ("x", "dy", "dsum", "weight", "dx", PARTIAL_GRAD)
-PARAMETERS = ("weight", "bias", PARTIAL_GRAD)
-"""The arrays that span only the reduced axes."""
+PARAMETERS = ("weight", "bias", "scale", "shift", PARTIAL_GRAD)
+"""The arrays that may be broadcast."""
+STATISTICS = "statistics"
+"""The array of the forward pass's transforms, which the gradient of an activation needs."""
+_FORWARD_EXTRAS = ("scale", "shift", "gate", "scales")
+_BACKWARD_EXTRAS = ("bias", "scale", "shift", "gate", "dterm", "dscale", "dshift", "dgate")
 WHOLE: Entries = {"runs": False, "fold": 1, "columns": False}
 """The entries of `config` that leave the rows uncut."""
 
 _MOST_INTERLEAVED = 2**13  # runs in a row
-_MOST_AXES = 16  # each costs up to 56 of the 1024 bytes of arguments that OpenCL guarantees
 
 
 class Settings(NamedTuple):
@@ -30,6 +31,12 @@ class Settings(NamedTuple):
     centre: bool
     divisor: Literal["INSIDE_SQRT", "OUTSIDE_SQRT", "NO_DIVISOR"]
     eps: float
+    weight_offset: float = 0
+    groups: int = 0
+    """For a group norm. Its second axis then counts as two: the groups, and their channels."""
+    silu: bool = False
+    quantised_group: int = 0
+    """The elements that share a quantisation scale, or 0 for a whole row."""
 
 
 class Axis(NamedTuple):
@@ -49,23 +56,36 @@ class Problem:
         kept: list[Axis],
         reduced: list[Axis],
         across: bool,
+        wanted: Mapping[str, Layout],
         whole: "Problem | None" = None,
     ) -> None:
         self.settings, self.layouts, self.kept, self.reduced = settings, layouts, kept, reduced
         self.across = across
         """Neighbours in memory belong to different rows, as when NCHW's channels are reduced."""
+        self.wanted = wanted
+        """The gradients that are sums. The axes have their strides too."""
         self.whole = whole
         """If the rows are only pieces, the problem whose rows they make up."""
-        self.gradients: dict[str, str] = {}
-        """The dtype of each parameter's gradient that a backward pass is to give."""
-        self.is_backward = "dy" in layouts
-        self.arrays = _BACKWARD_ARRAYS if self.is_backward else _FORWARD_ARRAYS
-        """The kernel's arrays, in the order of its parameters and of its `Offsets`."""
-        self.result = "dx" if self.is_backward else "y"
+        self.is_backward, self.quantises = "dy" in layouts, "q" in layouts
+        self.result = next(name for name in ("dx", "q", "y") if name in layouts)
         """The output whose alignment decides where packs begin."""
         self.itemsize = layouts["x"].itemsize
         self.real_bytes = max(self.itemsize, 4)
         """Bytes in a number of the kernels' arithmetic."""
+
+        self.modulates_elements = modulates_elements(layouts)
+        self.has_row_parameters = not any(map(self.varies, reduced))
+        """The parameters, if there are any, are the same all along a row."""
+        takes_dy = (
+            "dbias" in wanted or "dshift" in wanted or ("dscale" in wanted and "bias" in layouts)
+        )
+        sums = {"dweight": "dweight" in wanted or "dscale" in wanted, "dbias": takes_dy}
+        self.partial_sums = tuple(name for name, is_needed in sums.items() if is_needed)
+        """Of dy * x_hat and of dy. They are named for the gradients that they plainly give."""
+        self.gradients = () if self.has_row_parameters else self.partial_sums
+        """Those of them for which the kernel is a persistent grid."""
+        self.segments = math.prod(a.size for a in kept if self.varies(a)) if self.gradients else 1
+        """How many sets of rows have parameters, and so a persistent grid, of their own."""
 
         self.rows = math.prod(axis.size for axis in kept)
         self.width = math.prod(axis.size for axis in reduced)
@@ -75,14 +95,55 @@ class Problem:
         self.is_plain = not across and len(reduced) == 1
         """A row is one run of evenly spaced elements that packs go along."""
 
-        can_cut = layouts.keys().isdisjoint(PARAMETERS)
-        self.has_runs = can_cut and not across and len(reduced) > 1
-        """A row is several runs that packs go along, and no array tells them apart."""
-        self.has_columns = self.has_runs and _continues(kept[-1], self.inner)
-        """Each of those runs is continued in memory by the next row's."""
-        can_fold = can_cut and across and _continues(reduced[-1], self.inner)
+        is_scattered = not across and len(reduced) > 1
+        self.has_runs = is_scattered and not self.varies(self.inner)
+        """A row is several runs that packs go along, and no parameter varies within one."""
+        self.has_columns = is_scattered and continues(kept[-1], self.inner)
+        """The next row's runs continue those of a row, which no parameter tells apart."""
+        self.has_columns = self.has_columns and not any(map(self.varies, reduced[:-1]))
+        can_fold = across and self.has_row_parameters and continues(reduced[-1], self.inner)
         self.foldable = reduced[-1].size if can_fold else 1
         """The length of the reduced axis that continues the innermost kept one in memory, or 1."""
+
+    @property
+    def arrays(self) -> tuple[str, ...]:
+        """The kernel's, in the order of its parameters and of its `Offsets`."""
+        if not self.is_backward:
+            extras = filter(self.layouts.__contains__, _FORWARD_EXTRAS)
+            return ("x", "residual", "weight", "bias", self.result, "sum", *extras)
+        extras = filter(self.layouts.__contains__, _BACKWARD_EXTRAS)
+        usual = ("x", "dy", "dsum", "weight", "dx", PARTIAL_GRAD, *extras)
+        return (*usual, STATISTICS) if self.settings.silu else usual
+
+    def varies(self, axis: Axis) -> bool:
+        """Whether a broadcast parameter, or its gradient, moves along an axis."""
+        names = (
+            ["weight", "bias"] if self.modulates_elements else ["weight", "bias", "scale", "shift"]
+        )
+        return any(axis.strides.get(own, 0) for name in names for own in (name, f"d{name}"))
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether parameters vary within a row, but not within its runs or its columns."""
+        return not self.has_row_parameters and (self.has_runs or self.has_columns)
+
+    @property
+    def has_factor(self) -> bool:
+        """Whether something multiplies the normalised value."""
+        return "weight" in self.layouts or "scale" in self.layouts
+
+    @property
+    def has_plain_sums(self) -> bool:
+        """Whether the gradients are just the sums over all rows of the partial ones."""
+        if (
+            not self.gradients
+            or self.segments > 1
+            or not self.wanted.keys() <= {"dweight", "dbias"}
+        ):
+            return False
+        is_scaled = "scale" in self.layouts and not self.modulates_elements
+        steps = [[axis.strides[name] for axis in self.reduced] for name in self.wanted]
+        return not is_scaled and all(steps[0]) and steps[0] == steps[-1]
 
     @property
     def has_rows_in_order(self) -> bool:
@@ -104,22 +165,56 @@ class Problem:
         return self.has_columns and self.width <= self.inner.size * _MOST_INTERLEAVED
 
     def in_pieces(self, entries: Entries) -> "Problem":
-        """The problem that the entries of `config` describe, after `runs`, `fold` and `columns`."""
+        """The problem that the entries of `config` describe, with its partial gradients."""
+        pieces = self._cut(entries)
+        return pieces._with_sums() if self.wanted else pieces
+
+    def forward(self) -> "Problem":
+        """The same rows for a forward pass's statistics."""
+        layouts, whole = {name: self.layouts[name] for name in ("x", "dx")}, self.whole
+        own = (self.kept, self.reduced, self.across)
+        return Problem(
+            self.settings._replace(silu=False), layouts, *own, {}, whole and whole.forward()
+        )
+
+    def _with_sums(self) -> "Problem":
+        """Partial gradients have an element for each row, or else for each element of a row.
+
+        In the second case, the axes that number the segments go outermost.
+        """
+        kept, reduced, across = self.kept, self.reduced, self.across
+        kept_steps, reduced_steps = _packed(kept), (0,) * len(reduced)
+        if self.gradients:
+            across = across and not self.varies(self.inner)
+            kept = sorted(kept, key=lambda axis: not self.varies(axis))
+            kept_steps, reduced_steps = (0,) * len(kept), _packed(reduced)
+        if self.has_plain_sums:
+            reduced_steps = tuple(axis.strides[next(iter(self.wanted))] for axis in reduced)
+        real = "float64" if self.real_bytes == 8 else "float32"
+        layouts = {**self.layouts, PARTIAL_GRAD: Layout.packed((self.width,), real)}
+        axes = _with_partial_grad(kept, kept_steps), _with_partial_grad(reduced, reduced_steps)
+        return Problem(self.settings, layouts, *axes, across, self.wanted, self.whole)
+
+    def _pieces(self, kept: list[Axis], reduced: list[Axis], across: bool) -> "Problem":
+        return Problem(self.settings, self.layouts, kept, reduced, across, self.wanted, whole=self)
+
+    def _cut(self, entries: Entries) -> "Problem":
         runs, fold, columns = entries["runs"], entries["fold"], entries["columns"]
         if runs and not self.has_runs:
             raise InputError(
                 "runs=True needs rows of several runs along the innermost axis, and no weight or "
-                "bias"
+                "bias that varies within a run"
             )
         if self.foldable % fold:
             raise InputError(
                 f"fold={fold} must divide a normalised axis that continues the innermost one in "
-                "memory, and needs a call with no weight or bias"
+                "memory, and needs a call with no weight or bias that varies within a row"
             )
         if columns and (runs or not self.has_columns):
             raise InputError(
                 "columns=True needs runs=False, rows of several runs that those of the next row "
-                "continue in memory (axes of size 1 do not count), and no weight or bias"
+                "continue in memory (axes of size 1 do not count), and no weight or bias that "
+                "differs between those runs"
             )
         if columns:
             return self.as_columns()
@@ -131,14 +226,14 @@ class Problem:
         """With a row for each run."""
         position = len(self.kept) - 1 if self.interleaves_runs else len(self.kept)
         kept = self.kept[:position] + self.reduced[:-1] + self.kept[position:]
-        return Problem(self.settings, self.layouts, kept, [self.inner], across=False, whole=self)
+        return self._pieces(kept, [self.inner], across=False)
 
     def as_columns(self) -> "Problem":
         """With a row for each position in a run. Those of one row are numbered in succession."""
         *kept, rows = self.kept
         kept.append(Axis(rows.size * self.inner.size, self.inner.strides))
         reduced = self.reduced[:-1]
-        return Problem(self.settings, self.layouts, kept, reduced, across=True, whole=self)
+        return self._pieces(kept, reduced, across=True)
 
     def _folded(self, fold: int) -> "Problem":
         """With so many steps of the foldable axis side by side. A row is dealt out to as many."""
@@ -146,7 +241,7 @@ class Problem:
         strides = {name: fold * step for name, step in outer.strides.items()}
         kept.append(Axis(fold * columns.size, columns.strides))
         reduced.append(Axis(outer.size // fold, strides))
-        return Problem(self.settings, self.layouts, kept, reduced, across=True, whole=self)
+        return self._pieces(kept, reduced, across=True)
 
     @property
     def shiftable(self) -> tuple[str, ...]:
@@ -156,7 +251,8 @@ class Problem:
         return tuple(
             name
             for name, layout in self.layouts.items()
-            if name in PARAMETERS and layout.itemsize == 2 and self.inner.strides[name] == 1
+            if name in ("weight", "bias") and layout.itemsize == 2 and self.inner.strides[name] == 1
+            if not any(axis.strides[name] for axis in self.kept)
             if layout.misalignment % (2 * SHIFTED_PIECE) == 0
         )
 
@@ -175,49 +271,21 @@ class Problem:
         return max(1, ceil_div(self.packs(vector), lanes)) * vector
 
 
-def make_problem(settings: Settings, layouts: Mapping[str, Layout]) -> Problem:
-    """Sorts and merges a call's axes. One array of partial sums stands for dweight and dbias."""
-    x, layouts, gradients = layouts["x"], dict(layouts), {}
-    for name in ("dweight", "dbias"):
-        if layout := layouts.pop(name, None):
-            if layout.size and not layout.is_contiguous():
-                raise InputError(f"the array for {name} must be contiguous and in C order")
-            gradients[name] = layout.dtype
-            real = "float64" if x.dtype == "float64" else "float32"
-            layouts[PARTIAL_GRAD] = Layout.packed(layout.shape, real)
-    strides = {
-        name: (0,) * (len(x.shape) - len(layout.shape)) + layout.strides
-        for name, layout in layouts.items()
-    }
-    # Axes along which x is broadcast go outermost; those of size 1 need no index at all.
-    order = [axis for axis in x.order() if x.shape[axis] != 1]
-    order.sort(key=lambda axis: x.strides[axis] != 0)
-    kept: list[Axis] = []
-    reduced: list[Axis] = []
-    for number in order:
-        axis = Axis(x.shape[number], {name: steps[number] for name, steps in strides.items()})
-        _append(reduced if number in settings.axes else kept, axis)
-    if len(kept) + len(reduced) > _MOST_AXES:
-        raise InputError(
-            f"x of shape {x.shape} has {len(kept) + len(reduced)} axes that cannot be merged, and "
-            f"the limit is {_MOST_AXES}; make the normalised axes adjacent and contiguous"
-        )
-    # Stand-ins for missing axes get the strides of a matrix, so one row shares many rows' program.
-    reduced = reduced or [Axis(1, dict.fromkeys(layouts, 1))]
-    width = math.prod(axis.size for axis in reduced)
-    kept = kept or [Axis(1, {name: 0 if name in PARAMETERS else width for name in layouts})]
-    across = bool(order) and order[-1] not in settings.axes and width > 1
-    problem = Problem(settings, layouts, kept, reduced, across)
-    problem.gradients = gradients
-    return problem
+def modulates_elements(layouts: Mapping[str, Layout]) -> bool:
+    """Whether there is a scale or a shift, and none that is broadcast."""
+    sizes = [layouts[name].size for name in ("scale", "shift") if name in layouts]
+    return bool(sizes) and all(size == layouts["x"].size for size in sizes)
 
 
-def _append(axes: list[Axis], inner: Axis) -> None:
-    """Adds an axis, merged into the one before if every array runs through both evenly."""
-    if axes and _continues(axes[-1], inner):
-        inner = Axis(axes.pop().size * inner.size, inner.strides)
-    axes.append(inner)
-
-
-def _continues(outer: Axis, inner: Axis) -> bool:
+def continues(outer: Axis, inner: Axis) -> bool:
+    """Whether every array runs through both axes evenly."""
     return all(outer.strides[name] == inner.size * step for name, step in inner.strides.items())
+
+
+def _with_partial_grad(axes: Sequence[Axis], steps: Iterable[int]) -> list[Axis]:
+    pairs = zip(axes, steps, strict=True)
+    return [Axis(axis.size, {**axis.strides, PARTIAL_GRAD: step}) for axis, step in pairs]
+
+
+def _packed(axes: Sequence[Axis]) -> tuple[int, ...]:
+    return Layout.packed(tuple(axis.size for axis in axes), "float32").strides

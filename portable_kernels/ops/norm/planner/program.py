@@ -5,14 +5,24 @@ from collections.abc import Sequence
 
 from portable_kernels.ops.norm.planner.access import Access
 from portable_kernels.ops.norm.planner.config import Config
-from portable_kernels.ops.norm.planner.problem import PARAMETERS, PARTIAL_GRAD, Axis, Problem
+from portable_kernels.ops.norm.planner.problem import (
+    PARAMETERS,
+    PARTIAL_GRAD,
+    STATISTICS,
+    Axis,
+    Problem,
+)
 from portable_kernels.planning.arithmetic import ceil_div, divisor, round_up
 from portable_kernels.planning.builder import LaunchBuilder
 from portable_kernels.planning.plan import Scalar
 from portable_kernels.planning.program import Constants
 
-_SHARED_FILES = ["arrays", "row_iterator", "batch", "moments", "transform", "statistics"]
-_OPTIONAL_ARRAYS = ("residual", "dsum", "weight", "bias")
+_SHARED_FILES = ["arrays", "axes", "row_iterator", "access", "epilogue", "batch", "moments"]
+_SHARED_FILES += ["transform", "statistics"]
+_OPTIONAL_ARRAYS = ["residual", "dsum", "weight", "bias", "scale", "shift", "gate"]
+_OPTIONAL_ARRAYS += ["dterm", "dscale", "dshift", "dgate"]
+_INPUTS = ("x", "residual", "dy", "dsum", "gate")
+_UNALIASED = ("weight", "bias", "scale", "shift", STATISTICS)
 _SHORT_BATCH = 64  # values of one row, up to which the cheaper sums of moments.cl stay accurate
 _ROOMY_LANES = 896  # more get only 64 registers each on NVIDIA's GPUs
 _TWO_PASS_BATCHES = 8  # that share a centre on a CPU: a few KiB, which the nearest cache holds
@@ -42,14 +52,12 @@ class NormProgram:
         chunk = round_up(max(1, ceil_div(packs, config.splits)), config.lanes * access.slots)
         self.splits = max(1, ceil_div(packs, chunk))
         self.blocks = config.row_blocks(problem)
-        teams = problem.teams(config.vector)
+        teams = problem.teams(config.vector) // (1 if phase == "STATISTICS" else problem.segments)
         counts = [teams, problem.inner.size, problem.width, self.splits, chunk, config.prefetch]
         constants = _constants(builder, phase, problem, config, access)
         geometry, sizes = _geometry(problem, config.vector, counts, bool(constants["DIVIDES_RUNS"]))
         parameters = ", ".join(f"index g{k}" for k in range(len(sizes)))
-        files = ["partial_grads", "backward"] if problem.is_backward else ["forward"]
-        if phase == "STATISTICS":
-            files = ["split"]
+        files = ["split"] if phase == "STATISTICS" else _own_files(problem)
         self._program = builder.program(
             ["prelude/divide.cl"] + [f"norm/{file}.cl" for file in _SHARED_FILES + files],
             {**constants, "GEOMETRY": geometry, "GEOMETRY_PARAMETERS": parameters, **(more or {})},
@@ -59,10 +67,12 @@ class NormProgram:
             block_io=config.block_io,
             streaming=config.streaming,
             registers=config.registers,
+            sigmoid=problem.settings.silu or "gate" in problem.layouts,
         )
         epsilon = _epsilon(problem, builder.real)
         self._scalars = builder.reals(epsilon, 1 / problem.width) + builder.indices(*sizes)
         sums = 0 if phase == "RESULTS" else _reduction_scratch(problem, config)
+        sums += _quantising_scratch(problem, config) if problem.quantises else 0
         self._local_memory = (sums + access.local_weights()) * problem.real_bytes
 
     def launch(
@@ -82,7 +92,8 @@ class NormProgram:
         """
         problem = self._problem
         # The kernel never touches an array that the call lacks, so any other stands in for it.
-        arrays = [name if name in problem.layouts else problem.result for name in problem.arrays]
+        present = (*problem.layouts, STATISTICS)
+        arrays = [name if name in present else problem.result for name in problem.arrays]
         if problem.is_backward:
             arrays[problem.arrays.index(PARTIAL_GRAD)] = partial_grad
         self._builder.launch(
@@ -93,6 +104,36 @@ class NormProgram:
             [*self._scalars, *scalars],
             self._local_memory + tile,
         )
+
+
+def array_constants(names: Sequence[str]) -> Constants:
+    """What `axes.cl` needs to know of a kernel's arrays."""
+    return {"EACH_ARRAY(F)": " ".join(f"F({name})" for name in names)}
+
+
+def offset_constants(problem: Problem, real: str) -> Constants:
+    """The offset of the weight. A model has one, so it is part of the program."""
+    offset = float(problem.settings.weight_offset)
+    return {"HAS_OFFSET": offset != 0, "WEIGHT_OFFSET": offset.hex() + "f" * (real == "float")}
+
+
+def _own_files(problem: Problem) -> list[str]:
+    if not problem.is_backward:
+        return ["quantise" if problem.quantises else "forward"]
+    has_row_sums = problem.partial_sums and not problem.gradients
+    return ["row_grads" if has_row_sums else "partial_grads", "backward"]
+
+
+def _parameter(name: str) -> str:
+    kind = "INPUT" if name in _INPUTS else "UNALIASED_INPUT" if name in _UNALIASED else "OUTPUT"
+    return f"{kind}({name})"
+
+
+def _has_row_parameters(problem: Problem) -> bool:
+    """Whether a transform can take in the weight and the bias. Only a centred one has an offset."""
+    names = [name for name in ("weight", "bias") if name in problem.layouts]
+    is_constant = not any(axis.strides[name] for axis in problem.reduced for name in names)
+    return bool(names) and is_constant and (problem.settings.centre or "bias" not in names)
 
 
 def _constants(
@@ -109,13 +150,24 @@ def _constants(
     shares_prefetch = streams and not centre and config.streaming and access.slots % 2 == 0
     # A cached row may leave too few registers for rescaling to rejoin the usual path.
     is_full = config.cache and access.slots * config.vector >= 32 and config.lanes > _ROOMY_LANES
-    rescales_apart = is_full and problem.itemsize == 4 and centre
+    rescales_apart = is_full and problem.itemsize == 4 and centre and "sum" not in problem.layouts
+    group, rows = problem.settings.quantised_group, problem.layouts.get("sum", problem.layouts["x"])
     return {
+        **array_constants(problem.arrays),
+        "ARRAY_PARAMETERS": ", ".join(map(_parameter, problem.arrays)),
+        "RESULT": problem.result,
+        **offset_constants(problem, builder.real),
+        "HAS_SILU": problem.settings.silu,
+        "ROW_PARAMETERS": _has_row_parameters(problem),
+        "SCALES_ELEMENTS": problem.modulates_elements,
+        "QUANTISES": problem.quantises,
+        "IS_INT8": problem.layouts[problem.result].dtype == "int8",
+        "GROUP": group,
         "BACKWARD": problem.is_backward,
         "CENTRE": centre,
         "DIVISOR": problem.settings.divisor,
         **{f"HAS_{name.upper()}": name in problem.layouts for name in _OPTIONAL_ARRAYS},
-        "RESCALE": problem.layouts["x"].dtype != "float16",
+        "RESCALE": rows.dtype != "float16",
         **_RANGES[builder.real],
         "PHASE": phase,
         "ACROSS": problem.across,
@@ -132,7 +184,7 @@ def _constants(
         "MARGIN": access.margin,
         "PREFETCH": config.prefetch > 0,
         "PREFETCH_RESULT": not profile.is_gpu and not config.streaming,
-        "SPLIT_PREFETCH": phase == "WHOLE_ROWS" and shares_prefetch,
+        "SPLIT_PREFETCH": phase == "WHOLE_ROWS" and shares_prefetch and not group,
         "RESCALE_APART": rescales_apart and not profile.confuses_work_items,
         "RELOAD": access.reloads,
         "LOCAL_WEIGHT": access.local_weights() > 0,
@@ -153,6 +205,14 @@ def _reduction_scratch(problem: Problem, config: Config) -> int:
     if problem.settings.centre:
         return config.team(problem).local_values(2 * sums, 3 * sums)
     return config.team(problem).local_values(sums, sums)
+
+
+def _quantising_scratch(problem: Problem, config: Config) -> int:
+    """The values that ROOM declares."""
+    team = config.team(problem)
+    if not problem.settings.quantised_group:
+        return team.local_values(1, 1)
+    return team.group_size * config.slots(problem) if config.cache else 0
 
 
 def _epsilon(problem: Problem, real: str) -> float:
@@ -186,7 +246,7 @@ def _geometry(
         size = argument(ceil_div(axis.size, vector) if inner and kept else axis.size)
         strides = []
         for name in problem.arrays:
-            if name not in problem.layouts or (kept and name in PARAMETERS):
+            if name not in problem.layouts or (name in PARAMETERS and axis.strides[name] == 0):
                 strides.append("0")
             else:
                 step = axis.strides[name]

@@ -1,11 +1,11 @@
 """Rows that are split across work-groups: their statistics, and the sizes for writing them."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TypeVar
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.norm.planner.config import Config
-from portable_kernels.ops.norm.planner.problem import Problem
+from portable_kernels.ops.norm.planner.problem import STATISTICS, Problem
 from portable_kernels.ops.norm.planner.program import NormProgram
 from portable_kernels.planning.arithmetic import ceil_div, floor_power_of_two
 from portable_kernels.planning.builder import LaunchBuilder
@@ -17,10 +17,21 @@ _RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many 
 _CACHED_COLUMNS = 2**19  # whose transforms take 8 MiB
 _MERGING_GROUP, _MERGED_COLUMNS = 256, 8
 _JOINED_CHUNKS = 4
+_LONGEST_BATCH = 8
 
 
-def add_statistics(builder: LaunchBuilder, problem: Problem, config: Config) -> None:
-    """Adds the launches that leave a transform for each row in the scratch buffer `transforms`."""
+def add_forward_statistics(builder: LaunchBuilder, problem: Problem, config: Config) -> None:
+    """Adds the launches that leave a backward pass the forward one's transforms."""
+    forward = Config(**{field.name: getattr(config, field.name) for field in fields(Config)})
+    batch = min(2 * config.batch, _LONGEST_BATCH)  # there is no dy to hold
+    forward = replace(forward, cache=False, registers=0, batch=batch)
+    add_statistics(builder, problem.forward(), forward, STATISTICS)
+
+
+def add_statistics(
+    builder: LaunchBuilder, problem: Problem, config: Config, transforms: str = "transforms"
+) -> None:
+    """Adds the launches that leave a transform for each row in the scratch buffer of that name."""
     if problem.gradients and config.lanes > 1:
         # Chunks that were cut to hold partial gradients are too short to be worth a reduction each.
         splits = ceil_div(config.splits, _JOINED_CHUNKS)
@@ -38,13 +49,13 @@ def add_statistics(builder: LaunchBuilder, problem: Problem, config: Config) -> 
         merger = NormProgram(builder, "STATISTICS", whole, merging, constants)
         pieces = problem.rows // whole.rows
     counts = [Scalar("long", pieces), Scalar("long", program.splits)]
-    merger.launch("norm_merge", ["partials", "transforms"], counts, groups=merger.blocks)
+    merger.launch("norm_merge", ["partials", transforms], counts, groups=merger.blocks)
 
     # The kernels' Partial and Transform have so many fields.
     partial_fields, transform_fields = (8, 8) if problem.is_backward else (5, 4)
     field_bytes = problem.teams(config.vector) * config.rows_per_team(problem) * problem.real_bytes
     builder.reserve("partials", field_bytes * partial_fields * program.splits)
-    builder.reserve("transforms", field_bytes * transform_fields)
+    builder.reserve(transforms, field_bytes * transform_fields)
 
 
 def _for_merging(whole: Problem, config: Config, profile: Profile) -> Config:
@@ -70,7 +81,7 @@ def for_results(problem: Problem, config: _Config) -> _Config:
         columns = ceil_div(problem.inner.size, config.vector)
         while lanes % 2 == 0 and rows < columns:
             lanes, rows = lanes // 2, rows * 2
-    share = _RESULT_BYTES * (2 if "weight" in problem.layouts else 1)
+    share = _RESULT_BYTES * (1 if problem.has_row_parameters else 2)
     if config.columns and not problem.is_backward and problem.rows > _CACHED_COLUMNS:
         share *= 8  # each split reads all the transforms, which then come from memory
     batches = ceil_div(share, config.batch * config.vector * problem.itemsize)

@@ -111,7 +111,7 @@ class Rule(Chooser):
 
     def groups(self, config: Config) -> int:
         """As many as the device runs at once, unless each would loop too seldom or too often."""
-        blocks = config.row_blocks(self.problem)
+        blocks = config.row_blocks(self.problem, self.problem.segments) * self.problem.segments
         if not self.problem.gradients:
             return blocks
         resident = max(1, self._resident_groups(config) // config.splits)
@@ -158,14 +158,21 @@ class Rule(Chooser):
 def _facts(problem: Problem, profile: Profile, subgroup: int) -> dict[str, Any]:
     """What the rows can name before any entry is chosen. Alignments are in bytes."""
     row_bytes = problem.width * problem.itemsize
-    parameters = sum(name in problem.layouts for name in PARAMETERS)
+    parameters = (
+        0 if problem.has_row_parameters else sum(map(problem.layouts.__contains__, PARAMETERS))
+    )
     return {
         "backward": problem.is_backward,
         "centre": problem.settings.centre,
         "gradients": len(problem.gradients),
         "parameters": parameters,
         "shiftable": 0 < parameters == len(problem.shiftable),
-        "weight": "weight" in problem.layouts,
+        "weight": problem.has_factor and not problem.has_row_parameters,
+        "channels": problem.has_channels or bool(problem.whole and problem.whole.has_channels),
+        "silu": problem.settings.silu,
+        "gate": "gate" in problem.layouts,
+        "quantises": problem.quantises,
+        "wide_sum": problem.layouts.get("sum", problem.layouts["x"]).itemsize > problem.itemsize,
         "residual": "residual" in problem.layouts,
         "dsum": "dsum" in problem.layouts,
         "dtype": problem.layouts["x"].dtype,

@@ -40,7 +40,7 @@ class NvidiaBackwardRule(NvidiaRule):
         self, problem: Problem, profile: Profile, fixed: Entries, backward: bool = True
     ) -> None:
         super().__init__(problem, profile, fixed, backward)
-        self._row_arrays = 3 if "dsum" in problem.layouts else 2  # x, dy and any dsum
+        self._row_arrays = sum(name in problem.layouts for name in ("x", "dy", "dsum", "gate"))
         self._row_bytes = problem.width * problem.itemsize * self._row_arrays
 
     def vector(self) -> int:
@@ -132,7 +132,7 @@ class NvidiaBackwardRule(NvidiaRule):
         overhead: dict[str, int] = self.fitted("register_overhead")
         if not reload:
             return (self._row_arrays + 1 + gradients) * array + overhead["holding"]
-        needed = (2 + gradients) * array + overhead["reloading"]
+        needed = (2 + ("gate" in problem.layouts) + gradients) * array + overhead["reloading"]
         if problem.width % vector:
             return needed + held * gradients // 2
         return needed + overhead["empty_slot"] if held * lanes > problem.width else needed
