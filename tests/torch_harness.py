@@ -63,25 +63,38 @@ def verify(name, function, tensors, incoming=None):
 
 
 @contextmanager
+def _noting(note):
+    """Gives a list with `note(operator's name, settings, placement)` for each call of a kernel."""
+    from portable_kernels.core.declaration import _declared
+    from portable_kernels.core.tensors.eager import EagerCalls
+
+    calls, run = [], EagerCalls.run
+
+    def noting(self, tensors, description, settings, place, out=None, direct=True):
+        results = run(self, tensors, description, settings, place, out, direct=False)
+        calls.append(note(self._declaration.name, settings, place))
+        return results
+
+    for declaration in _declared.values():
+        declaration.shortcuts.clear()
+    with mock.patch.object(EagerCalls, "run", noting):
+        yield calls
+
+
+def operators_run():
+    """Gives a list that gets the name and the settings of each operator that runs within."""
+    return _noting(lambda name, settings, _: (name, tuple(settings)))
+
+
+@contextmanager
 def kernels_run(expected=True):
     """Fails unless a call within reaches the kernels, or if not `expected`, none does.
 
     It gives a list that gets the operator's device for each such call.
     """
     from portable_kernels.core import placement
-    from portable_kernels.core.declaration import _declared
-    from portable_kernels.core.tensors.eager import EagerCalls
     from portable_kernels.device.discovery import select
 
-    calls, run = [], EagerCalls.run
-
-    def noting(self, tensors, description, settings, place, out=None, direct=True):
-        results = run(self, tensors, description, settings, place, out, direct=False)
-        calls.append(select(placement.decode(place)[0]))
-        return results
-
-    for declaration in _declared.values():
-        declaration.shortcuts.clear()
-    with mock.patch.object(EagerCalls, "run", noting):
+    with _noting(lambda *call: select(placement.decode(call[-1])[0])) as calls:
         yield calls
     assert bool(calls) == expected

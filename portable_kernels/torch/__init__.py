@@ -20,6 +20,12 @@ from portable_kernels.torch import spectral_ops as _spectral_ops  # noqa: F401
 from portable_kernels.torch import flops as _flops  # noqa: F401
 from portable_kernels.torch.complex_conv import ComplexConv2d, PairedConv2d
 from portable_kernels.torch.conversion.models import convert, explain, revert
+from portable_kernels.torch.group_norm import (
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+)
 from portable_kernels.torch.norm import MVN, LayerNorm, RMSNorm
 
 if _typing.TYPE_CHECKING:
@@ -29,6 +35,10 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "MVN",
     "ComplexConv2d",
+    "GroupNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "LayerNorm",
     "MultiScaleRoIAlign",
     "PairedConv2d",

@@ -134,7 +134,7 @@ class Suite:
     def _training(self) -> Iterator[Parts]:
         """The forward and the backward pass."""
         parts: list[Parts] = []
-        for name, (function, *_) in _NORMS.items():
+        for name in _NORMS:
             for shape in _SHAPES:
                 tensors, *forwards = self._norm(name, shape)
                 dy = torch.randn(shape, device=self._place)

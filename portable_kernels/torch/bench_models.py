@@ -20,6 +20,7 @@ from portable_kernels.torch.conversion.models import convert
 _LEAST = 0.97
 _SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 4.0, 21, 61
 _TOLERANCE = 0.02  # of a whole model, whose convolutions torch makes in TF32 on a GPU
+_BFLOAT16_TOLERANCE = 0.1  # the two models round at other places, to 8 bits, in dozens of layers
 
 
 class _Job(NamedTuple):
@@ -30,6 +31,10 @@ class _Job(NamedTuple):
     """Of the input."""
     infer: Callable[[Any], Any]
     loss: Callable[[Any], Any]
+    dtype: Any = None
+    """That of the weights on a GPU, if it is a half type."""
+    targets: tuple[float, float] = (_LEAST, _LEAST)
+    """Of inference and of training, on an H100 or H200."""
 
 
 def _library(name: str) -> Any:
@@ -57,6 +62,56 @@ def _llama(is_gpu: bool, place: Any) -> _Job:
         tuple(tokens.shape),
         lambda model: model(tokens).logits,
         lambda model: model(tokens, labels=tokens).loss,
+    )
+
+
+def _gemma(is_gpu: bool, place: Any) -> _Job:
+    """Gemma 3 of width 2048 with 12 layers, and on a CPU with 2. Inference generates 8 tokens."""
+    transformers = _library("transformers")
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192 if is_gpu else 2048, "vocab_size": 8192}
+    config = transformers.Gemma3TextConfig(**sizes, num_hidden_layers=12 if is_gpu else 2)
+    tokens = torch.randint(3, config.vocab_size, (4, 2048) if is_gpu else (1, 64), device=place)
+
+    def generate(model: Any) -> Any:
+        """With given tokens, since a random model's choices turn on rounding."""
+        step = model(tokens[:1, :16], use_cache=True, logits_to_keep=1)
+        for token in tokens[0, 16:23]:
+            name = next(key for key, own in step.items() if isinstance(own, transformers.Cache))
+            step = model(token.view(1, 1), **{name: step[name]}, use_cache=True)
+        return step.logits
+
+    def loss(model: Any) -> Any:
+        return model(tokens, labels=tokens, use_cache=False).loss
+
+    with place:
+        model = transformers.Gemma3ForCausalLM(config)
+    return _Job(model, tuple(tokens.shape), generate, loss, torch.bfloat16, (1.15, 1.3))
+
+
+def _vae(is_gpu: bool, place: Any, layout: Any = torch.contiguous_format) -> _Job:
+    """Stable Diffusion's decoder: 1024 x 1024 in inference, and a quarter of that in training.
+
+    On a CPU it has half the channels, and makes 128 x 128.
+    """
+    channels = [n if is_gpu else n // 2 for n in (128, 256, 512, 512)]
+    with place:
+        kind = _library("diffusers.models.autoencoders.vae").Decoder
+        model = kind(4, 3, ["UpDecoderBlock2D"] * 4, channels, 2 if is_gpu else 1).to(
+            memory_format=layout
+        )
+    side, dtype = (128, torch.bfloat16) if is_gpu else (16, torch.float32)
+    large, small = (
+        torch.randn(1, 4, n, n, device=place).to(dtype, memory_format=layout)
+        for n in (side, side // 2)
+    )
+    targets = 3.0 if layout == torch.channels_last else 2.0, _LEAST
+    return _Job(
+        model,
+        tuple(large.shape),
+        lambda m: m(large),
+        lambda m: m(small).float().square().mean(),
+        dtype,
+        targets,
     )
 
 
@@ -127,6 +182,9 @@ def _complex_resnet(is_gpu: bool, place: Any) -> _Job:
 
 _MODELS = {
     "Llama": _llama,
+    "Gemma 3": _gemma,
+    "SD VAE": _vae,
+    "SD VAE, channels-last": partial(_vae, layout=torch.channels_last),
     "ViT": _vit,
     "Mask R-CNN": _mask_rcnn,
     "FNO": _fno,
@@ -136,7 +194,7 @@ CASES = tuple(_MODELS)
 
 
 class Suite:
-    """Measures the models on one device, in float32 and with torch's default settings."""
+    """Measures the models on one device, with torch's default settings."""
 
     def __init__(self, device: Device, place: Any, _: object) -> None:
         """`place` is the device as torch knows it."""
@@ -148,19 +206,22 @@ class Suite:
         """The figures of one of `CASES`."""
         torch.manual_seed(0)
         job = _MODELS[case](self._is_gpu, self._place)
-        original = job.model.to(self._place)
+        original = job.model.to(self._place, job.dtype if self._is_gpu else None)
         # The copy shares the weights, so that neither model finds more of them in a cache.
         shared = {id(weight): weight for weight in original.parameters()}
         models = convert(copy.deepcopy(original, shared)), original
         steps = {"inference": partial(_infer, job), "training": partial(_train, job)}
         figures = []
-        for name, step in steps.items():
+        targets = job.targets if self._is_gpu else (_LEAST, _LEAST)
+        for (name, step), target in zip(steps.items(), targets, strict=True):
             calls = [partial(step, model.train(name == "training")) for model in models]
-            _check(case, *(call() for call in calls))
-            figures += [Figure(case, job.shape, *parts) for parts in self._compare(name, calls)]
+            _check(case, *(call() for call in calls), self._is_gpu and job.dtype == torch.bfloat16)
+            figures += [
+                Figure(case, job.shape, *parts) for parts in self._compare(name, calls, target)
+            ]
         return figures
 
-    def _compare(self, name: str, calls: list[Any]) -> Iterator[tuple[Any, ...]]:
+    def _compare(self, name: str, calls: list[Any], target: float) -> Iterator[tuple[Any, ...]]:
         """The models take turns, and each goes first in every other round."""
         count = int(_SECONDS / sum(map(self._seconds, calls)))
         rounds = []
@@ -168,7 +229,7 @@ class Suite:
             step = -1 if number % 2 else 1
             rounds.append(list(map(self._seconds, calls[::step]))[::step])
         yield f"{name}: ms", statistics.median(ours for ours, _ in rounds) * 1e3
-        yield f"{name}: speed-up", statistics.median(b / a for a, b in rounds), _LEAST
+        yield f"{name}: speed-up", statistics.median(b / a for a, b in rounds), target
 
     def _seconds(self, call: Callable[[], Any]) -> float:
         start = time.perf_counter()
@@ -194,10 +255,10 @@ def _train(job: _Job, model: Any) -> Any:
     gradients = [p.grad for p in model.parameters() if p.grad is not None]
     size = torch.nn.utils.get_total_norm(gradients)
     torch.optim.SGD(model.parameters(), 0).step()
-    return torch.stack([loss.detach(), size])
+    return torch.stack([loss.detach().float(), size.float()])
 
 
-def _check(case: str, found: Any, wanted: Any) -> None:
+def _check(case: str, found: Any, wanted: Any, is_bfloat16: bool) -> None:
     error = float((found - wanted).norm() / wanted.norm())
-    if not error < _TOLERANCE:
+    if not error < (_BFLOAT16_TOLERANCE if is_bfloat16 else _TOLERANCE):
         raise DeviceError(f"the converted {case} differs from the original by {error:.1e}")

@@ -51,7 +51,7 @@ def attempt(
         # Other subclasses give their own meaning to each operator.
         if not (tensor is None or is_plain(tensor) or is_dtensor(tensor)):
             return None
-    if (device := _device(_kind_of(tensors[0]), on_any_cpu or is_forced())) == _NOWHERE:
+    if (device := _device(kind_of(tensors[0]), on_any_cpu or is_forced())) == _NOWHERE:
         return None
     if torch.compiler.is_compiling():
         return None if torch_internals.is_in_forward_mode() else kernels(device)
@@ -68,12 +68,17 @@ def attempt(
 
 def own_device(x: Any) -> str | None:
     """The `device` argument of a call that has nothing to fall back on."""
-    return _device(_kind_of(x), True) or None
+    return _device(kind_of(x), True) or None
 
 
 def is_transformed() -> bool:
     """Whether `torch.func` or forward mode is active, which cost our calls more than torch's."""
     return torch_internals.is_transformed() or torch_internals.is_in_forward_mode()
+
+
+def is_eager() -> bool:
+    """Whether nothing compiles, traces or transforms the call."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed())
 
 
 def is_training(*tensors: Any) -> bool:
@@ -102,7 +107,7 @@ def _is_for_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
-def _kind_of(x: Any) -> str:
+def kind_of(x: Any) -> str:
     """`x.device.type`, which takes a microsecond."""
     return "cpu" if x.is_cpu else "cuda" if x.is_cuda else str(x.device.type)
 

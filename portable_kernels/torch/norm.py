@@ -1,9 +1,8 @@
 """The normalisation modules, and the calls in which they take the kernels."""
 
 import math
-import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -13,18 +12,40 @@ from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.core.parameters import as_list
 from portable_kernels.errors import InputError
 from portable_kernels.ops.norm.op import layer_norm, mvn, rms_norm
-from portable_kernels.torch import fallback
+from portable_kernels.torch import fallback, norm_sizes
 
 _HALVES = (torch.float16, torch.bfloat16)
 _AUTOCAST_WIDENS_RMS_NORM = torch.__version__ >= "2.12"
 _FLOAT32_EPS, _FLOAT64_EPS = 2.0**-23, 2.0**-52
-# The elements from which the kernels beat torch's fused operators.
-_LEAST = 2**23
-_LEAST_ON_GPU = (2**25, 2**26)  # without and with a gradient
-_MANY_ROWS_ON_GPU = 2**16  # torch gives each a work-group, however short it is
-_NARROWEST_ON_CPU = 512
-_CONTESTED_ON_CPU = range(2**15 + 1, 2**21)
-"""Elements for which our threads would have to take the cores from torch's, which still spin."""
+
+
+class RowNorm(NamedTuple):
+    """What a layer computes for some x, if that is a norm of the last axis in the dtype of x.
+
+    A layer's `_as_row_norm(x)` gives one, or else None. A block can then fuse the layer.
+    """
+
+    weight: Any
+    bias: Any
+    eps: float
+    weight_offset: float
+    centre: bool
+    is_fused: bool
+    """The replaced layer is one of torch's fused operators."""
+    saves_input: bool
+    """It keeps x itself for the backward pass."""
+
+
+def transformers_norm(
+    x: torch.Tensor, weight: torch.Tensor, eps: float, follows: str
+) -> torch.Tensor:
+    """The steps of the RMS layer of "llama" or of "t5", with their roundings."""
+    wide = x.float()
+    factor = (wide.square().mean(-1, keepdim=True) + eps).rsqrt()
+    if follows == "llama":
+        return weight * (wide * factor).to(x.dtype)
+    is_half = weight.dtype == torch.float16 or weight.dtype == torch.bfloat16
+    return weight * ((x * factor).to(weight.dtype) if is_half else x * factor)
 
 
 class _ForwardByOrigin:
@@ -59,20 +80,27 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
             y = self._on_kernels(x, weight)
             if y is not None:
                 return y
-        wide = x.float()
-        factor = (wide.square().mean(-1, keepdim=True) + self.eps).rsqrt()
-        if self._follows == "llama":
-            return weight * (wide * factor).to(x.dtype)
-        is_half = weight.dtype == torch.float16 or weight.dtype == torch.bfloat16
-        return weight * ((x * factor).to(weight.dtype) if is_half else x * factor)
+        return transformers_norm(x, weight, self.eps, self._follows)
 
     def _is_faster(self, x: Any) -> bool:
         """Only torch's own layer is fused, and only on a GPU."""
-        if _is_left_to_torch():
+        if is_left_to_torch():
             return False
-        if x.is_cpu:
-            return fallback.local_elements(x) not in _CONTESTED_ON_CPU
-        return self._follows != "torch" or _is_large(self, x)
+        is_fused = self._follows == "torch" and not x.is_cpu
+        return _is_large(self, x) if is_fused else norm_sizes.beats_composed(x)
+
+    def _as_row_norm(self, x: Any) -> RowNorm | None:
+        weight, is_torchs = self.weight, self._follows == "torch"
+        if not _is_of_rows(self, x, weight) or (is_torchs and _is_widened(x)):
+            return None
+        is_fused = is_torchs and not x.is_cpu
+        return RowNorm(
+            weight, None, self._eps_for(x), 0.0, False, is_fused, self._saves_its_input(x)
+        )
+
+    def _eps_for(self, x: Any) -> float:
+        default = _FLOAT64_EPS if x.dtype == torch.float64 else _FLOAT32_EPS
+        return default if self.eps is None else self.eps
 
     def _on_kernels(self, x: Any, weight: Any) -> Any:
         """The result, or None if the call falls back."""
@@ -89,12 +117,11 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
         return bool(x.requires_grad and (x.dtype == torch.float32 or self._follows == "t5"))
 
     def _normalised(self, x: Any, weight: Any, device: str | None) -> Any:
-        if (eps := self.eps) is None:
-            eps = _FLOAT64_EPS if x.dtype == torch.float64 else _FLOAT32_EPS
+        eps = self._eps_for(x)
         if fallback.is_training(x, weight) and not self._saves_its_input(x):
             x = x.clone()  # which the caller may go on to change in place
         if self._follows == "torch":
-            axis, x = -len(self.normalized_shape), _autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
+            axis, x = -len(self.normalized_shape), autocast(x) if _AUTOCAST_WIDENS_RMS_NORM else x
             if x.is_contiguous() or (x.ndim in (4, 5) and x.movedim(1, -1).is_contiguous()):
                 return rms_norm(x, weight, eps=eps, axis=axis, device=device)
             y = rms_norm(_with_plain_rows(x), weight, eps=eps, axis=axis, device=device)
@@ -128,7 +155,13 @@ class LayerNorm(nn.LayerNorm):  # type: ignore[misc]
         return functional.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
 
     def _is_faster(self, x: Any) -> bool:
-        return not _is_left_to_torch() and _is_large(self, x)
+        return not is_left_to_torch() and _is_large(self, x)
+
+    def _as_row_norm(self, x: Any) -> RowNorm | None:
+        weight, bias = self.weight, self.bias
+        if not _is_of_rows(self, x, weight, bias) or _is_widened(x):
+            return None
+        return RowNorm(weight, bias, self.eps, 0.0, True, True, True)
 
     def _on_kernels(self, x: Any, weight: Any, bias: Any) -> Any:
         """The result, or None if the call falls back."""
@@ -142,7 +175,7 @@ class LayerNorm(nn.LayerNorm):  # type: ignore[misc]
             return None
 
         def kernels(device: str | None) -> Any:
-            rows, axis = _with_plain_rows(_autocast(x)), -len(self.normalized_shape)
+            rows, axis = _with_plain_rows(autocast(x)), -len(self.normalized_shape)
             y = layer_norm(rows, weight, bias, eps=self.eps, axis=axis, device=device)
             return y.contiguous()
 
@@ -178,22 +211,16 @@ class MVN(nn.Module):  # type: ignore[misc]
         )
 
 
-# Eager quantisation, which torch has deprecated, looks a layer up by its exact class.
-if _tables := sys.modules.get("torch.ao.quantization.quantization_mappings"):
-    _quantised = _tables.DEFAULT_STATIC_QUANT_MODULE_MAPPINGS
-    _quantised[LayerNorm] = _quantised[nn.LayerNorm]
-
-
 def _is_large(layer: Any, x: Any) -> bool:
-    """Whether the kernels save more than Python's share of a call costs."""
-    if (count := fallback.local_elements(x)) < _LEAST:
+    if fallback.local_elements(x) < norm_sizes.LEAST:
         return False
-    width = math.prod(layer.normalized_shape)
     is_training = fallback.is_training(x, *layer.parameters())
-    if x.is_cpu:
-        return width >= _NARROWEST_ON_CPU
-    has_many_rows = count >= width * _MANY_ROWS_ON_GPU and not is_training
-    return count >= _LEAST_ON_GPU[is_training] or has_many_rows
+    return norm_sizes.beats_fused(x, math.prod(layer.normalized_shape), is_training)
+
+
+def _is_of_rows(layer: Any, x: Any, weight: Any, bias: Any = None) -> bool:
+    is_alike = all(own is None or own.dtype == x.dtype for own in (weight, bias))
+    return len(layer.normalized_shape) == 1 and is_alike and _is_usual(layer, x, weight)
 
 
 def _is_beyond_torch(x: Any, weight: Any) -> bool:
@@ -205,7 +232,7 @@ def _is_beyond_torch(x: Any, weight: Any) -> bool:
     return not torch.is_autocast_enabled(x.device.type)
 
 
-def _is_left_to_torch() -> bool:
+def is_left_to_torch() -> bool:
     """The compiler fuses a norm with its neighbours, which saves more than our kernels do."""
     return torch.compiler.is_compiling() or fallback.is_transformed()
 
@@ -230,11 +257,15 @@ def _each_part(forward: Callable[[Any], Any], x: Any) -> Any:
     return torch.nested.as_nested_tensor([forward(part) for part in x.unbind()], layout=x.layout)
 
 
-def _autocast(x: Any) -> Any:
+def autocast(x: Any) -> Any:
+    """x as torch's own norms get it."""
+    return x.float() if _is_widened(x) else x
+
+
+def _is_widened(x: Any) -> bool:
     """On a GPU, autocast gives torch's own layers float32."""
-    if x.dtype in _HALVES and (x.is_cuda or x.is_xpu) and torch.is_autocast_enabled(x.device.type):
-        return x.float()
-    return x
+    is_on_gpu = x.is_cuda or x.is_xpu
+    return x.dtype in _HALVES and is_on_gpu and bool(torch.is_autocast_enabled(x.device.type))
 
 
 def _with_plain_rows(x: Any) -> Any:

@@ -15,7 +15,6 @@ from convert_harness import (
     each_layer,
     make,
     nn,
-    of_transformers,
     transformers,
 )
 from neuralop_harness import Stock, neuralop
@@ -220,12 +219,13 @@ def test_the_profiler_sees_a_layer(name):
 
 def test_only_and_explain():
     class Mine(nn.LayerNorm):
-        pass
+        def forward(self, x):
+            return super().forward(x).relu()
 
-    patched, gemma = nn.RMSNorm(8), of_transformers("gemma", "GemmaRMSNorm")
+    patched, running = nn.RMSNorm(8), nn.InstanceNorm1d(8, track_running_stats=True)
     patched.forward = lambda x: x
     layers = [make(name)[0] for name in ("LayerNorm", "Conv2d")]
-    model = nn.Sequential(*layers, nn.Conv2d(1, 1, 1), Mine(8), patched, gemma)
+    model = nn.Sequential(*layers, nn.Conv2d(1, 1, 1), Mine(8), patched, running)
     rows = explain(convert(model, only="norm"))
     assert [(row.name, row.kind, row.converted) for row in rows] == [
         ("0", "norm", True),
@@ -233,7 +233,7 @@ def test_only_and_explain():
         *[(name, "norm", False) for name in "345"],
     ]
     for row, words in zip(
-        rows[1:], ["not been called", "subclass", "replaced", "Gemma"], strict=True
+        rows[1:], ["not been called", "relu", "replaced", "running"], strict=True
     ):
         assert words in row.reason
     assert str(rows).splitlines()[:2] == [

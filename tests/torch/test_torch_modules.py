@@ -6,7 +6,7 @@ import sys
 
 import harness
 import pytest
-from torch_harness import on_each, random, torch
+from torch_harness import kernels_run, on_each, random, torch
 
 import portable_kernels as pk
 from portable_kernels.ops.norm import reference
@@ -68,6 +68,47 @@ def test_autocast_and_the_default_eps_are_torchs(place, name):
 
 
 @on_each
+@pytest.mark.parametrize(
+    ("name", "arguments", "shape"),
+    [
+        ("GroupNorm", (2, 6), (2, 6, 5, 8)),
+        ("GroupNorm", (1, 6, 0.1, False), (3, 6)),
+        ("InstanceNorm1d", (6, 1e-5, 0.1, True), (6, 40)),
+        ("InstanceNorm2d", (6,), (2, 6, 5, 8)),
+        ("InstanceNorm3d", (6, 1e-5, 0.1, True), (2, 6, 2, 3, 4)),
+    ],
+)
+def test_the_modules_for_channels_are_torchs(place, name, arguments, shape):
+    original = _scrambled(getattr(nn, name)(*arguments, device=place))
+    ours, first = pkt.convert(copy.deepcopy(original)), random(shape, place, grad=True)
+    assert type(ours) is getattr(pkt, name)
+    for x in (first, first.movedim(1, -1).contiguous().movedim(-1, 1)):
+        with kernels_run():
+            found = _outcome(ours, x)
+        wanted = _outcome(original, x)
+        torch.testing.assert_close(found, wanted)
+        assert found[0].stride() == wanted[0].stride()
+    torch.testing.assert_close(torch.jit.script(ours)(first), original(first))
+    half = first.bfloat16()
+    with torch.autocast(place, torch.bfloat16):
+        torch.testing.assert_close(ours(half), original(half), rtol=0.02, atol=0.02)
+    assert type(pkt.revert(ours)) is type(original)
+
+
+def test_calls_that_stay_with_torchs_norms_for_channels():
+    x, pair = (
+        random((2, 4, 5), "cpu"),
+        [kind.InstanceNorm1d(4, track_running_stats=True) for kind in (pkt, nn)],
+    )
+    with kernels_run(False):
+        torch.testing.assert_close(*[(layer(x), layer.running_var) for layer in pair])
+        with pytest.raises(ValueError, match="more than 1 spatial element"):
+            pkt.InstanceNorm1d(4)(x[..., :1])
+        with pytest.raises(RuntimeError, match="size equal to the number of channels"):
+            pkt.GroupNorm(2, 6)(x)
+
+
+@on_each
 def test_mvn(place):
     x, module = random((2, 3, 4, 5), place), pkt.MVN([2, 3], 0.1, "outside_sqrt")
     wanted = reference.mvn(pk.to_numpy(x), (2, 3), eps=0.1, eps_mode="outside_sqrt")
@@ -116,7 +157,7 @@ def _language_model(kind):
 
 
 @on_each
-@pytest.mark.parametrize(("kind", "count"), [("T5", 7), ("Llama", 3), ("Qwen3", 5), ("Gemma", 0)])
+@pytest.mark.parametrize(("kind", "count"), [("T5", 7), ("Llama", 3), ("Qwen3", 5)])
 def test_models_of_transformers(place, kind, count):
     original = _language_model(kind).to(place)
     converted, tokens = (

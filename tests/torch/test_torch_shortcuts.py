@@ -14,7 +14,8 @@ from portable_kernels.ops.norm import reference
 pytestmark = pytest.mark.usefixtures("tuning_file")  # which also forgets all shortcuts
 
 
-def takes_a_shortcut(operator, call):
+def takes_a_shortcut(function, call):
+    operator = harness.find(function.__name__)
     with mock.patch.object(operator, "_call", side_effect=operator._call) as slow:
         call()
     return not slow.called
@@ -61,7 +62,7 @@ def test_other_arrays_and_settings(warm):
 @on_each
 def test_errors_are_those_of_a_first_call(warm):
     x, weight = warm
-    with pytest.raises(TypeError, match=r"^rms_norm\(\): too many"):
+    with pytest.raises(TypeError, match=r"^rms_norm\(\) takes from 1 to 2"):
         pk.rms_norm(x, weight, 1e-6)
     with pytest.raises(pk.InputError, match="not an axis"):
         pk.rms_norm(x, weight, axis=-1.0)
@@ -109,7 +110,9 @@ def test_gradients_in_and_out_of_grad_mode(warm):
             found, reference.rms_norm_backward(*map(pk.to_numpy, (x, y, weight))), gradient=True
         )
     assert takes_a_shortcut(pk.rms_norm, lambda: pk.rms_norm(x, weight))
-    assert takes_a_shortcut(pk.rms_norm.backward, lambda: pk.rms_norm(x, weight).backward(y))
+    assert takes_a_shortcut(
+        harness.find("rms_norm_backward"), lambda: pk.rms_norm(x, weight).backward(y)
+    )
 
 
 def test_numpy_arrays(intel):

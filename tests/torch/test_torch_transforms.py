@@ -30,6 +30,22 @@ def _pyramid(fine, coarse):
     return multi_scale_roi_align(fine, coarse, boxes, output_size=2, **settings)
 
 
+def _gated(x, weight, scale, shift, gate):
+    return pk.rms_norm(x, weight, weight_offset=1, scale=scale, shift=shift, gate=gate)
+
+
+def _modulated(x, weight, bias, scale, shift):
+    return pk.layer_norm(x, weight, bias, scale=scale, shift=shift)
+
+
+def _affine_mvn(x, weight, bias):
+    return pk.mvn(x, (0, 2), eps=0.1, eps_mode="outside_sqrt", weight=weight, bias=bias)
+
+
+def _groups(x, weight, bias):
+    return pk.group_norm(x, 2, weight, bias, activation="silu")
+
+
 def _paired(x, x_imag, weight, weight_imag, bias, bias_imag):
     return pk.complex_conv2d((x, x_imag), (weight, weight_imag), (bias, bias_imag))
 
@@ -46,6 +62,11 @@ CALLS = {
     "layer_norm of a row": (pk.layer_norm, (5,), (5,), (5,)),
     "mvn": (partial(pk.mvn, axes=(0, -1)), (2, 2, 3)),
     "mvn outside": (partial(pk.mvn, axes=1, eps=0.3, eps_mode="outside_sqrt"), (2, 4)),
+    "gate": (_gated, (2, 3, 4), (4,), (2, 1, 4), (3, 1), (2, 3, 4)),
+    "AdaLN": (_modulated, (2, 3, 4), (4,), (4,), (2, 3, 4), (2, 3, 4)),
+    "mvn with parameters": (_affine_mvn, (2, 3, 4), (3, 1), ()),
+    "add_layer_norm": (partial(pk.add_layer_norm, weight_offset=1), (2, 5), (2, 5), (5,), (5,)),
+    "group_norm": (_groups, (2, 4, 3), (4,), (4,)),
     "roi_align": (lambda x: pk.roi_align(x, torch.tensor(BOXES).to(x), 2), (2, 1, 3, 3)),
     "pyramid": (_pyramid, (2, 1, 3, 3), (2, 1, 2, 2)),
     "spectral_conv": (pk.spectral_conv, (2, 1, 3, 4), [1, 2, 2, 3], (2,)),
@@ -76,7 +97,7 @@ def make(name, place, *batch):
     torch.manual_seed(0)
     dtypes = [torch.cdouble if isinstance(shape, list) else torch.double for shape in shapes]
     pairs = zip(shapes, dtypes, strict=True)
-    return function, [torch.randn(*batch, *s, dtype=d, device=place) for s, d in pairs]
+    return function, [torch.randn((*batch, *s), dtype=d, device=place) for s, d in pairs]
 
 
 def loss_of(function):

@@ -91,6 +91,18 @@ def has_global_module_hooks() -> bool:
     return bool(torch.nn.modules.module._has_any_global_hook())
 
 
+def has_hooks(layer: Any) -> bool:
+    """Whether calling a module does more than call its `forward`."""
+    forward = layer._forward_hooks or layer._forward_pre_hooks or layer._compiled_call_impl
+    backward = layer._backward_hooks or layer._backward_pre_hooks
+    return bool(forward or backward or has_global_module_hooks())
+
+
+def without_dispatch_modes() -> Any:
+    """A context that hides operators from selective checkpointing and from counters."""
+    return torch.utils._python_dispatch._disable_current_modes()
+
+
 def is_observed() -> bool:
     """Whether something other than `torch.compile` wants to see each operator."""
     return bool(

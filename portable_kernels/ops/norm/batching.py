@@ -5,7 +5,7 @@ from typing import Any
 
 from portable_kernels.core.batching import Batch, Results, batching_rule, shard
 from portable_kernels.ops.norm import fused, op
-from portable_kernels.ops.norm.composed import fused_settings, widened
+from portable_kernels.ops.norm.as_fused import fused_settings, widened
 
 _ROWS = ("x", "residual", "dy", "dsum", "gate")
 _BROADCAST = ("weight", "bias", "scale", "shift")

@@ -254,7 +254,8 @@ def add_rms_norm_backward(
     eps: float = 1e-6,
 ) -> tuple[Array, ...]:
     """The same with an RMS norm."""
-    return add_layer_norm_backward(x, dy, dsum, weight, centre=False, eps=eps)
+    dx, *dweight = rms_norm_backward(x, dy, weight, eps=eps)
+    return dx + _wide(dsum), *dweight
 
 
 def fused_norm_backward(

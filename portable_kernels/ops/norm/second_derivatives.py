@@ -1,159 +1,153 @@
 """The gradients of the normalisations' backward passes.
 
 The Jacobian S of a normalisation without parameters is symmetric, so the backward kernels multiply
-by it in both directions. Only the derivative of S itself is composed of torch's operators. The
-fused forms are composed of them throughout.
+by it in both directions. The derivative of S itself, and those of the elementwise steps after the
+norm, are composed of torch's operators.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Mapping
+from functools import partial, reduce
+from typing import Any
 
-from portable_kernels.ops.norm import composed, fused, op
-from portable_kernels.ops.norm.composed import widened
-
-
-class _Norm(NamedTuple):
-    """A normalisation with its settings."""
-
-    forward: Callable[..., Any]
-    """Of x and a weight."""
-    jacobian: Callable[[Any, Any], Any]
-    """Of x and what it multiplies."""
-    axes: Sequence[int]
-    is_centred: bool
-    inside: float
-    """The eps under the root."""
-    outside: float = 0
+from portable_kernels.ops.norm import fused, op
+from portable_kernels.ops.norm.as_fused import fused_settings, widened
 
 
-def _curvature(norm: _Norm, x: Any, u: Any, v: Any) -> Any:
+def _product(*factors: Any) -> Any:
+    """None stands for zero. At least one of the factors is no 1."""
+    if any(factor is None for factor in factors):
+        return None
+    return reduce(operator.mul, [factor for factor in factors if type(factor) is not int])
+
+
+def _sum(*terms: Any) -> Any:
+    present = [term for term in terms if term is not None]
+    return sum(present[1:], present[0]) if present else None
+
+
+def _silu(x: Any) -> tuple[Any, Any, Any]:
+    """With its first two derivatives."""
+    s = x.sigmoid()
+    return x * s, s * (1 + x * (1 - s)), s * (1 - s) * (2 + x * (1 - 2 * s))
+
+
+def _curvature(settings: Mapping[str, Any], x: Any, u: Any, v: Any) -> Any:
     """The gradient of `<u, S v>` for x."""
-    if not norm.axes:  # which torch would take for all of them
+    axes = settings["axes"]
+    axes = list(range(settings["axis"] % x.ndim, x.ndim) if axes is None else axes)
+    if v is None or not (axes and settings["normalize_variance"]):  # torch takes no axes for all
         return None
 
     def mean(tensor: Any) -> Any:
-        return tensor.mean(list(norm.axes), keepdim=True)
+        return tensor.mean(axes, keepdim=True)
 
-    if norm.is_centred:
+    if settings["centre"]:
         x, u, v = (tensor - mean(tensor) for tensor in (x, u, v))
-    square = mean(x * x) + norm.inside
+    eps = settings["eps"]
+    inside, outside = (eps, 0) if settings["eps_mode"] == "inside_sqrt" else (0, eps)
+    square = mean(x * x) + inside
     deviation = square.masked_fill(square == 0, 1).sqrt()
-    z, factor = x / deviation, 1 / (deviation + norm.outside)
+    z, factor = x / deviation, 1 / (deviation + outside)
     zu, zv = mean(z * u), mean(z * v)
     along = (1 + 2 * factor * deviation) * zu * zv - mean(u * v)
     return factor * factor * (along * z - zv * u - zu * v)
 
 
 def _gradients(
-    norm: _Norm, saved: Any, wanted: set[str], ddx: Any, ddweight: Any = None, ddbias: Any = None
+    arrays: Mapping[str, Any],
+    tangents: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    wanted: set[str],
+    has_silu: bool = False,
 ) -> dict[str, Any]:
-    """`ddx`, `ddweight` and `ddbias` are the gradients of the backward pass's results."""
-    x, dy, weight = widened(saved.x), widened(saved.dy), getattr(saved, "weight", None)
-    terms: dict[str, list[Any]] = {"x": [], "dy": [], "weight": []}
-    if ddx is not None:
-        factor, ddx = 1 if weight is None else weight.to(x.dtype), widened(ddx)
-        if "x" in wanted:
-            terms["x"].append(_curvature(norm, x, dy * factor, ddx))
-        if wanted & {"dy", "weight"}:
-            moved = norm.jacobian(x, ddx)
-            terms["dy"].append(moved * factor)
-            if "weight" in wanted:
-                terms["weight"].append((moved * dy).sum_to_size(saved.weight.shape))
-    if ddweight is not None:
-        if "x" in wanted:
-            terms["x"].append(norm.jacobian(x, dy * ddweight.to(x.dtype)))
-        if "dy" in wanted:
-            terms["dy"].append(norm.forward(x, ddweight))
-    if ddbias is not None:
-        terms["dy"].append(ddbias.to(x.dtype).expand(x.shape))
-    sums = {name: sum(own[1:], own[0]) for name, own in terms.items() if own}
-    return sums | {"dsum": ddx}
+    """The gradients of `<dy, t>`, where t is the tangent of y for these tangents of the arrays.
 
+    The gradients of a backward pass's results are just such tangents. `settings` has the placement.
+    """
+    x, dy = arrays["x"], arrays["dy"]
+    weight, bias, scale, shift, gate = map(arrays.get, fused.PARAMETERS)
+    t_x, t_weight, t_bias, t_scale, t_shift, t_gate = map(tangents.get, ("x", *fused.PARAMETERS))
+    weight = 1 if weight is None else weight + settings["weight_offset"]
+    modulation = 1 if scale is None else 1 + scale
 
-def _trailing(saved: Any, forward: Any, backward: Any, is_centred: bool) -> _Norm:
-    axis, rank = getattr(saved, "axis", -1), saved.x.ndim
-    settings = {"eps": saved.eps, "axis": axis, **saved.placement}
-    return _Norm(
-        partial(forward, **settings),
-        lambda x, v: backward(x, v, **settings)[0],
-        range(axis % rank, rank),
-        is_centred,
-        saved.eps,
+    def jacobian(v: Any) -> Any:
+        return None if v is None else fused.fused_norm_backward(x, v, **settings)[0]
+
+    # The norm n, then a = n * weight + bias, then z = a * modulation + shift; with their tangents.
+    n, t_n = fused.fused_norm(x, **settings), jacobian(t_x)
+    a, t_a = (
+        _sum(_product(n, weight), bias),
+        _sum(_product(t_n, weight), _product(n, t_weight), t_bias),
     )
-
-
-@op.rms_norm_backward.gradient()
-@op.add_rms_norm_backward.gradient()
-def _of_rms_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
-    norm = _trailing(saved, op.rms_norm, op.rms_norm_backward, is_centred=False)
-    return _gradients(norm, saved, wanted, *incoming)
-
-
-@op.layer_norm_backward.gradient()
-def _of_layer_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
-    norm = _trailing(saved, op.layer_norm, op.layer_norm_backward, is_centred=True)
-    return _gradients(norm, saved, wanted, *incoming)
-
-
-@op.mvn_backward.gradient()
-def _of_mvn(saved: Any, wanted: set[str], ddx: Any) -> dict[str, Any]:
-    settings = {"axes": saved.axes, "eps": saved.eps, "eps_mode": saved.eps_mode, **saved.placement}
-    eps = (saved.eps, 0) if saved.eps_mode == "inside_sqrt" else (0, saved.eps)
-    passes = partial(op.mvn, **settings), partial(op.mvn_backward, **settings)
-    return _gradients(_Norm(*passes, saved.axes, True, *eps), saved, wanted, ddx)
-
-
-def _of_composed(
-    forward: Callable[[Any], Any], saved: Any, wanted: set[str], incoming: dict[str, Any]
-) -> dict[str, Any]:
-    """Differentiates `forward` twice. `incoming` has the gradient of each array's gradient."""
-    import torch
-
-    from portable_kernels.backends.arrays import torch_internals
-
-    present = {name: getattr(saved, name, None) for name in ("x", *fused.PARAMETERS, "dy")}
-    present = {name: widened(array) for name, array in present.items() if array is not None}
-    incoming = {name: widened(own) for name, own in incoming.items() if own is not None}
-
-    def backward(varied: dict[str, Any]) -> dict[str, Any]:
-        dy = (arrays := present | varied).pop("dy")
-        (found,) = torch.func.vjp(forward, arrays)[1](dy)
-        return {name: found[name] for name in incoming}
-
-    if not (incoming and (varied := {name: present[name] for name in wanted & present.keys()})):
-        return {}
-    with torch_internals.without_saved_tensor_hooks():
-        gradients: dict[str, Any] = torch.func.vjp(backward, varied)[1](incoming)[0]
-    return gradients
-
-
-def _named(saved: Any, names: Sequence[str], incoming: Sequence[Any]) -> dict[str, Any]:
-    """The gradients of x's gradient, and of those others that the backward pass gave."""
-    given = zip(names, saved.wants, incoming[1:], strict=True)
-    return {"x": incoming[0]} | {
-        name: own for name, wants, own in given if wants and getattr(saved, name) is not None
+    t_z = _sum(_product(t_a, modulation), _product(a, t_scale), t_shift)
+    # Back through those steps: by_z is the gradient for z, and by_tz that for its tangent.
+    found, by_tz, by_z = {"dy": t_z}, dy, None
+    if has_silu:
+        _, slope, bend = _silu(a)
+        found, by_tz, by_z = {"dy": _product(slope, t_z)}, dy * slope, _product(dy, bend, t_z)
+    elif gate is not None:
+        z, (value, slope, bend) = _sum(_product(a, modulation), shift), _silu(gate)
+        found = {"dy": _sum(_product(t_z, value), _product(z, slope, t_gate))}
+        found["gate"] = _product(dy, _sum(_product(t_z, slope), _product(z, bend, t_gate)))
+        by_tz, by_z = dy * value, _product(dy, slope, t_gate)
+    by_ta = _product(by_tz, modulation)
+    by_a = _sum(_product(by_tz, t_scale), _product(by_z, modulation))
+    found |= {"shift": by_z, "bias": by_a}
+    if "scale" in wanted:
+        found["scale"] = _sum(_product(by_tz, t_a), _product(by_z, a))
+    if "weight" in wanted:
+        found["weight"] = _sum(_product(by_ta, t_n), _product(by_a, n))
+    if "x" in wanted:
+        by_n = _sum(_product(by_ta, t_weight), _product(by_a, weight))
+        found["x"] = _sum(_curvature(settings, x, _product(by_ta, weight), t_x), jacobian(by_n))
+    found = {name: own for name, own in found.items() if name in wanted and own is not None}
+    found["dy"] = found["dy"].expand(x.shape) if "dy" in found else None
+    return {
+        name: own.sum_to_size(arrays[name].shape) for name, own in found.items() if own is not None
     }
 
 
-@fused.fused_norm_backward.gradient()
-def _of_fused_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
-    forward = partial(composed.fused_norm, settings=saved._asdict())
-    return _of_composed(forward, saved, wanted, _named(saved, fused.PARAMETERS, incoming))
+def _of_backward(backward: Any, saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
+    call, dtype = saved._asdict(), widened(saved.x).dtype
+    given = [name for name in ("x", "dy", *fused.PARAMETERS) if call.get(name) is not None]
+    arrays = {name: call[name].to(dtype) for name in given}
+    # A result that the backward pass lacks is empty, whatever its array's shape.
+    named = {
+        key[1:]: own
+        for key, own in zip(backward.declaration.outputs, incoming, strict=True)
+        if own is not None and own.numel()
+    }
+    tangents = {name: own.to(dtype) for name, own in named.items()}
+    tangents["x"] = t_x = _sum(tangents.get("x"), tangents.get("term"))
+    settings = fused_settings(backward.name, call) | saved.placement
+    if "groups" not in call:
+        return _gradients(arrays, tangents, settings, wanted) | {"dsum": t_x}
+
+    batch, channels, *rest = saved.x.shape
+    groups = (saved.groups, channels // saved.groups)
+
+    def grouped(named: Mapping[str, Any]) -> dict[str, Any]:
+        shapes = {True: (batch, *groups, *rest), False: (*groups, *[1] * len(rest))}
+        return {
+            name: own.reshape(shapes[own.ndim > 1])
+            for name, own in named.items()
+            if own is not None
+        }
+
+    both = grouped(arrays), grouped(tangents)
+    found = _gradients(*both, settings | {"axis": 2}, wanted, bool(saved.activation))
+    return {name: own.reshape(call[name].shape) for name, own in found.items()}
 
 
-@fused.group_norm_backward.gradient()
-def _of_group_norm(saved: Any, wanted: set[str], *incoming: Any) -> dict[str, Any]:
-    forward = partial(composed.group_norm, settings=saved._asdict())
-    return _of_composed(forward, saved, wanted, _named(saved, ("weight", "bias"), incoming))
-
-
-@fused.add_layer_norm_backward.gradient()
-def _of_add_norm(
-    saved: Any, wanted: set[str], ddx: Any, ddterm: Any, *others: Any
-) -> dict[str, Any]:
-    if ddterm is not None and saved.dy.dtype != saved.x.dtype:
-        ddx = widened(ddterm) if ddx is None else ddx + ddterm
-    forward = partial(composed.fused_norm, settings=composed.fused_settings("", saved._asdict()))
-    incoming = _named(saved, ("weight", "bias"), (ddx, *others))
-    return _of_composed(forward, saved, wanted, incoming) | {"dsum": ddx}
+for _forward in (
+    op.rms_norm,
+    op.add_rms_norm,
+    op.layer_norm,
+    op.mvn,
+    fused.fused_norm,
+    fused.add_layer_norm,
+    fused.group_norm,
+):
+    if _backward := _forward.backward:
+        _backward.gradient()(partial(_of_backward, _backward))

@@ -11,6 +11,8 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from portable_kernels.errors import InputError, check_among
+from portable_kernels.torch import derived
+from portable_kernels.torch.fusion.block import fused_class
 
 Model = TypeVar("Model")
 
@@ -72,6 +74,8 @@ def convert(model: Model, *, only: str | Iterable[str] | None = None) -> Model:
                 # By this torch.fx knows a leaf, and the leaves decide the names of a graph's nodes.
                 layer.__module__ = original.__module__
             _change_class(layer, replacement, kept)
+    if "norm" in kinds:
+        _fuse_blocks(model)
     if not any(finding.replacement or finding.row.converted for finding in findings):
         advice = "portable_kernels.torch.explain(model) says why"
         if not findings:
@@ -83,19 +87,29 @@ def convert(model: Model, *, only: str | Iterable[str] | None = None) -> Model:
 def revert(model: Model) -> Model:
     """Gives each converted layer its original class again, in place, and returns the model."""
     for row, layer, family, _ in list(_survey(model, _KINDS)):
-        is_own, kept = (
-            row.converted and _own_class(type(layer)) in family.OWN,
-            _kept_forwards(layer),
-        )
+        kind, kept = _own_class(type(layer)), _kept_forwards(layer)
+        is_own = row.converted and (kind in family.OWN or derived.original_of(kind))
         if is_own and (original := family.release(layer)):
             vars(layer).pop("__module__", None)
             _change_class(layer, original, kept)
+    for block in model.modules():  # type: ignore[attr-defined]
+        if original := derived.original_of(_own_class(type(block))):
+            _change_class(block, original, _kept_forwards(block))
     return model
 
 
 def explain(model: Any) -> Explanation:
     """A row for each layer of a kind that the library knows, converted or not."""
     return Explanation(finding.row for finding in _survey(model, _KINDS))
+
+
+def _fuse_blocks(model: Any) -> None:
+    """Gives the layers around the norms a `forward` that fuses them with their neighbours."""
+    for block in model.modules():
+        kind, kept = _own_class(type(block)), _kept_forwards(block)
+        is_free = block._modules and (kept or "forward" not in vars(block))
+        if is_free and (fused := fused_class(block, derived.original_of(kind) or kind)):
+            _change_class(block, fused, kept)
 
 
 def _is_several(only: Any) -> bool:

@@ -1,36 +1,66 @@
 """Which layers of other libraries the normalisation modules replace."""
 
 import importlib
+import inspect
+import itertools
+import sys
 from typing import Any
 
+import torch
 from torch import nn
 
-from portable_kernels.torch.norm import MVN, LayerNorm, RMSNorm
+from portable_kernels.torch import derived
+from portable_kernels.torch.group_norm import (
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+)
+from portable_kernels.torch.norm import MVN, LayerNorm, RMSNorm, transformers_norm
+from portable_kernels.torch.traced.module import Traced, norm_class
+from portable_kernels.torch.traced.probe import Probe
 
-# The layers of transformers whose `forward` is known. Most of its other RMS layers copy one.
-_ORIGINALS = {"t5": "T5LayerNorm", "llama": "LlamaRMSNorm"}
-OWN = (RMSNorm, LayerNorm, MVN)
+_TORCHS = {
+    getattr(nn, own.__name__): own
+    for own in (RMSNorm, LayerNorm, GroupNorm, InstanceNorm1d, InstanceNorm2d, InstanceNorm3d)
+}
+# The layers of transformers whose arithmetic `RMSNorm` has. Most of its RMS layers copy one.
+_ORIGINALS = {"llama": "LlamaRMSNorm", "t5": "T5LayerNorm"}
+_DTYPES = (torch.float32, torch.bfloat16)
+OWN = (*_TORCHS.values(), MVN, Traced)
+
+# Eager quantisation, which torch has deprecated, looks a layer up by its exact class.
+if _tables := sys.modules.get("torch.ao.quantization.quantization_mappings"):
+    _quantised = _tables.DEFAULT_STATIC_QUANT_MODULE_MAPPINGS
+    _quantised |= {own: _quantised[kind] for kind, own in _TORCHS.items() if kind in _quantised}
 
 
 def replacement(layer: Any, kind: type) -> type | str | None:
     """The class that the layer can become, or why there is none. None if it is no norm."""
-    is_torchs = issubclass(kind, nn.LayerNorm | nn.RMSNorm)
-    if not is_torchs and not kind.__name__.endswith(("RMSNorm", "LayerNorm")) and not _family(kind):
+    is_foreign = not kind.__module__.startswith("torch.") and hasattr(kind, "forward")
+    if not (kind in _TORCHS or is_foreign):
         return None
-    if any(parameter.is_complex() for parameter in layer.parameters()):
-        return "its weight is complex"
-    if is_torchs:
-        own = {nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
-        return own.get(kind, f"{kind.__name__} is a subclass, which may compute something else")
-    has_a_row = len(_weight_shape(layer)) == 1
-    if _family(kind) and "variance_epsilon" in vars(layer) and has_a_row:
+    # The name only decides whether a layer that is left alone is worth a row of `explain`.
+    is_listed = issubclass(kind, tuple(_TORCHS)) or ("Norm" in kind.__name__ and not layer._modules)
+    if any(parameter.is_complex() for parameter in layer.parameters(recurse=is_listed)):
+        return "its weight is complex" if is_listed else None
+    if getattr(layer, "track_running_stats", False):
+        return "it keeps running statistics" if is_listed and "Batch" not in kind.__name__ else None
+    if kind in _TORCHS:
+        return _TORCHS[kind]
+    if layer._modules.keys() - {"parametrizations"}:
+        return "it holds other layers" if is_listed else None
+    probe = Probe(layer, kind)
+    if objection := probe.objection():
+        return objection if is_listed else None
+    if _family(layer, kind):
         return RMSNorm
-    return f"the forward of {kind.__name__} is not that of LlamaRMSNorm or T5LayerNorm"
+    return "it is parametrised" if layer._modules else norm_class(kind)
 
 
 def adopt(layer: Any, original: type) -> None:
     """Gives a layer of transformers the attributes of torch's."""
-    if family := _family(original):
+    if original not in _TORCHS and (family := _family(layer, original)):
         state = vars(layer)
         state.update(eps=state.pop("variance_epsilon"), _follows=family, _original=original)
         state.update(normalized_shape=_weight_shape(layer), elementwise_affine=True)
@@ -38,10 +68,10 @@ def adopt(layer: Any, original: type) -> None:
 
 def release(layer: Any) -> Any:
     """Undoes that, and gives the layer's original class."""
-    if not isinstance(layer, RMSNorm):
-        return nn.LayerNorm if isinstance(layer, LayerNorm) else None
-    if layer._follows == "torch":
-        return nn.RMSNorm
+    if isinstance(layer, Traced):
+        return next(filter(None, map(derived.original_of, type(layer).__mro__)))
+    if not isinstance(layer, RMSNorm) or layer._follows == "torch":
+        return next((kind for kind, own in _TORCHS.items() if isinstance(layer, own)), None)
     state, original = layer.__dict__, _original_of(layer._follows)
     state["variance_epsilon"] = state.pop("eps")
     del state["_follows"], state["normalized_shape"], state["elementwise_affine"]
@@ -53,19 +83,28 @@ def _weight_shape(layer: Any) -> tuple[int, ...]:
     return next((tuple(parameter.shape) for parameter in layer.parameters()), ())
 
 
-def _family(kind: type) -> str | None:
-    """The key of the layer in `_ORIGINALS` whose very `forward` this class has."""
-    if not kind.__module__.startswith("transformers.models."):
+def _family(layer: Any, kind: Any) -> str | None:
+    """The key in `_ORIGINALS` of the arithmetic that gives a layer of transformers' very bits."""
+    shape, eps = _weight_shape(layer), vars(layer).get("variance_epsilon")
+    if not kind.__module__.startswith("transformers.models.") or len(shape) != 1 or eps is None:
         return None
-    own = _instructions(kind)
-    return next((key for key in _ORIGINALS if own == _instructions(_original_of(key))), None)
+    if list(inspect.signature(kind.forward).parameters) != ["self", "hidden_states"]:
+        return None
+    probe, families = Probe(layer, kind), list(_ORIGINALS)
+    for dtypes in itertools.product(_DTYPES, _DTYPES):
+        (x,), found = probe.run((8, *shape), dtypes)
+        if isinstance(found.outcome, str) or {*found.attributes, *found.tensors} != {
+            "weight",
+            "variance_epsilon",
+        }:
+            return None
+        for family in families.copy():
+            y = transformers_norm(x, probe.tensors["weight"], eps, family)
+            if y.dtype != found.result.dtype or not torch.equal(y, found.result):
+                families.remove(family)
+    return next(iter(families), None)
 
 
 def _original_of(family: str) -> Any:
     module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
     return getattr(module, _ORIGINALS[family])
-
-
-def _instructions(kind: Any) -> tuple[Any, ...]:
-    code = getattr(kind.forward, "__code__", None)
-    return (code.co_code, code.co_names, code.co_consts) if code else ()

@@ -71,10 +71,9 @@ def _choose_pieces(problem: Problem, profile: Profile) -> Entries:
     rule, run = _rule(problem, profile, {}), max(problem.inner.size, 1)
     if problem.has_channels:
         # A piece is one channel, whose parameters and partial gradients are single numbers.
-        rule.facts.update(whole_cached=whole.cache, row_vector=whole.vector)
-        rule.choose(
-            "runs" if problem.has_runs else "columns", bool(problem.wanted) or not whole.cache
-        )
+        rule.facts.update(row_vector=whole.vector)
+        is_cut = bool(problem.wanted) or not whole.cache
+        rule.choose("runs" if problem.has_runs else "columns", is_cut)
         return rule.entries
     if problem.has_columns:
         rule.facts.update(

@@ -169,6 +169,7 @@ def _facts(problem: Problem, profile: Profile, subgroup: int) -> dict[str, Any]:
         "shiftable": 0 < parameters == len(problem.shiftable),
         "weight": problem.has_factor and not problem.has_row_parameters,
         "channels": problem.has_channels or bool(problem.whole and problem.whole.has_channels),
+        "has_columns": problem.has_columns,
         "silu": problem.settings.silu,
         "gate": "gate" in problem.layouts,
         "quantises": problem.quantises,

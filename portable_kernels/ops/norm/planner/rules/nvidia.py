@@ -46,7 +46,8 @@ class NvidiaRule(Rule):
         """Many short chunks balance better than a few long ones."""
         if self.problem.across:
             return super().splits(lanes, vector)
-        return self._worthwhile_splits(lanes) if self._is_for_splitting(self.problem.width) else 1
+        is_split = self.fitted("splits_runs") or self._is_for_splitting(self.problem.width)
+        return self._worthwhile_splits(lanes) if is_split else 1
 
     def batch(self, lanes: int, vector: int, splits: int) -> int:
         """An unsplit row keeps its last batch in registers, so that should be large and full."""

@@ -1,0 +1,5 @@
+"""Norms of any class, which are recognised by what their `forward` computes.
+
+`trace` runs a `forward` and follows its tensors through the rules of `algebra`. `probe` decides for
+`convert` whether a layer is a norm, and `module` then runs its calls.
+"""
