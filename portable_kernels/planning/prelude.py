@@ -156,7 +156,8 @@ def assemble(
         has_words = paired and vector >= 4 and profile.compute_capability >= _FLOAT8_CONVERSIONS
         headers.append("bytes_ptx" if has_words else "bytes")
     if sigmoid:
-        headers.append("sigmoid_ptx" if ptx and real == "float" else "sigmoid")
+        own = "_ptx" if ptx else "" if profile.is_gpu else "_cpu"
+        headers.append(f"sigmoid{own}" if real == "float" else "sigmoid")
     if block_io:
         headers.append("block_intel")
     standard = profile.subgroup_standard if team.uses_subgroups else "CL1.2"

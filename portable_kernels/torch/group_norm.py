@@ -18,7 +18,7 @@ class GroupNorm(nn.GroupNorm):  # type: ignore[misc]
         """Normalises each group of the channels, which are the second axis."""
         weight, bias = self.weight, self.bias
         if not torch.jit.is_scripting():
-            y = _on_kernels(autocast, input, self.num_groups, weight, bias, self.eps)
+            y = _on_kernels(input, self.num_groups, weight, bias, self.eps)
             if y is not None:
                 return y
         return functional.group_norm(input, self.num_groups, weight, bias, self.eps)
@@ -26,7 +26,7 @@ class GroupNorm(nn.GroupNorm):  # type: ignore[misc]
     def _with_silu(self, x: Any, keeps_layout: bool) -> Any:
         """SiLU of the result, or None if the call falls back."""
         arguments = (x, self.num_groups, self.weight, self.bias, self.eps)
-        return _on_kernels(autocast, *arguments, "silu", keeps_layout)
+        return _on_kernels(*arguments, "silu", keeps_layout)
 
 
 class _InstanceNorm:
@@ -51,9 +51,7 @@ class _InstanceNorm:
             or self.running_mean is not None
         ):
             return None
-        return _on_kernels(
-            lambda own: own, x, x.shape[1], weight, bias, self.eps, activation, is_instance=True
-        )
+        return _on_kernels(x, x.shape[1], weight, bias, self.eps, activation, is_instance=True)
 
     def _with_silu(self: Any, x: Any, keeps_layout: bool) -> Any:
         """SiLU of the result, or None if the call falls back."""
@@ -74,7 +72,6 @@ class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):  # type: ignore[misc]
 
 
 def _on_kernels(
-    widen: Any,
     x: Any,
     groups: int,
     weight: Any,
@@ -87,10 +84,9 @@ def _on_kernels(
     """The result in torch's layout, or None if the call falls back."""
 
     def is_faster(x: Any) -> bool:
+        kind = "instance" if is_instance else activation or "group"
         is_training = fallback.is_training(x, weight, bias)
-        return not is_left_to_torch() and norm_sizes.beats_group_norm(
-            x, is_training, bool(activation)
-        )
+        return not is_left_to_torch() and norm_sizes.beats_group_norm(x, is_training, kind)
 
     if not (fallback.is_wanted(x, is_faster) and _is_usual(x, groups, weight, bias, eps)):
         return None
@@ -98,7 +94,7 @@ def _on_kernels(
         return None
 
     def kernels(device: str | None) -> Any:
-        own = widen(x)
+        own = x if is_instance else autocast(x)
         is_last = own.ndim in (4, 5) and own.movedim(1, -1).is_contiguous()
         # Only torch's group norm on a CPU keeps channels-last.
         if not (is_last and (keeps_layout or (own.is_cpu and not is_instance))):

@@ -79,7 +79,9 @@ def _gains(own: Any, x: Any, is_training: bool) -> bool:
 
 def _is_unseen(layer: Any, method: str, x: Any) -> bool:
     """Whether the layer has that method, and nothing would notice that it is not called."""
-    if type(x) is not torch.Tensor or not fallback.is_eager() or not hasattr(type(layer), method):
+    if type(x) is not torch.Tensor or not fallback.is_eager() or norm_sizes.is_small_on_cpu(x):
+        return False
+    if not hasattr(type(layer), method):
         return False
     return not (
         x.is_nested

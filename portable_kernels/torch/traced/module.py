@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from portable_kernels.backends.arrays import torch_internals
+from portable_kernels.core.tensors.eager import PLAIN_TYPES
 from portable_kernels.ops.norm import fused
 from portable_kernels.torch import derived, fallback, norm_sizes
 from portable_kernels.torch.norm import RowNorm
@@ -143,6 +144,8 @@ class _Calls:
         if not 1 <= len(given) <= 2 or not fallback.is_eager() or layer._modules:
             return None
         x, gate = given[0], given[-1] if len(given) > 1 else None
+        if type(x) not in PLAIN_TYPES or norm_sizes.is_small_on_cpu(x):
+            return None
         if not (_is_dense(x) and (gate is None or _is_dense(gate))):
             return None
         place, shape = fallback.kind_of(x), x.shape
@@ -180,14 +183,9 @@ class _Calls:
 
 
 def _is_dense(x: Any) -> bool:
-    is_plain = type(x) is torch.Tensor or type(x) is torch.nn.Parameter
-    return (
-        is_plain
-        and x.dtype in fallback.FLOATS
-        and x.layout is torch.strided
-        and not (x.is_nested or x.is_meta)
-        and x.numel() > 0
-    )
+    if type(x) not in PLAIN_TYPES or x.dtype not in fallback.FLOATS:
+        return False
+    return x.layout is torch.strided and not (x.is_nested or x.is_meta) and x.numel() > 0
 
 
 def _tensors_if_alike(layer: Any, known: Trace) -> dict[str, Any] | None:
@@ -209,7 +207,9 @@ def _is_wanted(recipe: Recipe, given: Sequence[Any], has_silu: bool) -> bool:
     if fallback.is_forced():
         return True
     if norm.groups:
-        return norm_sizes.beats_group_norm(x, fallback.is_training(*given), has_silu)
+        return norm_sizes.beats_group_norm(
+            x, fallback.is_training(*given), "silu" if has_silu else "group"
+        )
     if recipe.is_fused:
         width = norm.rows.split or norm_sizes.width(x, norm.axes)
         return norm_sizes.beats_fused(x, width, fallback.is_training(*given))
@@ -236,11 +236,9 @@ def _run(
         if recipe.norm.activation:
             gate = gate.to(x.dtype, copy=is_training)
     arrays, settings = kernel_arguments(recipe, tensors, x, gate)
-    if recipe.norm.groups:
-        y = fused.group_norm(
-            **arrays, **settings | {"activation": "silu" if has_silu else None}, device=device
-        )
-    else:
-        y = fused.fused_norm(**arrays, **settings, device=device)
+    if has_silu:
+        settings["activation"] = "silu"
+    operator = fused.group_norm if recipe.norm.groups else fused.fused_norm
+    y = operator(arrays.pop("x"), **arrays, **settings, device=device)
     y = y.flatten(-2) if recipe.norm.rows.split else y
     return y if y.dtype == recipe.dtype else y.to(recipe.dtype)
