@@ -10,6 +10,8 @@ from portable_kernels.ops.norm.fused import group_norm
 from portable_kernels.torch import fallback, norm_sizes
 from portable_kernels.torch.norm import autocast, is_left_to_torch
 
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
 
 class GroupNorm(nn.GroupNorm):  # type: ignore[misc]
     """`torch.nn.GroupNorm` on the library's kernels."""
@@ -95,9 +97,9 @@ def _on_kernels(
 
     def kernels(device: str | None) -> Any:
         own = x if is_instance else autocast(x)
-        is_last = own.ndim in (4, 5) and own.movedim(1, -1).is_contiguous()
         # Only torch's group norm on a CPU keeps channels-last.
-        if not (is_last and (keeps_layout or (own.is_cpu and not is_instance))):
+        keeps = (keeps_layout or (own.is_cpu and not is_instance)) and own.ndim in _CHANNELS_LAST
+        if not (keeps and own.is_contiguous(memory_format=_CHANNELS_LAST[own.ndim])):
             own = own.contiguous()
         return group_norm(own, weight, bias, groups, eps, activation, device=device)
 
@@ -116,8 +118,15 @@ def _is_usual(x: Any, groups: int, weight: Any, bias: Any, eps: float) -> bool:
         return False
     if x.numel() <= groups:  # a single value in each group, or none
         return False
-    is_mixed = x.is_cpu or torch.is_autocast_enabled(x.device.type)
-    dtypes = (x.dtype, torch.float32) if is_mixed and x.element_size() == 2 else (x.dtype,)
-    return all(
-        own is None or (own.dtype in dtypes and own.shape == x.shape[1:2]) for own in (weight, bias)
-    )
+    for own in (weight, bias):
+        if own is not None and not (own.shape == (x.shape[1],) and _may_mix(x, own.dtype)):
+            return False
+    return True
+
+
+def _may_mix(x: Any, dtype: Any) -> bool:
+    """Torch takes float32 parameters beside halves on a CPU, and under autocast."""
+    if dtype == x.dtype:
+        return True
+    is_wider = dtype == torch.float32 and x.element_size() == 2
+    return is_wider and bool(x.is_cpu or torch.is_autocast_enabled(x.device.type))

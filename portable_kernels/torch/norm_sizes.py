@@ -15,9 +15,9 @@ _CONTESTED_ON_CPU = range(2**15 + 1, 2**21)
 """Elements for which our threads would have to take the cores from torch's, which still spin."""
 _LEAST_TO_LOOK = 2**20
 _LEAST_GROUPS = {"group": (2**24, 2**24), "silu": (2**22, 2**22), "instance": (2**20, 2**20)}
-_LEAST_GROUPS_ON_GPU = {"group": (2**20, 2**23), "silu": (2**20, 2**23), "instance": (2**20, 2**23)}
+_LEAST_GROUPS_ON_GPU = {"group": (2**23, 2**24), "silu": (2**23, 2**24), "instance": (0, 0)}
 _LEAST_MODULATED = (2**21, 2**21)
-_LEAST_MODULATED_ON_GPU = (0, 2**22)
+_LEAST_MODULATED_ON_GPU = (0, 3 * 2**22)
 
 
 def is_small_on_cpu(x: Any) -> bool:

@@ -209,11 +209,11 @@ def rms_norm_quant(
         is_numpys = isinstance(dtype, type)
         dtype = str(np.dtype(dtype) if is_numpys else dtype).removeprefix("torch.")
     if residual is None and isinstance(out, tuple | list):
-        if len(out) != 2:
+        if len(out) < 2 or any(own is not None for own in out[2:]):
             raise InputError(
-                f"out has {len(out)} entries; pass one array, or one for each of q, scales"
+                f"out has {len(out)} entries; pass one array, or one each for q and scales"
             )
-        out = (*out, None)
+        out = (*out[:2], None)
     common = {"device": device, "backend": backend, "out": out, "config": config}
     results: tuple[Array, ...] = fused.rms_norm_quant(
         x, weight, residual, dtype, group, eps, weight_offset, **common

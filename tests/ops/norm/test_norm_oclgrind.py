@@ -3,6 +3,7 @@
 import harness
 import numpy as np
 import pytest
+from fused_harness import call, verify
 from oclgrind_harness import assert_clean
 
 import portable_kernels as pk
@@ -80,10 +81,45 @@ def backward_in_memory():
     backward("rms_norm", (40, 12), "float16", lanes=2, rows_per_group=2, groups=2, borrow=True)
 
 
+def fused_forward():
+    rows = {"lanes": 4, "rows_per_group": 2}
+    verify(
+        call("fused_norm", (3, 2, 21), weight=(21,), scale=(3, 1, 21), shift=(21,), gate=True), None
+    )
+    verify(call("rms_norm_quant", (3, 37), weight=(37,), residual=True), None, rows)
+    verify(call("rms_norm_quant", (3, 48), group=8), None, rows | {"vector": 4, "cache": True})
+    verify(call("rms_norm_quant", (3, 48), group=8), None, rows | {"cache": False})
+    x, residual = map(pk.to_device, arrays := harness.arguments("add_rms_norm", (3, 40))[:2])
+    found = pk.add_layer_norm(x, residual, out=(x, residual))
+    harness.assert_close(found, harness.find("add_layer_norm").reference(*arrays))
+
+
+def fused_backward():
+    rows = {"lanes": 4, "rows_per_group": 2, "groups": 6}
+    verify(
+        call("fused_norm", (3, 9, 12), weight=(12,), scale=(3, 1, 12), gate=True).backward(),
+        None,
+        rows,
+    )
+    for order in (None, (0, 2, 1)):
+        groups = call(
+            "group_norm",
+            (2, 6, 10),
+            order=order,
+            weight=(6,),
+            bias=(6,),
+            groups=2,
+            activation="silu",
+        )
+        verify(groups.backward(), None)
+
+
 FORWARD = [cached, reread, split, other_axes, realigned, rescaled]
 
 
-@pytest.mark.parametrize("calls", [*FORWARD, backward_in_registers, backward_in_memory])
+@pytest.mark.parametrize(
+    "calls", [*FORWARD, backward_in_registers, backward_in_memory, fused_forward, fused_backward]
+)
 def test_the_log_is_empty(calls):
     assert_clean(calls)
 

@@ -84,7 +84,7 @@ def for_results(problem: Problem, config: _Config) -> _Config:
         columns = ceil_div(problem.inner.size, config.vector)
         while lanes % 2 == 0 and rows < columns:
             lanes, rows = lanes // 2, rows * 2
-    share = _RESULT_BYTES * (1 if problem.has_row_parameters else 2)
+    share = _RESULT_BYTES * (2 if problem.has_factor else 1)
     if config.columns and not problem.is_backward and problem.rows > _CACHED_COLUMNS:
         share *= 8  # each split reads all the transforms, which then come from memory
     batches = ceil_div(share, config.batch * config.vector * problem.itemsize)
