@@ -20,6 +20,10 @@ _ORDER = (
     "add_rms_norm",
     "layer_norm",
     "mvn",
+    "fused_norm",
+    "add_layer_norm",
+    "group_norm",
+    "rms_norm_quant",
     "roi_align",
     "multi_scale_roi_align",
     "spectral_conv",
@@ -136,15 +140,16 @@ class Blocks:
         ]
         return _table(["case", "figure", *devices], rows)
 
-    def models(self, _: Sequence[str]) -> str:
-        """A row for each model of `bench models`, with the converted one's time and the ratio."""
+    def models(self, options: Sequence[str]) -> str:
+        """A row for each model of `bench models`, with its ratio, and unless "brief" its time."""
         cells: dict[str, dict[str, list[str]]] = {}
         for f in self._figures:
             step, _unit, unit = f["name"].partition(": ")
-            if step in ("inference", "training"):
+            if step in ("inference", "training") and not (unit == "ms" and "brief" in options):
                 cell = cells.setdefault(f["case"], {}).setdefault(f"{f['device']}, {step}", [])
                 cell.append((_number if unit == "ms" else _marked)(f["value"]))
         columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+        columns.sort(key=lambda column: column.startswith("CPU"))
         rows = [[key, *(" ms, ".join(row[c]) for c in columns)] for key, row in cells.items()]
         return _table(["model", *columns], rows)
 

@@ -102,4 +102,5 @@ def test_a_wrong_path_is_found(tmp_path):
 
 def test_the_manual_is_under_18000_words():
     pages = [harness.ROOT / "README.md", *DOCS]
-    assert sum(len(page.read_text().split()) for page in pages) < 18_000
+    texts = [page.read_text().replace("|", " ") for page in pages]  # a table's rules are no words
+    assert sum(len(text.split()) for text in texts) < 18_000
