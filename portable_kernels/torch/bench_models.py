@@ -180,7 +180,7 @@ def _complex_resnet(is_gpu: bool, place: Any) -> _Job:
     return _regression(model, torch.randn(shape, dtype=torch.complex64, device=place))
 
 
-_MODELS = {
+_MODELS: dict[str, Callable[[bool, Any], _Job]] = {
     "Llama": _llama,
     "Gemma 3": _gemma,
     "SD VAE": _vae,
@@ -215,7 +215,7 @@ class Suite:
         targets = job.targets if self._is_gpu else (_LEAST, _LEAST)
         for (name, step), target in zip(steps.items(), targets, strict=True):
             calls = [partial(step, model.train(name == "training")) for model in models]
-            _check(case, *(call() for call in calls), self._is_gpu and job.dtype == torch.bfloat16)
+            _check(case, calls[0](), calls[1](), self._is_gpu and job.dtype == torch.bfloat16)
             figures += [
                 Figure(case, job.shape, *parts) for parts in self._compare(name, calls, target)
             ]

@@ -80,7 +80,9 @@ class RMSNorm(nn.RMSNorm):  # type: ignore[misc]
             y = self._on_kernels(x, weight)
             if y is not None:
                 return y
-        return transformers_norm(x, weight, self.eps, self._follows)
+        eps = self.eps
+        assert eps is not None
+        return transformers_norm(x, weight, eps, self._follows)
 
     def _is_faster(self, x: Any) -> bool:
         """Only torch's own layer is fused, and only on a GPU."""

@@ -104,10 +104,9 @@ def add_rms_norm(
     if is_alike and type(weight_offset) in _NUMBERS and not weight_offset:
         results = op.add_rms_norm(x, residual, weight, eps=eps, **common)
     else:
-        results = fused.add_layer_norm(
-            x, residual, weight, None, eps, weight_offset, False, **common
-        )
-    return results
+        settings = {"eps": eps, "weight_offset": weight_offset, "centre": False}
+        results = fused.add_layer_norm(x, residual, weight, **settings, **common)
+    return results  # type: ignore[no-any-return]
 
 
 def add_layer_norm(

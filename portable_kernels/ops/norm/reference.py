@@ -43,7 +43,8 @@ def add_rms_norm(
 
 def fused_norm(x: Array, *arrays: Array, given: str, **settings: Any) -> Array:
     """A norm and the steps that follow it. `given` names the arrays."""
-    return _fused(x, **(dict(zip(given.split(), arrays, strict=True)) | settings))
+    named: dict[str, Any] = dict(zip(given.split(), arrays, strict=True))
+    return _fused(x, **named, **settings)
 
 
 def group_norm(

@@ -3,7 +3,8 @@
 import ast
 import linecache
 from collections.abc import Iterator
-from functools import cache, lru_cache, update_wrapper
+from functools import cache, lru_cache, update_wrapper, wraps
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -11,9 +12,9 @@ from torch import nn
 
 from portable_kernels.torch import derived
 from portable_kernels.torch.fusion import calls
-from portable_kernels.torch.fusion.patterns import Rewriter, Roles
+from portable_kernels.torch.fusion.patterns import PREFIX, Roles, rewrite
 
-_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
+_SILU_FUNCTIONS = ("F.silu", "functional.silu", "nn.functional.silu", "torch.nn.functional.silu")
 
 
 def fused_class(block: Any, kind: Any) -> type | None:
@@ -26,56 +27,38 @@ def fused_class(block: Any, kind: Any) -> type | None:
     if not (row_norms or group_norms):
         return None
     if kind.forward is nn.Sequential.forward:
-        steps = list(children.items())
-        pairs = zip(steps, steps[1:], strict=False)  # noqa: RUF007
+        pairs = pairwise(children.items())
         has_pair = any(
             name in group_norms and calls.is_silu(step) for (name, _), (_, step) in pairs
         )
-        return block_class(kind, (), (), ()) if has_pair else None
+        return block_class(kind) if has_pair else None
     children |= {f"self.{name}": value for name, value in vars(block).items()}
-    silus = [name for name, child in children.items() if calls.is_silu(child)]
-    silus += ["F.silu", "functional.silu", "nn.functional.silu", "torch.nn.functional.silu"]
-    fused = block_class(kind, row_norms, group_norms, tuple(silus))
+    silus = (*(name for name, child in children.items() if calls.is_silu(child)), *_SILU_FUNCTIONS)
+    fused = block_class(kind, row_norms, group_norms, silus)
     return None if fused is kind else fused
 
 
 @cache
-def block_class(original: Any, *roles: tuple[str, ...]) -> type:
+def block_class(original: Any, *roles: tuple[str, ...]) -> Any:
     """The subclass for these `Roles`, or the class itself if its source has no pattern."""
-    if original.forward is nn.Sequential.forward:
-        forward = update_wrapper(_sequential_forward(), original.forward)
-    elif not (forward := _rewritten(original.forward, Roles(*map(frozenset, roles)))):
-        return original  # type: ignore[no-any-return]
-    functions = (calls.activated, calls.modulated, calls.added)
-    members: dict[str, Any] = {f"_portable_{own.__name__}": staticmethod(own) for own in functions}
-    members |= {"forward": forward, "_portable_keeps_layout": _KeepsLayout()}
-    kind: type = derived.derive((original,), members, block_class, *roles)
-    return kind
+    forward = _rewritten(original.forward, Roles(*roles)) if roles else _sequential_forward
+    if forward is None:
+        return original
+    functions: list[Any] = [calls.activated, calls.modulated, calls.added]
+    members = {PREFIX + own.__name__: staticmethod(own) for own in functions}
+    return derived.derive((original,), {**members, "forward": forward}, block_class, *roles)
 
 
-class _KeepsLayout:
-    """Whether a block has a convolution, which takes channels-last as well as any other layout."""
-
-    def __get__(self, block: Any, kind: Any) -> bool:
-        return block is not None and any(
-            isinstance(own, _CONVOLUTIONS) for own in block._modules.values()
-        )
-
-
-def _sequential_forward() -> Any:
-    def forward(self: Any, input: Any) -> Any:
-        steps, number = list(self), 0
-        while number < len(steps):
-            pair = steps[number : number + 2]
-            if len(pair) == 2 and calls.is_silu(pair[1]):
-                input = calls.activated(*pair, input, self._portable_keeps_layout)
-                number += 2
-            else:
-                input = pair[0](input)
-                number += 1
-        return input
-
-    return forward
+@wraps(nn.Sequential.forward)
+def _sequential_forward(self: Any, input: Any) -> Any:
+    steps = list(self)
+    while steps:
+        step = steps.pop(0)
+        if steps and calls.is_silu(steps[0]):
+            input = calls.activated(step, steps.pop(0), input, self)
+        else:
+            input = step(input)
+    return input
 
 
 def _rewritten(forward: Any, roles: Roles) -> Any:
@@ -89,17 +72,12 @@ def _rewritten(forward: Any, roles: Roles) -> Any:
     if code.co_varnames[:1] != ("self",) or code not in _functions_of(source, code.co_filename):
         return None
     tree = ast.parse(source)
-    rewriter = Rewriter(next(node for node in ast.walk(tree) if _is_source_of(node, code)), roles)
-    rewriter.rewrite()
-    if not rewriter.count:
+    if not rewrite(next(node for node in ast.walk(tree) if _is_source_of(node, code)), roles):
         return None
     # The whole file is compiled, so that the function gets the same free variables and names.
     made = _functions(compile(tree, code.co_filename, "exec", dont_inherit=True))
-    own = next(
-        c
-        for c in made
-        if (c.co_qualname, c.co_firstlineno) == (code.co_qualname, code.co_firstlineno)
-    )
+    place = code.co_qualname, code.co_firstlineno
+    own = next(found for found in made if (found.co_qualname, found.co_firstlineno) == place)
     return _changed(forward, own, forward.__closure__)
 
 
@@ -124,7 +102,8 @@ def _changed(function: Any, code: CodeType, closure: Any) -> Any:
 def _is_source_of(node: Any, code: CodeType) -> Any:
     if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
         return False
-    return min(own.lineno for own in (node, *node.decorator_list)) == code.co_firstlineno
+    first = node.decorator_list[0] if node.decorator_list else node
+    return first.lineno == code.co_firstlineno
 
 
 @lru_cache(4)

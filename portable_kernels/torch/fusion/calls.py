@@ -10,17 +10,21 @@ from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.ops.norm import fused, op
 from portable_kernels.torch import fallback, norm_sizes
 
+_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
+
 
 def is_silu(step: Any) -> bool:
     """Whether this is torch's function or its module."""
     return step is functional.silu or type(step) is nn.SiLU
 
 
-def activated(norm: Any, activation: Any, x: Any, keeps_layout: bool) -> Any:
-    """`activation(norm(x))`. With `keeps_layout`, channels-last may stay so."""
+def activated(norm: Any, activation: Any, x: Any, block: Any) -> Any:
+    """`activation(norm(x))`. Channels-last stays so in a block that has a convolution."""
+    is_function = activation is functional.silu
     if _is_unseen(norm, "_with_silu", x) and is_silu(activation):
-        is_unseen = activation is functional.silu or _is_unseen(activation, "forward", x)
-        if is_unseen and (y := norm._with_silu(x, keeps_layout)) is not None:
+        has_convolution = any(isinstance(own, _CONVOLUTIONS) for own in block._modules.values())
+        is_unseen = is_function or _is_unseen(activation, "forward", x)
+        if is_unseen and (y := norm._with_silu(x, has_convolution)) is not None:
             return y
     return activation(norm(x))
 

@@ -179,7 +179,8 @@ def sub(input: Any, other: Any) -> Term:
     if stages != ["x", "mean"] or input.rows != other.rows:
         _refuse("another difference")
     _meet(input, other)
-    return replace(input, rows=replace(input.rows, centre=other.axes))
+    centred: Term = replace(input, rows=replace(input.rows, centre=other.axes))
+    return centred
 
 
 def mul(input: Any, other: Any) -> Term:

@@ -16,6 +16,7 @@ import torch
 from portable_kernels.ops.norm import reference
 from portable_kernels.torch.traced import module
 from portable_kernels.torch.traced.algebra import Shape, Unknown
+from portable_kernels.torch.traced.known import Found
 from portable_kernels.torch.traced.trace import Recipe, Trace, call_forward, trace
 
 _LARGEST = 2**20  # elements in a parameter; with more, the layer is rather a matrix product
@@ -109,7 +110,7 @@ class Probe:
 
     def _reference(self, recipe: Recipe, x: Any, gate: Any = None) -> Any:
         """What the kernels would give."""
-        arrays, settings = module.kernel_arguments(recipe, self.tensors, x, gate)
+        arrays, settings = module.kernel_arguments(Found(recipe, self.tensors, x, gate))
         given = {name: own.numpy() for name, own in arrays.items() if own is not None}
         if recipe.norm.groups:
             return torch.from_numpy(reference.group_norm(**given, **settings))
