@@ -379,11 +379,12 @@ def test_bad_declarations():
 
 
 def test_an_operator_stands_in_for_a_function():
-    assert pickle.loads(pickle.dumps(pk.rms_norm)) is copy.deepcopy(pk.rms_norm) is pk.rms_norm
+    operator = harness.find("rms_norm")
+    assert pickle.loads(pickle.dumps(operator)) is copy.deepcopy(operator) is operator
     names = "x weight eps axis device backend out config"
-    assert list(inspect.signature(pk.rms_norm).parameters) == names.split()
+    assert list(inspect.signature(operator).parameters) == names.split()
     x = harness.random((2, 8))
     for args, keywords in (((), {}), ((x, None, 1e-6), {}), ((x,), {"x": x}), ((x,), {"epss": 1})):
         with pytest.raises(TypeError, match="rms_norm"):
-            pk.rms_norm(*args, **keywords)
-    assert pk.rms_norm(weight=None, x=x).tolist() == pk.rms_norm(x).tolist()
+            operator(*args, **keywords)
+    assert operator(weight=None, x=x).tolist() == operator(x).tolist()

@@ -52,7 +52,7 @@ def _changes_input(x, out, config):
     ],
 )
 def test_planted_faults_are_found(faulty, message, best, monkeypatch):
-    monkeypatch.setattr(pk.rms_norm, "function", faulty)
+    monkeypatch.setattr(harness.find("rms_norm"), "function", faulty)
     with pytest.raises(AssertionError, match=message):
         harness.verify("rms_norm", [harness.random((2, 16))], best)
 

@@ -1,15 +1,36 @@
 """Classes that `convert` derives from a layer's own class, to give it another `forward`.
 
-Such a class has its base's name, so code that looks a layer up by name or by `isinstance` finds it.
+Such a class has its base's name and compares equal to it. So code that looks a layer up by name, by
+`isinstance` or in a table of classes still finds it.
 """
 
 import copyreg
 from collections.abc import Callable, Mapping
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from types import FunctionType
 from typing import Any
 
 _ORIGINAL = "_portable_original"
+
+
+class _Unannounced:
+    """The first base, which hides a derived class from any `__init_subclass__` of the others."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        if not original_of(cls):
+            super().__init_subclass__(**keywords)
+
+
+@cache
+def _metaclass(base: type) -> Any:
+    def equals(kind: Any, other: Any) -> Any:
+        return kind is other or original_of(kind) is other is not None or NotImplemented
+
+    members = {
+        "__eq__": equals,
+        "__hash__": lambda kind: object.__hash__(original_of(kind) or kind),
+    }
+    return type("Derived", (base,), members)
 
 
 def derive(
@@ -20,15 +41,14 @@ def derive(
 
     def reduce(layer: Any, _: int) -> Any:
         create, arguments, *state = original.__reduce_ex__(layer, 2)
-        if create is copyreg.__newobj__ and arguments == (kind,):  # type: ignore[attr-defined]
+        if create is copyreg.__newobj__ and type(layer) is kind:  # type: ignore[attr-defined]
             return restore, (maker, original, *key), *state
         return create, arguments, *state
 
     names = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
-    kind = type(original)(original.__name__, bases, names)
-    # Afterwards, since a base may wrap the `forward` of each subclass.
-    for name, member in {**members, _ORIGINAL: original, "__reduce_ex__": reduce}.items():
-        setattr(kind, name, member)
+    own = {**members, **names, _ORIGINAL: original, "__reduce_ex__": reduce}
+    base: Any = type(original)
+    kind = _metaclass(base)(original.__name__, (_Unannounced, *bases), own)
     return kind
 
 
@@ -48,6 +68,5 @@ def disguised(forward: Any, original: Any) -> Any:
     It gets that function's globals too, and so may use no global name itself.
     """
     scope = getattr(original, "__globals__", {})
-    return update_wrapper(
-        FunctionType(forward.__code__, scope, closure=forward.__closure__), original
-    )
+    made = FunctionType(forward.__code__, scope, closure=forward.__closure__)
+    return update_wrapper(made, original)

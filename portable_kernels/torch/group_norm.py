@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.ops.norm.fused import group_norm
 from portable_kernels.torch import fallback, norm_sizes
 from portable_kernels.torch.norm import autocast, is_left_to_torch
@@ -73,6 +74,12 @@ class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):  # type: ignore[misc]
     """`torch.nn.InstanceNorm3d` on the library's kernels, unless it keeps running statistics."""
 
 
+def is_channels_last(x: Any) -> bool:
+    """Of images or of volumes. Torch goes by the batch's stride even for a batch of one."""
+    is_last = x.ndim in _CHANNELS_LAST and x.is_contiguous(memory_format=_CHANNELS_LAST[x.ndim])
+    return is_last and x.stride(0) * len(x) == x.numel()
+
+
 def _on_kernels(
     x: Any,
     groups: int,
@@ -97,10 +104,11 @@ def _on_kernels(
 
     def kernels(device: str | None) -> Any:
         own = x if is_instance else autocast(x)
-        # Only torch's group norm on a CPU keeps channels-last.
-        keeps = (keeps_layout or (own.is_cpu and not is_instance)) and own.ndim in _CHANNELS_LAST
-        if not (keeps and own.is_contiguous(memory_format=_CHANNELS_LAST[own.ndim])):
-            own = own.contiguous()
+        if not (keeps_layout and is_channels_last(own)):
+            # Only torch's group norm on a CPU keeps channels-last.
+            is_kept = own.is_cpu and not is_instance
+            layout = torch_internals.suggested_format(own) if is_kept else torch.contiguous_format
+            own = own.contiguous(memory_format=layout)
         return group_norm(own, weight, bias, groups, eps, activation, device=device)
 
     return fallback.attempt(kernels, (x, weight, bias))

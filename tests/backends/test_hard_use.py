@@ -78,12 +78,18 @@ def oversized(op, device):
         "add_rms_norm": [huge(2**28, 2**14)] * 2,
         "layer_norm": [huge(2**28, 2**14)],
         "mvn": [huge(2**28, 2**14), 0],
+        "fused_norm": [huge(2**28, 2**14)],
+        "add_layer_norm": [huge(2**28, 2**14)] * 2,
+        "group_norm": [huge(2**14, 2**14, 2**14), 2],
+        "rms_norm_quant": [huge(2**28, 2**14)],
         "roi_align": [huge(1, 2**12, 4, 4), np.zeros((64, 5), "float32"), 2**12],
         "spectral_conv": [huge(2**20, 1, 2**22), weight[0]],
         "complex_conv2d": [huge(2**14, 1, 2**14, 2**14, dtype="complex64"), weight],
         "grid_elasticity": [huge(2**14, 2**14, 2**14, 3)],
     }
-    return find(op).function(*arguments[op], device=device)
+    return find(op).function(
+        *arguments[op], device=device, **({"given": ""} if op == "fused_norm" else {})
+    )
 
 
 # A mesh has at most 2**31 unknowns, which a large device holds.

@@ -182,7 +182,7 @@ def test_small_calls(cli, monkeypatch, cpu):
 
 def test_a_wrong_result_ends_the_small_calls(cli, monkeypatch, cpu):
     harness.need("torch")
-    monkeypatch.setattr("portable_kernels.rms_norm._reference", lambda x, weight: x)
+    monkeypatch.setattr(harness.find("rms_norm"), "_reference", lambda x, weight: x)
     status, _, errors = cli("bench calls --device cpu --case norms")
     assert (status, "rms_norm gave a wrong result" in errors) == (1, True)
 
@@ -355,7 +355,7 @@ def test_the_commands_load_neither_torch_nor_a_baseline():
 
         print(*sorted(peer_names()), "torch" in sys.modules)
     """
-    names = "neuraloperator onnxruntime openvino scipy torch torch.compile torchvision"
+    names = "liger neuraloperator onnxruntime openvino scipy torch torch.compile torchvision"
     assert harness.python(code).split() == [*names.split(), "False"]
 
 

@@ -77,7 +77,7 @@ def test_check(cli):
 
 
 def test_a_wrong_result_fails(cli, monkeypatch):
-    monkeypatch.setattr(pk.rms_norm, "reference", lambda x, weight: np.zeros(x.shape))
+    monkeypatch.setattr(harness.find("rms_norm"), "reference", lambda x, weight: np.zeros(x.shape))
     status, text, _ = cli("check rms_norm")
     assert status == 1
     assert "FAIL" in text

@@ -169,6 +169,23 @@ def test_outputs_and_gradients(place, name, monkeypatch):
         assert any(FUSIONS[name] in (op, *settings) for op, settings in calls)
 
 
+@on_each
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_vae_gives_the_same_strides(place, layout):
+    original = _vae()[0].to(place, memory_format=layout).decoder
+    latent = torch.randn(1, 4, 4, 4, device=place).contiguous(memory_format=layout)
+    found, wanted = (model(latent) for model in (convert(copy.deepcopy(original)), original))
+    assert found[0].stride() == wanted[0].stride()
+
+
+def test_diffusers_still_knows_its_blocks():
+    (model, arguments), diffusers = _flux(), harness.need("diffusers")
+    convert(model).enable_cache(diffusers.FirstBlockCacheConfig(threshold=0.2))
+    with operators_run() as calls, model.cache_context("cond"):
+        model(**arguments)
+    assert "fused_norm" in dict(calls)
+
+
 def test_gradient_checkpointing_still_recomputes():
     model, arguments = _language_model("gemma3_text")
     counts = []

@@ -6,7 +6,7 @@ import io
 import pytest
 from torch_harness import on_each, operators_run, random, torch
 
-from portable_kernels.torch import convert, revert
+from portable_kernels.torch import GroupNorm, convert, revert
 
 nn, F = torch.nn, torch.nn.functional
 assert_close = torch.testing.assert_close
@@ -83,6 +83,21 @@ class ChangedBetween(Block):
         return h
 
 
+class Deleted(Block):
+    def forward(self, x, other):
+        h = self.groups(x)
+        y = self.act(h)
+        del h
+        return y + other
+
+
+class Exposed(Block):
+    def forward(self, x, other):
+        h = x + other
+        y = self.norm(h)
+        return torch.autograd.grad(y.pow(3).sum(), h, create_graph=True)[0]
+
+
 class NotOnePlus(Block):
     def forward(self, x, other):
         return self.norm(x) * (2 + other) + other
@@ -136,7 +151,7 @@ def test_a_pattern_is_one_call(place, kind):
     assert list(map(type, revert(ours).modules())) == list(map(type, original.modules()))
 
 
-@pytest.mark.parametrize("kind", [UsedTwice, ChangedBetween, NotOnePlus])
+@pytest.mark.parametrize("kind", [UsedTwice, ChangedBetween, Deleted, NotOnePlus])
 def test_other_statements_stay_as_they_are(kind):
     original, ours = _pair(kind)
     assert type(ours) is kind
@@ -205,3 +220,24 @@ def test_a_class_without_its_source_is_converted_but_not_fused():
     with operators_run() as calls:
         assert_close(_outcome(ours), _outcome(original), rtol=1e-4, atol=1e-4)
     assert calls[0][0] == "layer_norm"
+
+
+def test_a_sum_that_others_see_keeps_its_gradient():
+    original, ours = _pair(Exposed)
+    assert_close(_outcome(ours)[0], _outcome(original)[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_users_subclass_of_a_module_is_called():
+    class Halved(GroupNorm):
+        def forward(self, x):
+            return super().forward(x) / 2
+
+    model, x = nn.Sequential(Halved(2, 8), nn.SiLU()), random(SHAPE, "cpu")
+    wanted = model(x)
+    assert_close(convert(model)(x), wanted)
+
+
+def test_a_later_patch_of_the_class_counts(monkeypatch):
+    ours = convert(Nested())
+    monkeypatch.setattr(Nested, "forward", lambda self, x, other: other)
+    assert ours(1, 2) == 2

@@ -83,6 +83,32 @@ def test_global_hooks():
         assert internals.has_global_module_hooks()
 
 
+@pytest.mark.parametrize(
+    "hook", ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"]
+)
+def test_a_modules_hooks(hook):
+    layer = torch.nn.SiLU()
+    assert not internals.has_hooks(layer)
+    getattr(layer, f"register_{hook}")(lambda *_: None)
+    assert internals.has_hooks(layer)
+
+
+def test_dispatch_modes_can_be_left():
+    def question():
+        with internals.without_dispatch_modes():
+            return internals.is_observed()
+
+    assert (
+        during(with_dispatch_mode, internals.is_observed),
+        during(with_dispatch_mode, question),
+    ) == (True, False)
+
+
+def test_the_suggested_format():
+    x = torch.ones(2, 3, 3, 8).permute(0, 3, 1, 2)[:, :4]
+    assert internals.suggested_format(x) == torch.channels_last
+
+
 def test_what_is_a_plain_tensor():
     seen = []
 

@@ -80,14 +80,18 @@ def test_autocast_and_the_default_eps_are_torchs(place, name):
 )
 def test_the_modules_for_channels_are_torchs(place, name, arguments, shape):
     original = _scrambled(getattr(nn, name)(*arguments, device=place))
-    ours, first = pkt.convert(copy.deepcopy(original)), random(shape, place, grad=True)
+    ours, first = pkt.convert(copy.deepcopy(original)), random(shape, place)
     assert type(ours) is getattr(pkt, name)
-    for x in (first, first.movedim(1, -1).contiguous().movedim(-1, 1)):
+    last = torch.cat([first, first], 1).movedim(1, -1).contiguous().movedim(-1, 1)
+    attended = (
+        first[:1].flatten(2).mT.contiguous().mT.reshape(1, *shape[1:]) if len(shape) > 2 else first
+    )
+    for x in (first, last[:, : shape[1]], last[:, : shape[1]].clone(), attended):
         with kernels_run():
             found = _outcome(ours, x)
         wanted = _outcome(original, x)
         torch.testing.assert_close(found, wanted)
-        assert found[0].stride() == wanted[0].stride()
+        assert found[0].squeeze().stride() == wanted[0].squeeze().stride()
     torch.testing.assert_close(torch.jit.script(ours)(first), original(first))
     half = first.bfloat16()
     with torch.autocast(place, torch.bfloat16):

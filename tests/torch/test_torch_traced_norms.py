@@ -53,6 +53,11 @@ def eps_outside(self, x):
     return self.weight * centred / (x.std(-1, keepdim=True, unbiased=False) + self.eps) + self.bias
 
 
+def both_at_once(self, x):
+    variance, mean = torch.var_mean(x, -1, unbiased=False, keepdim=True)
+    return (x - mean) * (variance + self.eps).rsqrt()
+
+
 def summed(self, x):
     y = x / (x.square().sum(-1).unsqueeze(-1) / x.shape[-1] + self.eps) ** 0.5
     y *= self.weight
@@ -83,6 +88,7 @@ NORMS = {
         gemma,
         by_hand,
         eps_outside,
+        both_at_once,
         summed,
         channels_first,
         permuted,
@@ -236,6 +242,51 @@ def test_later_changes_to_the_layer_count():
         for layer in layers:
             setattr(layer, name, value)
         assert_close(layers[1](x), layers[0](x))
+
+
+class Switched(Norm):
+    chance, is_logged, offset = 0, False, 0
+
+    def helper(self, x):
+        return F.group_norm(x, 2, self.weight + self.offset)
+
+    def forward(self, x):
+        if self.is_logged:
+            COUNTS.setdefault("shape", x.shape)
+        if self.chance and stdlib_random.random() < self.chance:
+            return x
+        return self.helper(x)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("chance", 1e-9), ("is_logged", True), ("offset", 1), ("helper", torch.neg)]
+)
+def test_a_branch_or_a_method_that_changes_later_counts(name, value):
+    ours, x = convert(Switched(None)), random((2, WIDTH, 3), "cpu")
+    with kernels_run():
+        ours(x)
+    setattr(ours, name, value)
+    with kernels_run(False):
+        ours(x)
+    assert (COUNTS.pop("shape", None) is not None) == (name == "is_logged")
+
+
+def test_registries_of_classes_notice_nothing():
+    registry = {}
+
+    class Registered(Norm):
+        def __init_subclass__(cls):
+            assert registry.setdefault(cls.__name__, cls) is cls
+
+    class Mine(Registered):
+        pass
+
+    ours = convert(Mine(gemma))
+    assert (registry, {Mine: "found"}[type(ours)], explain(ours)[0].converted) == (
+        {"Mine": Mine},
+        "found",
+        True,
+    )
 
 
 def test_the_input_may_change_in_place_where_the_layer_allows_that():

@@ -98,6 +98,11 @@ def has_hooks(layer: Any) -> bool:
     return bool(forward or backward or has_global_module_hooks())
 
 
+def suggested_format(x: Any) -> Any:
+    """The memory format that torch's operators give the result for this input."""
+    return torch._prims_common.suggest_memory_format(x)
+
+
 def without_dispatch_modes() -> Any:
     """A context that hides operators from selective checkpointing and from counters."""
     return torch.utils._python_dispatch._disable_current_modes()

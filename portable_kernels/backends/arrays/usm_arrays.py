@@ -55,7 +55,7 @@ class UsmArray:
             "data": (memory._pointer, False),
             "shape": layout.shape,
             "strides": layout.strides,
-            "typestr": f"|{'c' if self.dtype.kind == 'c' else 'f'}{layout.itemsize}",
+            "typestr": f"|{self.dtype.kind if self.dtype.kind in 'ci' else 'f'}{layout.itemsize}",
         }
 
 

@@ -48,7 +48,7 @@ def _fused_shapes(x: Shape, keywords: Mapping[str, Any]) -> list[Shape]:
     """A weight spans the normalised axes, and a scale has a row for each item of the batch."""
     axes = keywords.get("axes", [len(x) - 1])
     weight = tuple(np.where([k in axes for k in range(len(x))], x, 1).tolist()[min(axes) :])
-    scale = (x[0], *[1] * (len(x) - 2), x[-1])
+    scale = tuple(size if axis in (0, len(x) - 1) else 1 for axis, size in enumerate(x))
     shapes = {"weight": weight, "bias": weight, "scale": scale, "shift": scale, "gate": x}
     return [shapes.get(name, x) for name in keywords["given"].split()]
 

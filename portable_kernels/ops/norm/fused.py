@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from portable_kernels.core.arguments import check_word
 from portable_kernels.core.case import Shape, StandIns
 from portable_kernels.core.family import Family
+from portable_kernels.errors import InputError, check_among
 from portable_kernels.extend import Array, Call
 from portable_kernels.ops.norm import arguments
 from portable_kernels.ops.norm.arguments import (
@@ -75,6 +76,8 @@ def _fused_flags(
     given: Annotated[str, "the arrays besides x, as in 'weight gate'"] = "scale shift",
     centre: Annotated[bool, "a layer norm, and not an RMS norm"] = True,
 ) -> StandIns:
+    for name in given.split():
+        check_among("a word of --given", name, PARAMETERS)
     keywords = {"given": given, "centre": centre}
     op = fused_norm_backward if backward else fused_norm
     return [Spec(own, dtype) for own in op.cases[0].shapes(shape, keywords)], keywords
@@ -241,6 +244,8 @@ def rms_norm_quant(
     """The RMS norm in one byte for each element, its scales, and any sum."""
     settings = trailing_settings(x, -1, eps, weight, centre=False)
     settings = arguments.with_group(with_offset(settings, weight, weight_offset), x, group)
+    if x.kind == "usm" and dtype == "float8_e4m3fn":
+        raise InputError("dpnp and dpctl have no float8_e4m3fn; use int8, or pass torch tensors")
     count = x.shape[-1] // settings.quantised_group if settings.quantised_group else 1
     outputs = {
         "q": x.like(x.shape, check_word("dtype", dtype, QUANTISED)),

@@ -88,7 +88,7 @@ def revert(model: Model) -> Model:
     """Gives each converted layer its original class again, in place, and returns the model."""
     for row, layer, family, _ in list(_survey(model, _KINDS)):
         kind, kept = _own_class(type(layer)), _kept_forwards(layer)
-        is_own = row.converted and (kind in family.OWN or derived.original_of(kind))
+        is_own = row.converted and (derived.original_of(kind) or kind in family.OWN)
         if is_own and (original := family.release(layer)):
             vars(layer).pop("__module__", None)
             _change_class(layer, original, kept)

@@ -18,7 +18,7 @@ from portable_kernels.torch.group_norm import (
 )
 from portable_kernels.torch.norm import MVN, LayerNorm, RMSNorm, transformers_norm
 from portable_kernels.torch.traced.module import Traced, norm_class
-from portable_kernels.torch.traced.probe import Probe
+from portable_kernels.torch.traced.probe import Probe, apart
 
 _TORCHS = {
     getattr(nn, own.__name__): own
@@ -41,7 +41,9 @@ def replacement(layer: Any, kind: type) -> type | str | None:
     if not (kind in _TORCHS or is_foreign):
         return None
     # The name only decides whether a layer that is left alone is worth a row of `explain`.
-    is_listed = issubclass(kind, tuple(_TORCHS)) or ("Norm" in kind.__name__ and not layer._modules)
+    is_listed = issubclass(kind, tuple(_TORCHS)) or (
+        "norm" in kind.__name__.lower() and not layer._modules
+    )
     if any(parameter.is_complex() for parameter in layer.parameters(recurse=is_listed)):
         return "its weight is complex" if is_listed else None
     if getattr(layer, "track_running_stats", False):
@@ -90,7 +92,11 @@ def _family(layer: Any, kind: Any) -> str | None:
         return None
     if list(inspect.signature(kind.forward).parameters) != ["self", "hidden_states"]:
         return None
-    probe, families = Probe(layer, kind), list(_ORIGINALS)
+    return apart(lambda: _by_bits(Probe(layer, kind), shape, eps))
+
+
+def _by_bits(probe: Probe, shape: tuple[int, ...], eps: float) -> str | None:
+    families = list(_ORIGINALS)
     for dtypes in itertools.product(_DTYPES, _DTYPES):
         (x,), found = probe.run((8, *shape), dtypes)
         if isinstance(found.outcome, str) or {*found.attributes, *found.tensors} != {

@@ -45,8 +45,26 @@ def block_class(original: Any, *roles: tuple[str, ...]) -> Any:
     if forward is None:
         return original
     functions: list[Any] = [calls.activated, calls.modulated, calls.added]
-    members = {PREFIX + own.__name__: staticmethod(own) for own in functions}
-    return derived.derive((original,), {**members, "forward": forward}, block_class, *roles)
+    members: dict[str, Any] = {PREFIX + own.__name__: staticmethod(own) for own in functions}
+    members |= {"_portable_forward": forward, "forward": _Forward(original)}
+    return derived.derive((original,), members, block_class, *roles)
+
+
+class _Forward:
+    """The fused function, for as long as the class has the `forward` that it was made of."""
+
+    def __init__(self, original: Any) -> None:
+        self._original, self._source = original, original.forward
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        self._owner = owner
+
+    def __get__(self, block: Any, kind: Any) -> Any:
+        holder = kind if block is None else block
+        if self._original.forward is self._source:
+            return holder._portable_forward
+        inherited: Any = super(self._owner, holder)
+        return inherited.forward
 
 
 @wraps(nn.Sequential.forward)
@@ -55,7 +73,7 @@ def _sequential_forward(self: Any, input: Any) -> Any:
     while steps:
         step = steps.pop(0)
         if steps and calls.is_silu(steps[0]):
-            input = calls.activated(step, steps.pop(0), input, self)
+            input = calls.activated(step, steps.pop(0), input, self, None)
         else:
             input = step(input)
     return input

@@ -1,7 +1,7 @@
 """Finds a norm's neighbours in the syntax tree of a `forward`, and makes one call of them.
 
     h = self.norm(h)
-    h = self.act(h)                          h = activated(self.norm, self.act, h, self)
+    h = self.act(h)                          h = activated(self.norm, self.act, h, ...)
 
     self.norm(x) * (1 + scale) + shift       modulated(self.norm, x, scale, shift)
 
@@ -54,14 +54,15 @@ class _Rewriter(ast.NodeTransformer):
 
     def __init__(self, original: ast.AST, roles: Roles) -> None:
         self._original, self._roles, self.has_fused = original, roles, False
+        self._keeps_layout = _keeps_layout(original, roles)
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
             return node  # where `self` may be something else
         if found := self._pattern(node):
             node = self._call(found.function, node, found.norm.func, *found.arguments)
-        elif terms := syntax.operands(_argument_of(node, self._roles.row_norms), ast.Add):
-            call = self._call("added", node, vars(node)["func"], *terms[0], ast.Constant(True))
+        elif all(terms := syntax.operands(_argument_of(node, self._roles.row_norms), ast.Add)):
+            call = self._call("added", node, vars(node)["func"], *terms, ast.Constant(True))
             node = ast.copy_location(ast.Subscript(call, ast.Constant(1), ast.Load()), node)
         return self.generic_visit(node)
 
@@ -86,15 +87,15 @@ class _Rewriter(ast.NodeTransformer):
                 names.append(following.pop(0)[0])
             result, norm = following[0] if following else syntax.assignment(None)
             is_of_sum = syntax.variable(_argument_of(norm, self._roles.row_norms)) in names
-            if not (name and is_of_sum and (terms := syntax.operands(total, ast.Add))):
+            if not (name and is_of_sum and all(terms := syntax.operands(total, ast.Add))):
                 continue
             end = place + len(names)
-            stays = all(self._stays(own, body[end]) for own in names if own != result)
+            is_private = all(self._is_private(own, body[end]) for own in names if own != result)
             made: Any = ast.parse(f"{name}, {PREFIX}y = None; {result} = {PREFIX}y; del {PREFIX}y")
             for node in ast.walk(made):
                 ast.copy_location(node, body[end])
             first, *last = made.body
-            first.value = self._call("added", norm, norm.func, *terms[0], ast.Constant(stays))
+            first.value = self._call("added", norm, norm.func, *terms, ast.Constant(is_private))
             body[place : end + 1] = first, *body[place + 1 : end], *last
 
     def _joined(self, before: list[ast.stmt], user: ast.stmt) -> list[ast.stmt] | None:
@@ -113,6 +114,8 @@ class _Rewriter(ast.NodeTransformer):
         is_last_use = isinstance(user, ast.Return) or syntax.assignment(user)[0] == name
         if len(syntax.loads(user if is_last_use else self._original, name)) != 1:
             return None
+        if not is_last_use and syntax.is_unbound_or_changed(self._original, name):
+            return None
         joined = _Substitution(name, norm).visit(copy.deepcopy(user))
         # Nothing else may run before the norm does, so only calls can lie around the pattern.
         inner = joined.value
@@ -122,33 +125,35 @@ class _Rewriter(ast.NodeTransformer):
             inner = syntax.argument(inner)
         return [*before[:-1], joined] if found.norm is norm else None
 
-    def _stays(self, name: str, statement: ast.stmt) -> bool:
-        """Whether a variable is only an operand after this statement, and so is never changed."""
+    def _is_private(self, name: str, statement: ast.stmt) -> bool:
+        """Whether a variable is only an operand after this statement."""
         nodes = list(ast.walk(self._original))
         has_loop = any(isinstance(own, ast.For | ast.While) for own in nodes)
         start = (0, 0) if has_loop else (statement.end_lineno or 0, statement.end_col_offset or 0)
         operands = [
             side for own in nodes if isinstance(own, ast.BinOp) for side in (own.left, own.right)
         ]
-        changed = [syntax.variable(own.target) for own in nodes if isinstance(own, ast.AugAssign)]
         later = [
             load
             for load in syntax.loads(self._original, name)
             if (load.lineno, load.col_offset) >= start
         ]
-        return name not in changed and all(load in operands for load in later)
+        is_changed = syntax.is_unbound_or_changed(self._original, name)
+        return not is_changed and all(load in operands for load in later)
 
     def _pattern(self, node: Any) -> _Pattern | None:
         norm = syntax.argument(node)
         if (x := _argument_of(norm, self._roles.group_norms)) and _argument_of(
             node, self._roles.silus
         ):
-            return _Pattern("activated", norm, (node.func, x, ast.Name("self", ast.Load())))
-        for product, shift in syntax.operands(node, ast.Add):
-            for norm, factor in syntax.operands(product, ast.Mult):
-                x, scale = _argument_of(norm, self._roles.row_norms), _scale_of(factor)
-                if x and scale and syntax.is_pure(scale) and syntax.is_pure(shift):
-                    return _Pattern("modulated", norm, (x, scale, shift))
+            others = ast.Name("self", ast.Load()), ast.Constant(self._keeps_layout)
+            return _Pattern("activated", norm, (node.func, x, *others))
+        # In this order alone, since the first operand decides the result's layout.
+        product, shift = syntax.operands(node, ast.Add)
+        norm, factor = syntax.operands(product, ast.Mult)
+        x, scale = _argument_of(norm, self._roles.row_norms), _scale_of(factor)
+        if x and scale and syntax.is_pure(scale) and syntax.is_pure(shift):
+            return _Pattern("modulated", norm, (x, scale, shift))
         return None
 
     def _call(self, function: str, place: ast.AST, *arguments: Any) -> ast.Call:
@@ -165,6 +170,33 @@ class _Substitution(ast.NodeTransformer):
         return self._value if syntax.loads(node, self._name) else node
 
 
+def _keeps_layout(function: Any, roles: Roles) -> bool | None:
+    """For `activated`. A view could fail on another layout, which is harmless in a residual block.
+
+    That returns `input + ...`, perhaps divided, which has the layout of its first argument.
+    """
+    nodes: list[Any] = list(ast.walk(function))
+    if any(getattr(node, "attr", "") in ("view", "view_as", "as_strided") for node in nodes):
+        return False
+
+    def values(name: str) -> list[Any]:
+        return [value for own, value in map(syntax.assignment, nodes) if name and own == name]
+
+    first = "".join(parameter.arg for parameter in function.args.args[1:2])
+    for returned in (node.value for node in nodes if isinstance(node, ast.Return)):
+        for result in values(syntax.variable(returned)) or [returned]:
+            total = syntax.operands(result, ast.Div)[0] or result
+            if not first or syntax.variable(syntax.operands(total, ast.Add)[0]) != first:
+                return None
+    # The input may pass through a shortcut of its own, but not through a norm.
+    for part in (part for value in values(first) for part in ast.walk(value)):
+        if syntax.variable(part) not in ("", "self", first) or _argument_of(
+            part, roles.group_norms
+        ):
+            return None
+    return True
+
+
 def _argument_of(node: Any, layers: Collection[str]) -> Any:
     """The argument, if this is a call of one of these layers."""
     argument = syntax.argument(node)
@@ -175,7 +207,8 @@ def _scale_of(factor: Any) -> Any:
     """The scale in `1 + scale` or `(1 + scale)[index]`."""
     if isinstance(factor, ast.Subscript) and (scale := _scale_of(factor.value)):
         return ast.copy_location(ast.Subscript(scale, factor.slice, ast.Load()), factor)
-    for one, scale in syntax.operands(factor, ast.Add):
+    terms = syntax.operands(factor, ast.Add)
+    for one, scale in (terms, terms[::-1]):
         if isinstance(one, ast.Constant) and type(one.value) in (int, float) and one.value == 1:
             return scale
     return None

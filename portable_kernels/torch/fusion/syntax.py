@@ -12,6 +12,15 @@ def loads(tree: ast.AST, name: str) -> list[ast.Name]:
     return [node for node in names if isinstance(node.ctx, ast.Load)]
 
 
+def is_unbound_or_changed(tree: ast.AST, name: str) -> bool:
+    """Whether `del name` or `name += ...` stands anywhere."""
+    targets: list[Any] = [node.target for node in ast.walk(tree) if isinstance(node, ast.AugAssign)]
+    targets += [
+        own for node in ast.walk(tree) if isinstance(node, ast.Delete) for own in ast.walk(node)
+    ]
+    return name in map(variable, targets)
+
+
 def variable(node: Any) -> str:
     """The name, if the expression is a variable."""
     return node.id if isinstance(node, ast.Name) else ""
@@ -33,11 +42,10 @@ def argument(node: Any) -> Any:
     return None
 
 
-def operands(node: Any, operator: type) -> list[tuple[Any, Any]]:
-    """Those of `a + b` or `a * b`, in both orders."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, operator):
-        return [(node.left, node.right), (node.right, node.left)]
-    return []
+def operands(node: Any, operator: type) -> tuple[Any, Any]:
+    """Those of `a + b` or `a * b`, or else two Nones."""
+    is_such = isinstance(node, ast.BinOp) and isinstance(node.op, operator)
+    return (node.left, node.right) if is_such else (None, None)
 
 
 def is_pure(node: ast.AST) -> bool:

@@ -108,9 +108,11 @@ def _reduced(term: Term, dim: Any) -> Shape:
     return tuple(sorted(term.order[axis] for axis in dims))
 
 
-def mean(input: Term, dim: Any = None, keepdim: bool = False, *, axis: Any = None) -> Term:
-    """Of x or of its squares."""
-    axes = _reduced(input, axis if dim is None else dim)
+def mean(input: Term, dim: Any = None, keepdim: bool = False, **others: Any) -> Term:
+    """Of x or of its squares. The trace checks the result's shape and dtype."""
+    if not others.keys() <= {"axis", "keepdims", "dtype"}:
+        _refuse("another mean")
+    axes = _reduced(input, others.get("axis", dim))
     if input.stage == "x" and not input.rows.centre:
         return replace(input, stage="mean", axes=axes)
     if input.stage == "square" and input.rows.centre in ((), axes):
@@ -118,9 +120,9 @@ def mean(input: Term, dim: Any = None, keepdim: bool = False, *, axis: Any = Non
     _refuse("another mean")
 
 
-def sum_(input: Term, dim: Any = None, keepdim: bool = False) -> Term:
+def sum_(input: Term, *arguments: Any, **keywords: Any) -> Term:
     """A mean that is still to be divided."""
-    result = mean(input, dim)
+    result = mean(input, *arguments, **keywords)
     pairs = zip(input.order, input.shape, strict=True)
     return replace(result, factor=math.prod(size for axis, size in pairs if axis in result.axes))
 
@@ -139,6 +141,11 @@ def var(
     if input.rows.centre not in ((), axes):
         _refuse("another variance")
     return replace(input, stage="variance", axes=axes, rows=replace(input.rows, centre=axes))
+
+
+def var_mean(input: Term, dim: Any = None, *others: Any, **keywords: Any) -> tuple[Term, Term]:
+    """Both at once."""
+    return var(input, dim, *others, **keywords), mean(input, dim)
 
 
 def pow_(input: Term, exponent: Any) -> Term:
@@ -323,7 +330,7 @@ def reshaped(input: Term, shape: Shape) -> Term:
 
 RULES: dict[str, Callable[..., Any]] = {
     rule.__name__.rstrip("_"): rule
-    for rule in (mean, sum_, var, pow_, add, sub, mul, div, permute, transpose, movedim)
+    for rule in (mean, sum_, var, var_mean, pow_, add, sub, mul, div, permute, transpose, movedim)
 } | {
     "layer_norm": layer_norm,
     "rms_norm": rms_norm,

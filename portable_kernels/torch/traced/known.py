@@ -8,6 +8,7 @@ import torch
 from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.core.tensors.eager import PLAIN_TYPES
 from portable_kernels.torch import fallback, norm_sizes
+from portable_kernels.torch.traced import effects
 from portable_kernels.torch.traced.trace import MISSING, Recipe, Trace, memory_order, trace
 
 _MOST_KINDS, _MOST_TRACES = 1024, 64
@@ -49,6 +50,8 @@ class KnownTraces:
             if (tensors := _tensors_if_alike(layer, known)) is not None:
                 break
         else:
+            if not effects.can_watch():
+                return None
             try:
                 with torch_internals.without_dispatch_modes():
                     known = trace(layer, self._original, arguments, keywords)._replace(result=None)
@@ -76,6 +79,7 @@ def _kind_of(x: Any, gate: Any) -> tuple[Hashable, ...]:
         len(shape) if x.is_contiguous() else memory_order(x),
         1 in shape and tuple([size == 1 for size in shape]),
         torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
         casts and torch.get_autocast_dtype(place),
         gate is not None and (gate.dtype, gate.shape, gate.stride()),
     )
@@ -92,6 +96,9 @@ def _tensors_if_alike(layer: Any, known: Trace) -> dict[str, Any] | None:
     for name, value in known.attributes.items():
         own = getattr(layer, name, MISSING)
         if type(own) is not type(value) or own != value:
+            return None
+    for name, method in known.methods.items():
+        if name in vars(layer) or getattr(type(layer), name, None) != method:
             return None
     tensors = {}
     for name, (shape, dtype) in known.tensors.items():

@@ -7,6 +7,7 @@ import torch
 
 from portable_kernels.ops.norm import fused
 from portable_kernels.torch import derived, fallback, norm_sizes
+from portable_kernels.torch.group_norm import is_channels_last
 from portable_kernels.torch.norm import RowNorm
 from portable_kernels.torch.traced.algebra import Rows
 from portable_kernels.torch.traced.known import Found, KnownTraces
@@ -29,13 +30,15 @@ class Traced:
         if any(own is not None and own.shape != x.shape[-1:] for own in parameters):
             return None
         numbers = settings["eps"], settings["weight_offset"], settings["centre"]
-        return RowNorm(*parameters, *numbers, recipe.is_fused, recipe.saves_input)
+        return RowNorm(
+            *parameters, *numbers, recipe.is_fused, recipe.saves_input and x.requires_grad
+        )
 
     def _with_silu(self, x: Any, keeps_layout: bool) -> Any:
         found = self._known_traces.find(self, (x,), {})
         if not (found and found.recipe.norm.groups):
             return None
-        if keeps_layout:
+        if keeps_layout and is_channels_last(x):
             found = found._replace(recipe=found.recipe._replace(order=None))
         return _on_kernels(found, "silu")
 

@@ -8,7 +8,6 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from types import BuiltinFunctionType, FunctionType, NoneType
 from typing import Any, NamedTuple
 
@@ -17,10 +16,12 @@ from torch.overrides import TorchFunctionMode
 
 from portable_kernels.torch.traced import algebra
 from portable_kernels.torch.traced.algebra import Parameter, Shape, Term, Unknown
+from portable_kernels.torch.traced.effects import call_without_effects
 
 MISSING = NotImplemented
 """The value of an attribute that a layer lacks."""
 _PLAIN = (NoneType, bool, int, float, str, torch.dtype, FunctionType, BuiltinFunctionType)
+_METHODS = (FunctionType, property, staticmethod, classmethod)
 _CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16", "contiguous", "clone"}
 _RESHAPES = {"view", "reshape", "unsqueeze", "unflatten", "flatten", "view_as", "getitem"}
 _FIXED_FACTS = {"dtype", "device", "ndim", "dim", "is_cuda", "is_cpu", "is_floating_point"}
@@ -28,12 +29,8 @@ _SIZES = {"shape", "size", "numel", "len", "stride", "is_contiguous"}
 _FUSED = {"layer_norm", "rms_norm", "group_norm"}
 _SAVING = {"pow", "square", "var", "std", "layer_norm", "group_norm"}
 """Those that keep their first argument for the backward pass."""
-_IN_PLACE = {f"{name}_" for name in algebra.RULES} | {
-    "__iadd__",
-    "__isub__",
-    "__imul__",
-    "__idiv__",
-}
+_IN_PLACE = {"__iadd__", "__isub__", "__imul__", "__idiv__"}
+_IN_PLACE |= {f"{name}_" for name in algebra.RULES}
 
 
 class Recipe(NamedTuple):
@@ -54,6 +51,8 @@ class Trace(NamedTuple):
 
     outcome: Recipe | str
     attributes: Mapping[str, Any]
+    methods: Mapping[str, Any]
+    """As the class had them."""
     tensors: Mapping[str, tuple[Any, Any]]
     """The shape and dtype of each of the layer's tensors that was read."""
     depends_on_sizes: bool
@@ -76,50 +75,34 @@ def trace(
 
     `stand_in` gives what takes the place of one of the layer's tensors.
     """
-    tracer, result = _Tracer(layer, stand_in), None
+    tracer, result = _Tracer(layer, kind, stand_in), None
     given = tracer.start([*arguments, *keywords.values()])
-    spy = object.__new__(_spy_class(kind))
-    object.__setattr__(spy, "tracer", tracer)
     try:
         with tracer:
             named = dict(zip(keywords, given[len(arguments) :], strict=True))
-            result = call_forward(kind.forward, (spy, *given[: len(arguments)]), named)
+            result = call_without_effects(
+                kind.forward, (_Spy(tracer), *given[: len(arguments)]), named
+            )
         outcome: Recipe | str = tracer.recipe(result)
     except Unknown as unknown:
         outcome = f"its forward has {unknown}"
-    return Trace(outcome, tracer.attributes, tracer.tensors, tracer.depends_on_sizes, result)
+    return Trace(
+        outcome, tracer.attributes, tracer.methods, tracer.tensors, tracer.depends_on_sizes, result
+    )
 
 
-def call_forward(forward: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """Its frame marks where the layer's own code begins."""
-    return forward(*arguments, **keywords)
+class _Spy:
+    """Stands in for the layer. `super()` and `isinstance` believe its `__class__`."""
 
+    def __init__(self, tracer: "_Tracer") -> None:
+        object.__setattr__(self, "tracer", tracer)
 
-@cache
-def _spy_class(kind: Any) -> Any:
-    """A subclass, so that `super()` works in its methods."""
+    def __getattribute__(self, name: str) -> Any:
+        tracer: _Tracer = object.__getattribute__(self, "tracer")
+        return tracer.kind if name == "__class__" else tracer.read(name, self)
 
-    def read(spy: Any, name: str) -> Any:
-        tracer, member = (
-            object.__getattribute__(spy, "tracer"),
-            inspect.getattr_static(kind, name, None),
-        )
-        if name == "__class__":
-            return kind
-        if isinstance(member, FunctionType | property | staticmethod | classmethod):
-            if name in vars(tracer.layer):
-                raise Unknown(f"a call of {name}, which was replaced")
-            return member.__get__(spy, kind)
-        return tracer.read(name)
-
-    def write(spy: Any, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
         raise Unknown(f"an assignment to {name}")
-
-    def lack(spy: Any, name: str) -> None:
-        raise AttributeError(name)
-
-    members = {"__getattribute__": read, "__getattr__": lack, "__setattr__": write}
-    return type(kind)(kind.__name__, (kind,), members)
 
 
 def _is_plain(value: Any) -> bool:
@@ -131,10 +114,12 @@ def _is_plain(value: Any) -> bool:
 class _Tracer(TorchFunctionMode):  # type: ignore[misc]
     """Gives each tensor its term."""
 
-    def __init__(self, layer: Any, stand_in: Callable[[str, Any], Any]) -> None:
+    def __init__(self, layer: Any, kind: Any, stand_in: Callable[[str, Any], Any]) -> None:
         super().__init__()
         self.layer, self._stand_in, self._has_grad = layer, stand_in, torch.is_grad_enabled()
+        self.kind = kind
         self.attributes: dict[str, Any] = {}
+        self.methods: dict[str, Any] = {}
         self.tensors: dict[str, tuple[Any, Any]] = {}
         self._lent: dict[str, Any] = {}
         self._terms: dict[int, tuple[Any, Term]] = {}
@@ -152,8 +137,12 @@ class _Tracer(TorchFunctionMode):  # type: ignore[misc]
         self.depends_on_sizes = len(self._inputs) > 1  # since the gate must have the shape of x
         return given
 
-    def read(self, name: str) -> Any:
-        """An attribute of the layer."""
+    def read(self, name: str, spy: _Spy) -> Any:
+        """An attribute of the layer. A method is bound to the spy."""
+        member = inspect.getattr_static(self.kind, name, None)
+        if isinstance(member, _METHODS) and name not in vars(self.layer):
+            self.methods[name] = getattr(self.kind, name)
+            return member.__get__(spy, self.kind)
         if name not in self._lent:
             self._is_paused = True
             self._lent[name] = self._lend(name, self._attribute(name))
@@ -169,11 +158,11 @@ class _Tracer(TorchFunctionMode):  # type: ignore[misc]
             raise Unknown("another result than a norm of its input")
         if any(self._lent[name] != value for name, value in self.attributes.items()):
             raise Unknown("a change to the layer")
-        own = [parameter.shape for parameter in (norm.weight, norm.bias) if parameter]
-        if result.shape != x.shape or (
-            norm.groups and any(n > 1 for s in own for n in (s[0], *s[2:]))
-        ):
+        if result.shape != x.shape:
             raise Unknown("a parameter that does not fit its input")
+        for own in filter(None, (norm.weight, norm.bias)) if norm.groups else ():
+            if own.offset or own.shape != (1, x.shape[1], *[1] * (x.ndim - 2)):
+                raise Unknown("a group norm with other parameters than torch's")
         order = None if memory_order(result) == memory_order(x) else result.dim_order()
         saves_input = self._saves_input and result.dtype == x.dtype
         return Recipe(norm, result.dtype, order, self._is_fused, saves_input)
@@ -251,6 +240,10 @@ class _Tracer(TorchFunctionMode):  # type: ignore[misc]
         except (TypeError, AttributeError, IndexError):
             raise Unknown(f"other arguments to {name}") from None
         result = function(*arguments, **keywords)
+        if name == "var_mean":
+            self.depends_on_sizes |= result[0].ndim != len(term[0].order)
+            return tuple(map(self._note, result, term))
+        self._check_dtype(result)
         self._is_fused |= name in _FUSED
         self._saves_input |= name in _SAVING and _are_aliases(first, self._inputs[0])
         # Torch checks the width of x, which a norm without parameters would take as it comes.
@@ -265,13 +258,17 @@ class _Tracer(TorchFunctionMode):  # type: ignore[misc]
             raise Unknown("a change in place")
         return name[3:-2] if name.startswith("__") else name[:-1]
 
+    def _check_dtype(self, result: Any, only: Any = None) -> None:
+        """A step may round no more than the layer's own dtypes do."""
+        if result.dtype not in ({only} if only else self._dtypes):
+            raise Unknown(f"a cast to {result.dtype}")
+
     def _check_copy(self, name: str, arguments: Sequence[Any], result: Any) -> None:
-        """A cast may round no more than the layer's own dtypes do, and an index only adds axes."""
+        """A copy stays on its device, and an index only adds axes."""
         source = arguments[0]
         if not isinstance(result, torch.Tensor) or result.device != source.device:
             raise Unknown("a move to another device")
-        if result.dtype not in ({source.dtype} if name in _RESHAPES else self._dtypes):
-            raise Unknown(f"a cast to {result.dtype}")
+        self._check_dtype(result, source.dtype if name in _RESHAPES else None)
         if name == "getitem":
             index = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
             if not all(own is None or own is ... or isinstance(own, slice) for own in index):
