@@ -78,7 +78,8 @@ def kernel_arguments(found: Found) -> tuple[dict[str, Any], dict[str, Any]]:
                 own = own.reshape(-1)
             elif own.ndim > len(shape) or own.shape != shape[len(shape) - own.ndim :]:
                 own = own.reshape(shape)
-            arrays[key] = own
+            # With an offset, the layer keeps no weight that an optimiser's step could change.
+            arrays[key] = own.clone() if parameter.offset and torch.is_grad_enabled() else own
     if norm.groups:
         del arrays["gate"]
         return arrays, {"groups": norm.groups, "eps": norm.inside, "activation": None}
