@@ -53,12 +53,14 @@ class Candidates:
         self._wanted = as_tuple(reference(*sample.arguments))
         self._parts = [(y, sample.part) for y in self._wanted if y is not None]
         sampled = self._parts[0][0].shape
-        sums = [k for k, (y, _) in enumerate(self._parts) if y.shape != sampled]
-        if case.is_backward and sample.part and sums:
+        if case.is_backward and sample.part and any(y.shape != sampled for y, _ in self._parts):
             gradients = self._exact_gradients(self._place if has_fp64 else "cpu")
-            exact = [y for y in gradients if y.shape != gradients[0].shape]
-            for k, y in zip(sums, exact, strict=True):
-                self._parts[k] = to_numpy(y), ()
+            sums = iter([y for y in gradients if y.shape != gradients[0].shape])
+            # Those with the shape of x stay samples. The reference may have more than the case.
+            parts = [
+                own if own[0].shape == sampled else (next(sums, None), ()) for own in self._parts
+            ]
+            self._parts = [(to_numpy(y), index) for y, index in parts if y is not None]
 
     def ours(self, timer: Timer, keywords: dict[str, Any], variants: bool) -> Iterator[Candidate]:
         """The public call, and then those `variants` that are possible for a forward case."""

@@ -18,6 +18,13 @@ Array = TypeVar("Array")
 _NUMBERS = (float, int)
 
 
+def _common(device: Any, backend: Any, out: Any, config: Any) -> dict[str, Any]:
+    """The keywords of every operator. Most calls have none, and each takes time to pass on."""
+    if device is backend is out is config is None:
+        return {}
+    return {"device": device, "backend": backend, "out": out, "config": config}
+
+
 @op.rms_norm.interface
 def rms_norm(
     x: Array,
@@ -39,7 +46,7 @@ def rms_norm(
     Then come `y * (1 + scale) + shift` and `y * silu(gate)`, as far as those are given. `weight`
     has the shape `x.shape[axis:]`, and `gate` that of `x`. `scale` and `shift` broadcast.
     """
-    common = {"device": device, "backend": backend, "out": out, "config": config}
+    common = _common(device, backend, out, config)
     y: Array
     if scale is shift is gate is None and type(weight_offset) in _NUMBERS and not weight_offset:
         y = op.rms_norm(x, weight, eps=eps, axis=axis, **common)
@@ -70,7 +77,7 @@ def layer_norm(
     Then comes `y * (1 + scale) + shift`, as far as those are given. `weight` and `bias` have the
     shape `x.shape[axis:]`, and `scale` and `shift` broadcast. `out` may be `x`.
     """
-    common = {"device": device, "backend": backend, "out": out, "config": config}
+    common = _common(device, backend, out, config)
     y: Array
     if scale is shift is None and type(weight_offset) in _NUMBERS and not weight_offset:
         y = op.layer_norm(x, weight, bias, eps=eps, axis=axis, **common)
@@ -98,7 +105,7 @@ def add_rms_norm(
     The sum has the dtype of `residual`, which may be float32 beside halves. `out` takes the first
     result, or both as a pair; `out=(x, residual)` works in place.
     """
-    common = {"device": device, "backend": backend, "out": out, "config": config}
+    common = _common(device, backend, out, config)
     is_alike = getattr(x, "dtype", None) == getattr(residual, "dtype", None)
     results: tuple[Array, Array]
     if is_alike and type(weight_offset) in _NUMBERS and not weight_offset:
@@ -123,7 +130,7 @@ def add_layer_norm(
     config: Mapping[str, Any] | None = None,
 ) -> tuple[Array, Array]:
     """`(layer_norm(x + residual, weight, bias), x + residual)` in one pass. See `add_rms_norm`."""
-    common = {"device": device, "backend": backend, "out": out, "config": config}
+    common = _common(device, backend, out, config)
     results: tuple[Array, Array] = fused.add_layer_norm(
         x, residual, weight, bias, eps, weight_offset, True, **common
     )
@@ -150,7 +157,7 @@ def mvn(
     The divisor is `sqrt(variance + eps)`, or `sqrt(variance) + eps` with `eps_mode="outside_sqrt"`;
     the variance is biased. `weight` and `bias` broadcast. `out` may be `x`.
     """
-    common = {"device": device, "backend": backend, "out": out, "config": config}
+    common = _common(device, backend, out, config)
     y: Array
     if weight is bias is None:
         y = op.mvn(
@@ -179,7 +186,7 @@ def group_norm(
 
     `weight` and `bias` have the shape `[C]`. Channels-last stays channels-last. `out` may be `x`.
     """
-    common = {"device": device, "backend": backend, "out": out, "config": config}
+    common = _common(device, backend, out, config)
     y: Array = fused.group_norm(x, weight, bias, groups, eps, activation, **common)
     return y
 
@@ -213,7 +220,7 @@ def rms_norm_quant(
                 f"out has {len(out)} entries; pass one array, or one each for q and scales"
             )
         out = (*out[:2], None)
-    common = {"device": device, "backend": backend, "out": out, "config": config}
+    common = _common(device, backend, out, config)
     results: tuple[Array, ...] = fused.rms_norm_quant(
         x, weight, residual, dtype, group, eps, weight_offset, **common
     )

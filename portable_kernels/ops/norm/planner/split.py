@@ -17,7 +17,6 @@ _RESULT_BYTES = 64  # of a split row, that each work-item writes; twice as many 
 _CACHED_COLUMNS = 2**19  # whose transforms take 8 MiB
 _MERGING_GROUP, _MERGED_COLUMNS = 256, 8
 _JOINED_CHUNKS = 4
-_SERIAL_STEPS = 32  # down a column, which is about as many lines as a CPU can write at once
 _LONGEST_BATCH = 8
 
 
@@ -74,9 +73,7 @@ def _for_merging(whole: Problem, config: Config, profile: Profile) -> Config:
 def for_results(problem: Problem, config: _Config) -> _Config:
     """Writing needs no reduction, so its work-groups go through memory more like a copy's."""
     if config.lanes == 1:
-        has_long_chunks = config.columns and problem.whole and problem.whole.has_channels
-        splits = ceil_div(problem.width, _SERIAL_STEPS) if has_long_chunks else 1
-        return replace(config, splits=max(splits, config.splits))
+        return config
     if config.runs and config.reduction == "subgroup":
         config = _widened(config, problem.packs(config.vector))
     lanes, rows = config.lanes, config.rows_per_group
