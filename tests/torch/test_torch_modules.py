@@ -87,6 +87,7 @@ def test_the_modules_for_channels_are_torchs(place, name, arguments, shape):
         first[:1].flatten(2).mT.contiguous().mT.reshape(1, *shape[1:]) if len(shape) > 2 else first
     )
     for x in (first, last[:, : shape[1]], last[:, : shape[1]].clone(), attended):
+        x = x.detach().requires_grad_()  # or torch 2.11's own layer crashes on channels-last
         with kernels_run():
             found = _outcome(ours, x)
         wanted = _outcome(original, x)
