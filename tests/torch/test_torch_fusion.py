@@ -148,7 +148,8 @@ def test_a_pattern_is_one_call(place, kind):
     )
     assert_close(found, _outcome(original, place), rtol=1e-4, atol=1e-4)
     assert (isinstance(ours, kind), repr(ours)) == (True, repr(original))
-    assert list(map(type, revert(ours).modules())) == list(map(type, original.modules()))
+    pairs = zip(revert(ours).modules(), original.modules(), strict=True)
+    assert all(type(a) is type(b) for a, b in pairs)
 
 
 @pytest.mark.parametrize("kind", [UsedTwice, ChangedBetween, Deleted, NotOnePlus])
