@@ -62,10 +62,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+def _is_of_torch(path):
+    return harness.ROOT / "tests" / "torch" in path.parents
+
+
 @pytest.fixture(autouse=True)
 def _modules_have_a_device(request, monkeypatch):
     """Without a CPU device, modules would fall back for CPU tensors."""
-    if request.path.parent.name == "torch" and all(d.kind != "cpu" for d in pk.devices()):
+    if _is_of_torch(request.path) and all(d.kind != "cpu" for d in pk.devices()):
         monkeypatch.setenv("PORTABLE_KERNELS_DEVICE", "gpu")
 
 

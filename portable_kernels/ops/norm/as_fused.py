@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from portable_kernels.ops.norm.fused import SETTINGS
+from portable_kernels.ops.norm import fused, op
 
+ROW_NORMS = [op.rms_norm, op.add_rms_norm, op.layer_norm, op.mvn]
+ROW_NORMS += [fused.fused_norm, fused.add_layer_norm]
 _DEFAULTS = {"axis": -1, "axes": None, "eps_mode": "inside_sqrt", "normalize_variance": True}
 
 
-def fused_settings(op: str, call: Mapping[str, Any]) -> dict[str, Any]:
+def fused_settings(operator: str, call: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `fused_norm` for the arguments of another operator, or of its backward pass."""
-    values = {**_DEFAULTS, "weight_offset": 0.0, "centre": "rms" not in op, **call}
-    return {name: values[name] for name in SETTINGS}
+    values = {**_DEFAULTS, "weight_offset": 0.0, "centre": "rms" not in operator, **call}
+    return {name: values[name] for name in fused.SETTINGS}
 
 
 def widened(tensor: Any) -> Any:

@@ -5,18 +5,10 @@ from typing import Any
 
 from portable_kernels.core.batching import Batch, Results, batching_rule, shard
 from portable_kernels.ops.norm import fused, op
-from portable_kernels.ops.norm.as_fused import fused_settings, widened
+from portable_kernels.ops.norm.as_fused import ROW_NORMS, fused_settings, widened
 
 _ROWS = ("x", "residual", "dy", "dsum", "gate")
 _BROADCAST = ("weight", "bias", "scale", "shift")
-_FORWARD = (
-    op.rms_norm,
-    op.add_rms_norm,
-    op.layer_norm,
-    op.mvn,
-    fused.fused_norm,
-    fused.add_layer_norm,
-)
 
 
 def _rows(batch: Batch) -> dict[str, Any]:
@@ -42,7 +34,7 @@ def _as_fused(batch: Batch, rows: dict[str, Any]) -> dict[str, Any]:
     return settings | {"gate": rows.get("gate"), **batch.place}
 
 
-@batching_rule(*_FORWARD, op.mvn_backward)
+@batching_rule(*ROW_NORMS, op.mvn_backward)
 def _forward(batch: Batch) -> Results:
     rows = _rows(batch)
     if batch.batched <= {*_ROWS}:
@@ -53,7 +45,7 @@ def _forward(batch: Batch) -> Results:
     return results | {"y": fused.fused_norm(x, **_as_fused(batch, rows)).to(batch.call.x.dtype)}
 
 
-@batching_rule(*(own.backward for own in _FORWARD if own is not op.mvn))
+@batching_rule(*(own.backward for own in ROW_NORMS if own is not op.mvn))
 def _backward(batch: Batch) -> Results:
     """Each call gets parameters of its own, so that their gradients stay apart."""
     call, rows = batch.call, _rows(batch)
@@ -94,6 +86,6 @@ def _axes_of_rows(call: Any) -> Sequence[int]:
     return [k for k in range(rank) if k not in reduced and k not in varying]
 
 
-for _operator in (*_FORWARD, fused.rms_norm_quant):
+for _operator in (*ROW_NORMS, fused.rms_norm_quant):
     shard(_operator, ("x", "residual", "gate", "y", "sum", "q", "scales"), _axes_of_rows)
 shard(fused.group_norm, ("x", "y"), lambda call: [0])

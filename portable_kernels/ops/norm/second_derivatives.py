@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from functools import partial, reduce
 from typing import Any
 
-from portable_kernels.ops.norm import fused, op
-from portable_kernels.ops.norm.as_fused import fused_settings, widened
+from portable_kernels.ops.norm import fused
+from portable_kernels.ops.norm.as_fused import ROW_NORMS, fused_settings, widened
 
 
 def _product(*factors: Any) -> Any:
@@ -140,14 +140,6 @@ def _of_backward(backward: Any, saved: Any, wanted: set[str], *incoming: Any) ->
     return {name: own.reshape(call[name].shape) for name, own in found.items()}
 
 
-for _forward in (
-    op.rms_norm,
-    op.add_rms_norm,
-    op.layer_norm,
-    op.mvn,
-    fused.fused_norm,
-    fused.add_layer_norm,
-    fused.group_norm,
-):
+for _forward in (*ROW_NORMS, fused.group_norm):
     if _backward := _forward.backward:
         _backward.gradient()(partial(_of_backward, _backward))
