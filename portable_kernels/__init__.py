@@ -25,7 +25,14 @@ from portable_kernels.ops.norm.api import (
 )
 from portable_kernels.ops.roi_align.api import roi_align
 from portable_kernels.ops.spectral.api import spectral_conv
-from portable_kernels.ops.complex_conv.api import complex_conv2d
+from portable_kernels.ops.complex_conv.api import (
+    complex_conv1d,
+    complex_conv2d,
+    complex_conv3d,
+    complex_conv_transpose1d,
+    complex_conv_transpose2d,
+    complex_conv_transpose3d,
+)
 from portable_kernels.ops.fem.api import ElementOperator, GridElasticity
 from portable_kernels.ops.fem import functional as _functional  # noqa: F401
 from portable_kernels.tuning.workload import record
@@ -46,7 +53,12 @@ __all__ = [
     "Spec",
     "add_layer_norm",
     "add_rms_norm",
+    "complex_conv1d",
     "complex_conv2d",
+    "complex_conv3d",
+    "complex_conv_transpose1d",
+    "complex_conv_transpose2d",
+    "complex_conv_transpose3d",
     "devices",
     "group_norm",
     "layer_norm",

@@ -14,8 +14,12 @@ typedef struct {
 // If y is a pair of arrays, the workspace has all real parts of a split, and then its imaginary
 // parts.
 INLINE Target target_of(const Gemm* p, int group, int split) {
-  Target target = {p->y.re,           p->y.im,    p->y.start + (index)group * p->y.group,
-                   p->y.other.inner,  split == 0, ADDS && split == 0,
+  Target target = {p->y.re,
+                   p->y.im,
+                   p->y.start + (index)group * p->y.group,
+                   p->y_n,
+                   split == 0,
+                   ADDS && split == 0,
                    group * p->n_count};
   if (split == 0) return target;
   const index in_group = (index)p->n_count * p->m_axes.count, all = in_group * p->groups;

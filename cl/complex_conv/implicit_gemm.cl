@@ -3,10 +3,10 @@
 //   y[m, n] = bias[n] + sum over k of x[m, k] w[k, n]
 //
 // In the forward pass M counts the output pixels, N the output channels, and K the input channels
-// and filter taps. m and k are flat indices into three axes each. Every axis has strides in the
-// arrays, and steps down and across x's image, outside of which x is zero. The planner's problem.py
-// writes the forward pass and each gradient in this form. With split-K, several work-groups share a
-// tile, each with its own range of k.
+// and filter taps. x's image has RANK axes, two or three, and m and k are flat indices into one
+// more. Each of those has strides in the arrays, and steps through the image, outside of which x is
+// zero. The planner's problem.py writes the forward pass and each gradient in this form. With
+// split-K, several work-groups share a tile, each with its own range of k.
 //
 // Constants: X_PARTS, W_PARTS and Y_PARTS are 1 for a complex array and 2 for a pair of real ones;
 // X_PARTS 0 means that x is all ones. X_STRIDES, W_STRIDES and Y_STRIDES are 2 if a pair's arrays
@@ -17,50 +17,76 @@
 // Counts elements of the real part's array, and of the imaginary part's if there is one.
 typedef PASTE(INDEX, 2) Offset;
 
+// `each` of a name for every axis of the image, and for every axis of M or K.
+#if RANK == 2
+#define PER_IMAGE_AXIS(each, name) each(name##0), each(name##1)
+#define PER_AXIS(each, name) each(name##0), each(name##1), each(name##2)
+#else
+#define PER_IMAGE_AXIS(each, name) each(name##0), each(name##1), each(name##2)
+#define PER_AXIS(each, name) each(name##0), each(name##1), each(name##2), each(name##3)
+#endif
+#define INNER RANK  // the last axis of M or K
+
 typedef struct {
-  int outer, middle, inner;
-} Index3;
+  int of[RANK + 1];
+} Index;
+
+typedef struct {
+  int of[RANK];
+} Pixel;
 
 typedef struct {
   int count;
-  Divisor middle, inner;
-  Index3 down, across;
+  Divisor size[RANK];  // of all but the first
+  Index steps[RANK];   // along each axis of the image
 } Axes;
 
-INLINE Index3 unflatten(uint flat, const Axes axes) {
-  const uint rest = quotient(flat, axes.inner), outer = quotient(rest, axes.middle);
-  const Index3 at = {outer, rest - outer * axes.middle.size, flat - rest * axes.inner.size};
+INLINE Index unflatten(uint flat, const Axes axes) {
+  Index at;
+  EACH(back, RANK) {
+    const Divisor size = axes.size[RANK - 1 - back];
+    const uint rest = quotient(flat, size);
+    at.of[RANK - back] = flat - rest * size.size;
+    flat = rest;
+  }
+  at.of[0] = flat;
   return at;
 }
 
-INLINE int steps_to(const Index3 at, const Index3 steps) {
-  return at.outer * steps.outer + at.middle * steps.middle + at.inner * steps.inner;
+INLINE Pixel pixel_at(const Index at, const Axes axes, Pixel from) {
+  EACH(along, RANK)
+    EACH(axis, RANK + 1) from.of[along] += at.of[axis] * axes.steps[along].of[axis];
+  return from;
 }
 
 typedef struct {
-  Offset outer, middle, inner;
+  Offset of[RANK + 1];
 } Strides;
 
-INLINE Offset offset_to(const Index3 at, const Strides strides) {
-  return (index)at.outer * strides.outer + (index)at.middle * strides.middle +
-         (index)at.inner * strides.inner;
+INLINE Offset offset_to(const Index at, const Strides strides) {
+  Offset offset = 0;
+  EACH(axis, RANK + 1) offset += (index)at.of[axis] * strides.of[axis];
+  return offset;
 }
 
-// `own` has the strides along M in x and y, and along K in w. `other` has those along K in x. In w
-// and y, its inner stride is the one along N.
 typedef struct {
   __global real *re, *im;
   Offset start, group;
-  Strides own, other;
+  Strides own;  // along M in x and y, and along K in w
 } Operand;
 
 typedef struct {
-  Operand x, w, y;
+  Operand x;
+  Strides x_k;
+  Operand w;
+  Offset w_n;
+  Operand y;
+  Offset y_n;
   Axes m_axes, k_axes;
   int groups, n_count;
-  int top, left, height, width;  // where m = k = 0 lies in x's image, and that image's size
-  int split_size;                // the values of k in one split
-  real x_sign, y_sign;           // of the imaginary parts: -1 conjugates
+  Pixel origin, image;  // where m = k = 0 lies in x's image, and that image's size
+  int split_size;       // the values of k in one split
+  real x_sign, y_sign;  // of the imaginary parts: -1 conjugates
   // The split-K workspace, for every split but the first. It is packed, with N or M innermost.
   __global real* partials;
   int splits, n_inner;
@@ -73,11 +99,14 @@ typedef struct {
 #define OFFSET_PARAMETERS_2(name) index name, index name##_imag
 #define OFFSET_1(name) (Offset)(name)
 #define OFFSET_2(name) (Offset)(name, name##_imag)
-#define THREE(each, name) each(name##_outer), each(name##_middle), each(name##_inner)
-#define OPERAND_PARAMETERS(each, name) each(name##_start), each(name##_group), THREE(each, name)
-#define OPERAND(each, name)                                                                 \
-  START(name##_re, real), START(name##_im, real), each(name##_start), each(name##_group), { \
-    THREE(each, name)                                                                       \
+#define OPERAND_PARAMETERS(each, name) each(name##_start), each(name##_group), PER_AXIS(each, name)
+#define OPERAND(each, name)                                                                   \
+  {                                                                                           \
+    START(name##_re, real), START(name##_im, real), each(name##_start), each(name##_group), { \
+      {                                                                                       \
+        PER_AXIS(each, name)                                                                  \
+      }                                                                                       \
+    }                                                                                         \
   }
 #define X_OFFSET PASTE(OFFSET_, X_STRIDES)
 #define W_OFFSET PASTE(OFFSET_, W_STRIDES)
@@ -88,50 +117,56 @@ typedef struct {
 
 #define INT_PARAMETER(name) int name
 #define ITSELF(name) name
-#define DIVISOR(each, name) each(name##_size), each(name##_multiplier), each(name##_shift)
-#define AXES_PARAMETERS(name)                                                            \
-  int name, DIVISOR(INT_PARAMETER, name##_middle), DIVISOR(INT_PARAMETER, name##_inner), \
-      THREE(INT_PARAMETER, name##_down), THREE(INT_PARAMETER, name##_across)
-#define AXES(name)                                                           \
-  {                                                                          \
-    name, {DIVISOR(ITSELF, name##_middle)}, {DIVISOR(ITSELF, name##_inner)}, \
-        {THREE(ITSELF, name##_down)}, {                                      \
-      THREE(ITSELF, name##_across)                                           \
-    }                                                                        \
+#define DIVISOR_PARAMETERS(name) int name, int name##_multiplier, int name##_shift
+#define DIVISOR(name) {name, name##_multiplier, name##_shift}
+#define STEPS_PARAMETERS(name) PER_AXIS(INT_PARAMETER, name##_)
+#define STEPS(name)             \
+  {                             \
+    {                           \
+      PER_AXIS(ITSELF, name##_) \
+    }                           \
+  }
+#define AXES_PARAMETERS(name)                                \
+  int name, PER_IMAGE_AXIS(DIVISOR_PARAMETERS, name##_size), \
+      PER_IMAGE_AXIS(STEPS_PARAMETERS, name##_step)
+#define AXES(name)                                                                       \
+  {                                                                                      \
+    name, {PER_IMAGE_AXIS(DIVISOR, name##_size)}, { PER_IMAGE_AXIS(STEPS, name##_step) } \
   }
 
 #define GEMM_PARAMETERS                                                                         \
   UNALIASED_INPUT(x_re), UNALIASED_INPUT(x_im), UNALIASED_INPUT(w_re), UNALIASED_INPUT(w_im),   \
       OUTPUT(y_re), OUTPUT(y_im), OUTPUT(partials), UNALIASED_INPUT(bias_re),                   \
-      UNALIASED_INPUT(bias_im), OPERAND_PARAMETERS(X_PARAMETER, x), THREE(X_PARAMETER, x_k),    \
+      UNALIASED_INPUT(bias_im), OPERAND_PARAMETERS(X_PARAMETER, x), PER_AXIS(X_PARAMETER, x_k), \
       OPERAND_PARAMETERS(W_PARAMETER, w), W_PARAMETER(w_n), OPERAND_PARAMETERS(Y_PARAMETER, y), \
       Y_PARAMETER(y_n), AXES_PARAMETERS(m_count), AXES_PARAMETERS(k_count), int groups,         \
-      int n_count, int top, int left, int height, int width, int split_size, real x_sign,       \
-      real y_sign, int splits, int n_inner, OFFSET_PARAMETERS_2(bias_start),                    \
-      OFFSET_PARAMETERS_2(bias_stride), int has_bias
+      int n_count, PER_IMAGE_AXIS(INT_PARAMETER, origin), PER_IMAGE_AXIS(INT_PARAMETER, image), \
+      int split_size, real x_sign, real y_sign, int splits, int n_inner,                        \
+      OFFSET_PARAMETERS_2(bias_start), OFFSET_PARAMETERS_2(bias_stride), int has_bias
 
-#define GEMM                                                          \
-  {{OPERAND(X_OFFSET, x), {THREE(X_OFFSET, x_k)}},                    \
-   {OPERAND(W_OFFSET, w), {(Offset)(0), (Offset)(0), W_OFFSET(w_n)}}, \
-   {OPERAND(Y_OFFSET, y), {(Offset)(0), (Offset)(0), Y_OFFSET(y_n)}}, \
-   AXES(m_count),                                                     \
-   AXES(k_count),                                                     \
-   groups,                                                            \
-   n_count,                                                           \
-   top,                                                               \
-   left,                                                              \
-   height,                                                            \
-   width,                                                             \
-   split_size,                                                        \
-   x_sign,                                                            \
-   y_sign,                                                            \
-   START(partials, real),                                             \
-   splits,                                                            \
-   n_inner,                                                           \
-   START(bias_re, const real),                                        \
-   START(bias_im, const real),                                        \
-   OFFSET_2(bias_start),                                              \
-   OFFSET_2(bias_stride),                                             \
+#define GEMM                           \
+  {OPERAND(X_OFFSET, x),               \
+   {{PER_AXIS(X_OFFSET, x_k)}},        \
+   OPERAND(W_OFFSET, w),               \
+   W_OFFSET(w_n),                      \
+   OPERAND(Y_OFFSET, y),               \
+   Y_OFFSET(y_n),                      \
+   AXES(m_count),                      \
+   AXES(k_count),                      \
+   groups,                             \
+   n_count,                            \
+   {{PER_IMAGE_AXIS(ITSELF, origin)}}, \
+   {{PER_IMAGE_AXIS(ITSELF, image)}},  \
+   split_size,                         \
+   x_sign,                             \
+   y_sign,                             \
+   START(partials, real),              \
+   splits,                             \
+   n_inner,                            \
+   START(bias_re, const real),         \
+   START(bias_im, const real),         \
+   OFFSET_2(bias_start),               \
+   OFFSET_2(bias_stride),              \
    has_bias}
 
 // Where a work-group's tile starts, and its split's range of k, [start, end).

@@ -33,7 +33,7 @@ INLINE void fetch_x(pair values[FRAGMENT_K][2], const Gemm* p, const MIndex* x_r
     if (HAS_WINDOW) {
       k.bits = warp_shuffle(own.bits, lane);
     } else if (PADDED) {
-      k.row = warp_shuffle(own.row, lane), k.column = warp_shuffle(own.column, lane);
+      EACH(along, RANK) k.pixel.of[along] = warp_shuffle(own.pixel.of[along], lane);
     }
     EACH(i, 2) values[l][i] = load_x(p, x_rows[i], k);
   }

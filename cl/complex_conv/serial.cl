@@ -32,7 +32,7 @@ INLINE void micro_kernel(Line* totals, const Line* plane, const Offset* w_offset
     EACH(j, PACKS) sums[i][j] = 0;
   }
   for (int l = 0; part == 0 && l < k_live; l += LINE_ELEMENTS) {  // for the next call
-    const long ahead = w_offsets[l].x + (long)ITEM_N * p->w.other.inner.x;
+    const long ahead = w_offsets[l].x + (long)ITEM_N * p->w_n.x;
     EACH(i, ITEM_N) prefetch_line(re[i] + (W_PARTS == 1 ? 2 * ahead : ahead));
   }
   NO_UNROLL

@@ -11,7 +11,7 @@ typedef union {
 
 typedef struct {
   Offset x[VECTOR];
-  IntParts rows, columns;
+  IntParts pixels[RANK];
   bool is_contiguous;  // the lanes are consecutive in x
 } InputLanes;
 
@@ -24,7 +24,8 @@ INLINE void find_input_lanes(InputLanes* lanes, const Gemm* p, int group, int fi
   NO_UNROLL
   for (int lane = 0; lane < VECTOR; lane++) {
     const MIndex m = decode_m(p, group, first + lane);
-    lanes->x[lane] = m.x, lanes->rows.part[lane] = m.row, lanes->columns.part[lane] = m.column;
+    lanes->x[lane] = m.x;
+    EACH(along, RANK) lanes->pixels[along].part[lane] = m.pixel.of[along];
     is_contiguous &= follows(m.x, lanes->x[0], lane) | (first + lane >= p->m_axes.count);
   }
   lanes->is_contiguous = is_contiguous;
@@ -34,9 +35,11 @@ INLINE void find_input_lanes(InputLanes* lanes, const Gemm* p, int group, int fi
 // elements span. Others are gathered.
 INLINE Complex load_lanes(const Gemm* p, const InputLanes* lanes, const KIndex k, Offset low,
                           Offset high) {
-  const ints rows = lanes->rows.whole + k.row, columns = lanes->columns.whole + k.column;
-  const IntParts inside = {(AS_PACK(uint, rows) < (uint)p->height) &
-                           (AS_PACK(uint, columns) < (uint)p->width)};
+  IntParts inside = {(ints)-1};
+  EACH(along, RANK) {
+    const ints at = lanes->pixels[along].whole + k.pixel.of[along];
+    inside.whole &= AS_PACK(uint, at) < (uint)p->image.of[along];
+  }
   const Offset first = lanes->x[0] + k.x, last = first + (VECTOR - 1);
   const bool fits = first.x >= low.x && last.x <= high.x &&
                     (X_PARTS == 1 || (first.y >= low.y && last.y <= high.y));

@@ -18,7 +18,15 @@ from portable_kernels.torch import spectral_ops as _spectral_ops  # noqa: F401
 
 # isort: split
 from portable_kernels.torch import flops as _flops  # noqa: F401
-from portable_kernels.torch.complex_conv import ComplexConv2d, PairedConv2d
+from portable_kernels.torch.complex_conv import (
+    ComplexConv1d,
+    ComplexConv2d,
+    ComplexConv3d,
+    ComplexConvTranspose1d,
+    ComplexConvTranspose2d,
+    ComplexConvTranspose3d,
+    PairedConv2d,
+)
 from portable_kernels.torch.conversion.models import convert, explain, revert
 from portable_kernels.torch.group_norm import (
     GroupNorm,
@@ -34,7 +42,12 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "MVN",
+    "ComplexConv1d",
     "ComplexConv2d",
+    "ComplexConv3d",
+    "ComplexConvTranspose1d",
+    "ComplexConvTranspose2d",
+    "ComplexConvTranspose3d",
     "GroupNorm",
     "InstanceNorm1d",
     "InstanceNorm2d",

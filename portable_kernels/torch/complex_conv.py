@@ -1,4 +1,4 @@
-"""Modules for the complex convolution, and the calls in which they take the kernels."""
+"""Modules for the complex convolutions."""
 
 from typing import Any
 
@@ -6,80 +6,57 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.core.arguments import whole_number
 from portable_kernels.errors import InputError
 from portable_kernels.ops.complex_conv import geometry
-from portable_kernels.ops.complex_conv.api import complex_conv2d, parts_of
-from portable_kernels.torch import fallback
-
-_PARTS = (torch.float32, torch.float64)
-_SETTINGS = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
-# The kernels save traffic, and the vendors' real ones have faster arithmetic. So these limit the
-# intensity: the products for each number that is read or written.
-_MOST_INTENSITY_ON_CPU, _MOST_INTENSITY_ON_GPU = 64, 320
-_FEW_PRODUCTS = 2**31  # which take a GPU less time than torch needs for its many launches
+from portable_kernels.ops.complex_conv.geometry import Form
+from portable_kernels.torch import conv_calls, fallback
+from portable_kernels.torch.conv_calls import is_pair
 
 
-def _is_faster(layer: Any, x: Any, precision: str) -> bool:
-    """For a layer with the settings of a `torch.nn.Conv2d`."""
-    inputs, outputs = layer.in_channels // layer.groups, layer.out_channels // layer.groups
-    taps = layer.kernel_size[0] * layer.kernel_size[1]
-    intensity = inputs * outputs * taps / max(inputs + outputs, 1)
-    if fallback.is_transformed():
-        return False
-    if x.is_cpu:
-        is_depthwise = inputs == 1 and layer.groups > 1
-        return bool(intensity <= _MOST_INTENSITY_ON_CPU and not is_depthwise)
-    if intensity <= _MOST_INTENSITY_ON_GPU or precision == "tf32":
-        return True
-    if x.is_cuda and x.dtype in (torch.complex64, torch.float32) and not _rounds_to_tf32():
-        return True
-    products = fallback.local_elements(x) * outputs * taps // (layer.stride[0] * layer.stride[1])
-    return bool(products <= _FEW_PRODUCTS)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _rounds_to_tf32() -> bool:
-    """Whether cuDNN may, as it does by default."""
-    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")
-
-
-def _on_kernels(layer: Any, x: Any, weight: Any, bias: Any, precision: str) -> Any:
-    """With the settings of a `torch.nn.Conv2d`. None if the call falls back."""
-    is_pair, tensors = _is_pair(x), []
-    for argument in (x, weight, bias):
-        dtypes = _PARTS if _is_pair(argument) else fallback.COMPLEXES
-        own = [part for part in parts_of("input", argument) if part is not None]
-        if not all(isinstance(part, torch.Tensor) and part.dtype in dtypes for part in own):
-            return None
-        tensors += own
-
-    def kernels(device: str | None) -> Any:
-        parts, padding = tensors[: 1 + is_pair], layer.padding
-        if layer.padding_mode != "zeros":
-            margins, padding = layer._reversed_padding_repeated_twice, 0
-            parts = [functional.pad(part, margins, layer.padding_mode) for part in parts]
-        settings = (layer.stride, padding, layer.dilation, layer.groups)
-        x = parts if is_pair else parts[0]
-        return complex_conv2d(x, weight, bias, *settings, precision=precision, device=device)
-
-    return fallback.attempt(kernels, tensors)
-
-
-def _is_wanted(layer: Any, x: Any, precision: str) -> bool:
-    return fallback.is_wanted(parts_of("input", x)[0], lambda x: _is_faster(layer, x, precision))
-
-
-def _is_pair(x: Any) -> bool:
-    return isinstance(x, tuple | list)
-
-
-class ComplexConv2d(nn.Conv2d):  # type: ignore[misc]
-    """A complex `torch.nn.Conv2d` on the library's kernels. It also takes a `(real, imag)` pair."""
+class _Complex(nn.Module):  # type: ignore[misc]
+    """What the six share. Each has it as a base before torch's layer."""
 
     precision = "float32"
+    _form: Form
 
+    def _construct(
+        self, channels: tuple[int, int], kernel_size: Any, given: dict[str, Any], **rest: Any
+    ) -> None:
+        """Checks the settings that are `given`, and calls torch's constructor."""
+        if rest["dtype"] is None:
+            rest["dtype"] = fallback.COMPLEXES[torch.get_default_dtype() == torch.float64]
+        if rest["dtype"] not in fallback.COMPLEXES:
+            raise InputError(f"dtype={rest['dtype']} must be torch.complex64 or torch.complex128")
+        settings = geometry.check_settings(self._form, **given)
+        taps = geometry.check_sizes("kernel_size", kernel_size, self._form.rank, 1)
+        for name, count in zip(("in_channels", "out_channels"), channels, strict=True):
+            if whole_number(count) < 0:
+                raise InputError(f"{name}={count!r} must be a whole number, and not negative")
+        for name, value in given.items():
+            if name not in ("groups", "precision"):
+                rest[name] = value if isinstance(value, str) else tuple(getattr(settings, name))
+        try:
+            super().__init__(*channels, tuple(taps), groups=settings.groups, **rest)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        self.precision = settings.precision
+
+    def _convolved(self, x: Any, output_padding: list[int] | None) -> Any:
+        weight, bias = self.weight, self.bias  # a parametrisation computes them on each access
+        if conv_calls.is_wanted(self, x, self.precision) and "_conv_forward" not in vars(self):
+            y = conv_calls.on_kernels(self, x, weight, bias, self.precision, output_padding)
+            if y is not None:
+                return y
+        y = self._in_torch(x[0] + 1j * x[1] if is_pair(x) else x, weight, bias, output_padding)
+        return (y.real.clone(), y.imag.clone()) if is_pair(x) else y
+
+    def extra_repr(self) -> str:
+        """The constructor's arguments."""
+        return f"{super().extra_repr()}, precision={self.precision!r}"
+
+
+class _Plain(_Complex):
     def __init__(
         self,
         in_channels: int,
@@ -97,44 +74,111 @@ class ComplexConv2d(nn.Conv2d):  # type: ignore[misc]
         precision: str = "float32",
     ) -> None:
         """Without a `dtype`, the parameters have the complex form of torch's default."""
-        if dtype is None:
-            dtype = fallback.COMPLEXES[torch.get_default_dtype() == torch.float64]
-        if dtype not in fallback.COMPLEXES:
-            raise InputError(f"dtype={dtype} must be torch.complex64 or torch.complex128")
-        steps, margins, gaps, groups, _ = geometry.check_settings(
-            stride, padding, dilation, groups, precision
-        )
-        taps = geometry.check_pair("kernel_size", kernel_size, 1)
-        for name, count in (("in_channels", in_channels), ("out_channels", out_channels)):
-            if whole_number(count) < 0:
-                raise InputError(f"{name}={count!r} must be a whole number, and not negative")
-        padding = padding if margins is None or isinstance(padding, str) else tuple(margins)
-        sizes = (in_channels, out_channels, tuple(taps), tuple(steps), padding, tuple(gaps), groups)
-        try:
-            super().__init__(*sizes, bias, padding_mode, device, dtype)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-        self.precision = precision
+        given = {"stride": stride, "padding": padding, "dilation": dilation}
+        given |= {"groups": groups, "precision": precision}
+        rest = {"bias": bias, "padding_mode": padding_mode, "device": device, "dtype": dtype}
+        self._construct((in_channels, out_channels), kernel_size, given, **rest)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The convolution, in the form that the input has."""
         if not torch.jit.is_scripting():
-            return self._convolved(input, self.weight, self.bias)
+            return self._convolved(input, None)
         return self._conv_forward(input, self.weight, self.bias)
 
-    def _convolved(self, x: Any, weight: Any, bias: Any) -> Any:
-        if _is_wanted(self, x, self.precision) and "_conv_forward" not in vars(self):
-            y = _on_kernels(self, x, weight, bias, self.precision)
-            if y is not None:
-                return y
-        if not _is_pair(x):
-            return self._conv_forward(x, weight, bias)
-        y = self._conv_forward(x[0] + 1j * x[1], weight, bias)
-        return y.real.clone(), y.imag.clone()
+    def _in_torch(self, x: Any, weight: Any, bias: Any, _: None) -> Any:
+        return self._conv_forward(x, weight, bias)
 
-    def extra_repr(self) -> str:
-        """The constructor's arguments."""
-        return f"{super().extra_repr()}, precision={self.precision!r}"
+
+class _Transposed(_Complex):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Any = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        precision: str = "float32",
+    ) -> None:
+        """Without a `dtype`, the parameters have the complex form of torch's default."""
+        given = {"stride": stride, "padding": padding, "output_padding": output_padding}
+        given |= {"dilation": dilation, "groups": groups, "precision": precision}
+        rest = {"bias": bias, "padding_mode": padding_mode, "device": device, "dtype": dtype}
+        self._construct((in_channels, out_channels), kernel_size, given, **rest)
+
+    def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
+        """The transposed convolution, in the form that the input has."""
+        first = input
+        if not torch.jit.is_scripting():
+            first = input[0] if is_pair(input) else input
+        extras = self._output_padding(
+            first,
+            output_size,
+            self.stride,
+            self.padding,
+            self.kernel_size,
+            len(self.stride),
+            self.dilation,
+        )
+        if not torch.jit.is_scripting():
+            return self._convolved(input, extras)
+        return self._in_torch(input, self.weight, self.bias, extras)
+
+    def _in_torch(
+        self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, extras: list[int]
+    ) -> torch.Tensor:
+        """TorchScript compiles this."""
+        if self.padding_mode != "zeros":
+            raise ValueError("a transposed convolution takes only padding_mode='zeros'")
+        settings = (self.stride, self.padding, extras, self.groups, self.dilation)
+        if len(self.stride) == 1:
+            return functional.conv_transpose1d(x, weight, bias, *settings)
+        if len(self.stride) == 2:
+            return functional.conv_transpose2d(x, weight, bias, *settings)
+        return functional.conv_transpose3d(x, weight, bias, *settings)
+
+
+class ComplexConv1d(_Plain, nn.Conv1d):  # type: ignore[misc]
+    """A complex `torch.nn.Conv1d`, which also takes a `(real, imag)` pair."""
+
+    _form = Form(1)
+
+
+class ComplexConv2d(_Plain, nn.Conv2d):  # type: ignore[misc]
+    """A complex `torch.nn.Conv2d`, which also takes a `(real, imag)` pair."""
+
+    _form = Form(2)
+
+
+class ComplexConv3d(_Plain, nn.Conv3d):  # type: ignore[misc]
+    """A complex `torch.nn.Conv3d`, which also takes a `(real, imag)` pair."""
+
+    _form = Form(3)
+
+
+class ComplexConvTranspose1d(_Transposed, nn.ConvTranspose1d):  # type: ignore[misc]
+    """A complex `torch.nn.ConvTranspose1d`, which also takes a `(real, imag)` pair."""
+
+    _form = Form(1, is_transposed=True)
+
+
+class ComplexConvTranspose2d(_Transposed, nn.ConvTranspose2d):  # type: ignore[misc]
+    """A complex `torch.nn.ConvTranspose2d`, which also takes a `(real, imag)` pair."""
+
+    _form = Form(2, is_transposed=True)
+
+
+class ComplexConvTranspose3d(_Transposed, nn.ConvTranspose3d):  # type: ignore[misc]
+    """A complex `torch.nn.ConvTranspose3d`, which also takes a `(real, imag)` pair."""
+
+    _form = Form(3, is_transposed=True)
 
 
 class PairedConv2d(nn.Module):  # type: ignore[misc]
@@ -144,7 +188,7 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
 
     def __init__(self, conv_r: Any, conv_i: Any) -> None:
         super().__init__()
-        if not are_alike(conv_r, conv_i):
+        if type(conv_r) is not nn.Conv2d or not conv_calls.are_alike(conv_r, conv_i):
             raise InputError(
                 "conv_r and conv_i must be torch.nn.Conv2d layers without hooks, in float32 or "
                 "float64, with the same sizes and settings"
@@ -154,39 +198,8 @@ class PairedConv2d(nn.Module):  # type: ignore[misc]
     def forward(self, input: Any) -> Any:
         """As there, each bias acts on both parts, and the result is always complex64."""
         real, imag = self.conv_r, self.conv_i
-        first = parts_of("input", input)[0]
-        if fallback.is_wanted(first, self._is_faster) and are_alike(real, imag):
-            bias = None if real.bias is None else (real.bias - imag.bias, real.bias + imag.bias)
-            y = _on_kernels(real, input, (real.weight, imag.weight), bias, self.precision)
-            if y is not None:
-                return y if _is_pair(input) else y.to(torch.complex64)
-        x, y = input if _is_pair(input) else (input.real, input.imag)
+        if (y := conv_calls.paired_on_kernels(real, imag, input, self.precision)) is not None:
+            return y if is_pair(input) else y.to(torch.complex64)
+        x, y = input if is_pair(input) else (input.real, input.imag)
         parts = real(x) - imag(y), real(y) + imag(x)
-        return parts if _is_pair(input) else parts[0].float() + 1j * parts[1].float()
-
-    def _is_faster(self, x: Any) -> bool:
-        """Under autocast the real layers work in a half type."""
-        is_usual = type(self.conv_r) is nn.Conv2d and (x.is_cpu or x.is_cuda or x.is_xpu)
-        if not is_usual or torch.is_autocast_enabled(x.device.type):
-            return False
-        return _is_faster(self.conv_r, x, self.precision)
-
-
-def _is_watched(layer: Any) -> bool:
-    """Whether something depends on the layer's being called."""
-    forward = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
-    backward = layer._backward_hooks or layer._backward_pre_hooks
-    return bool(forward or backward or torch_internals.has_global_module_hooks())
-
-
-def are_alike(real: Any, imag: Any) -> bool:
-    """Whether two layers are the parts of one, without hooks."""
-    if type(real) is not nn.Conv2d or type(imag) is not nn.Conv2d:
-        return False
-
-    def traits(layer: Any) -> list[Any]:
-        arrays = [(p.shape, p.dtype) for p in (layer.weight, layer.bias) if p is not None]
-        return [*arrays, *(getattr(layer, name) for name in _SETTINGS)]
-
-    is_able = real.weight.dtype in _PARTS
-    return is_able and not (_is_watched(real) or _is_watched(imag)) and traits(real) == traits(imag)
+        return parts if is_pair(input) else parts[0].float() + 1j * parts[1].float()

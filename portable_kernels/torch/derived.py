@@ -5,10 +5,13 @@ Such a class has its base's name and compares equal to it. So code that looks a 
 """
 
 import copyreg
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, update_wrapper
 from types import FunctionType
 from typing import Any
+
+import torch
 
 _ORIGINAL = "_portable_original"
 
@@ -60,6 +63,27 @@ def restore(maker: Callable[..., Any], *arguments: Any) -> Any:
 def original_of(kind: type) -> Any:
     """The base of a derived class, or None for any other class."""
     return vars(kind).get(_ORIGINAL)
+
+
+def original_behind(layer: Any) -> Any:
+    """The same for a layer whose class is derived, or wraps one that is."""
+    return next(filter(None, map(original_of, type(layer).__mro__)))
+
+
+def forward_trying(attempt: Callable[[Any, Any], Any], original: Any) -> Any:
+    """A `forward` that gives `attempt(layer, x)` for a call with one tensor, unless that is None."""
+    name = list(inspect.signature(original.forward).parameters)[1]
+
+    def tried(layer: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        x = arguments[0] if arguments else keywords.get(name)
+        is_plain = len(arguments) + len(keywords) == 1 and isinstance(x, torch.Tensor)
+        return attempt(layer, x) if is_plain else None
+
+    def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        y = tried(self, arguments, keywords)
+        return original.forward(self, *arguments, **keywords) if y is None else y
+
+    return disguised(forward, original.forward)
 
 
 def disguised(forward: Any, original: Any) -> Any:

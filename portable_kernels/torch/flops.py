@@ -5,18 +5,21 @@ It counts only convolutions and matrix products, and so nothing for the norms an
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import register_flop_formula
 
+from portable_kernels.ops.complex_conv.geometry import FORMS
+
 _ops = torch.ops.portable_kernels
 Shape = Sequence[int]
 
 
-def _convolution(y: Shape, weight: Shape, weight_imag: Shape | None) -> int:
+def _convolution(windows: Shape, weight: Shape, weight_imag: Shape | None) -> int:
     """Torch makes three real convolutions of complex tensors, and complexPyTorch four of pairs."""
-    return (3 if weight_imag is None else 4) * 2 * math.prod(y) * math.prod(weight[1:])
+    return (3 if weight_imag is None else 4) * 2 * math.prod(windows) * math.prod(weight[1:])
 
 
 def _mixing(batch: int, weight: Shape, modes: Shape | None, separable: bool, *grids: Shape) -> int:
@@ -26,13 +29,14 @@ def _mixing(batch: int, weight: Shape, modes: Shape | None, separable: bool, *gr
     return 0 if separable else 2 * batch * weight[0] * weight[1] * math.prod(kept)
 
 
-def _conv_forward(*arguments: Any, out_shape: Sequence[Shape]) -> int:
-    return _convolution(out_shape[0], *arguments[2:4])
+def _conv_forward(is_transposed: bool, *arguments: Any, out_shape: Sequence[Shape]) -> int:
+    return _convolution(arguments[0] if is_transposed else out_shape[0], *arguments[2:4])
 
 
-def _conv_backward(*arguments: Any, out_shape: Sequence[Shape]) -> int:
-    wants_input, wants_weight = arguments[11:13]
-    return int(wants_input + wants_weight) * _convolution(arguments[2], *arguments[4:6])
+def _conv_backward(is_transposed: bool, *arguments: Any, out_shape: Sequence[Shape]) -> int:
+    wants_input, wants_weight = arguments[11 + is_transposed :][:2]
+    windows = arguments[0 if is_transposed else 2]
+    return int(wants_input + wants_weight) * _convolution(windows, *arguments[4:6])
 
 
 def _spectral_forward(*arguments: Any, out_shape: Sequence[Shape]) -> int:
@@ -46,8 +50,9 @@ def _spectral_backward(*arguments: Any, out_shape: Sequence[Shape]) -> int:
     return products * _mixing(dy[0], weight, modes, separable, grid, dy[2:])
 
 
-register_flop_formula(_ops.complex_conv2d)(_conv_forward)
-register_flop_formula(_ops.complex_conv2d_backward)(_conv_backward)
+for _form in FORMS:
+    for _name, _count in ((_form.name, _conv_forward), (f"{_form.name}_backward", _conv_backward)):
+        register_flop_formula(getattr(_ops, _name))(partial(_count, _form.is_transposed))
 for _name in ("spectral_conv", "_converted_spectral_conv"):
     register_flop_formula(getattr(_ops, _name))(_spectral_forward)
     register_flop_formula(getattr(_ops, f"{_name}_backward"))(_spectral_backward)

@@ -11,6 +11,7 @@ import pytest
 import portable_kernels as pk
 from portable_kernels.accuracy import random_arguments
 from portable_kernels.core.registry import cases_of, find, operators
+from portable_kernels.ops.complex_conv.geometry import FORMS
 from portable_kernels.ops.norm import reference as norm_reference
 from portable_kernels.ops.roi_align import reference as roi_reference
 
@@ -84,9 +85,14 @@ def oversized(op, device):
         "rms_norm_quant": [huge(2**28, 2**14)],
         "roi_align": [huge(1, 2**12, 4, 4), np.zeros((64, 5), "float32"), 2**12],
         "spectral_conv": [huge(2**20, 1, 2**22), weight[0]],
-        "complex_conv2d": [huge(2**14, 1, 2**14, 2**14, dtype="complex64"), weight],
         "grid_elasticity": [huge(2**14, 2**14, 2**14, 3)],
     }
+    for form in FORMS:
+        image, taps = [2 ** (28 // form.rank)] * form.rank, [1] * form.rank
+        arguments[form.name] = [
+            huge(2**14, 1, *image, dtype="complex64"),
+            weight.reshape(1, 1, *taps),
+        ]
     return find(op).function(
         *arguments[op], device=device, **({"given": ""} if op == "fused_norm" else {})
     )

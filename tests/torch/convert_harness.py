@@ -37,6 +37,14 @@ LAYERS = {
     ),
     "SpectralConv": lambda: (Stock(2, 3, (4, 4)), torch.randn(2, 2, 7, 8)),
     "Conv2d": lambda: (nn.Conv2d(2, 3, 2, dtype=torch.cfloat), complexes(1, 2, 4, 4)),
+    "ConvTranspose1d": lambda: (
+        nn.ConvTranspose1d(2, 3, 2, 2, dtype=torch.cfloat),
+        complexes(1, 2, 4),
+    ),
+    "torchcvnn": lambda: (
+        harness.need("torchcvnn.nn").ConvTranspose2d(2, 3, 2),
+        complexes(1, 2, 4, 4),
+    ),
     "complexPyTorch": lambda: (
         harness.need("complexPyTorch.complexLayers").ComplexConv2d(2, 3, 2),
         complexes(1, 2, 4, 4),

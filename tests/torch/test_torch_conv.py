@@ -1,7 +1,7 @@
 """The complex convolution on tensors, against torch's own."""
 
 import pytest
-from conv_harness import assert_sums_close, layer, layers
+from conv_harness import any_layers, assert_sums_close, layer, operator_for
 from hypothesis import given, settings
 from spectral_harness import assert_close, random
 from torch_harness import on_each, on_each_gpu, tensor, torch
@@ -16,8 +16,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same' with even k
 
 def _check(function, arrays, place, **keywords):
     """The result and all gradients, beside torch's in complex128."""
-    outcomes = []
-    for run, dtype, where in ((function, arrays[0].dtype, place), (conv2d, complex, "cpu")):
+    outcomes, name = [], operator_for(arrays[1], keywords).name.removeprefix("complex_")
+    for run, dtype, where in (
+        (function, arrays[0].dtype, place),
+        (getattr(torch, name), complex, "cpu"),
+    ):
         leaves = [tensor(array.astype(dtype), where, grad=True) for array in arrays]
         y = run(*leaves, **keywords)
         assert (y.device, y.dtype) == (leaves[0].device, leaves[0].dtype)
@@ -27,10 +30,11 @@ def _check(function, arrays, place, **keywords):
 
 
 @on_each
-@settings(max_examples=40)
-@given(drawn=layers())
+@settings(max_examples=80)
+@given(drawn=any_layers())
 def test_random_calls(place, drawn):
-    _check(pk.complex_conv2d, drawn[0], place, **drawn[1])
+    arrays, keywords = drawn
+    _check(getattr(pk, operator_for(arrays[1], keywords).name), arrays, place, **keywords)
 
 
 @on_each

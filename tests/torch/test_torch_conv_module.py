@@ -1,4 +1,4 @@
-"""`ComplexConv2d`, and `convert` on complex models."""
+"""The complex convolutions' modules, and `convert` on complex models."""
 
 import copy
 import io
@@ -7,7 +7,7 @@ import re
 import harness
 import pytest
 from spectral_harness import assert_close, random
-from torch_harness import on_each, tensor, torch
+from torch_harness import on_each, operators_run, tensor, torch
 
 import portable_kernels as pk
 from portable_kernels.accuracy import norm_error
@@ -44,6 +44,35 @@ def test_it_replaces_torchs_layer(place, mode, padding, stride):
     ours.load_state_dict(theirs.state_dict())
     for shape in ((2, 4, 7, 9), (4, 7, 9)):
         assert_close(_outcome(ours, _image(shape, place)), _outcome(theirs, _image(shape, place)))
+
+
+@on_each
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
+def test_each_form_is_constructed_and_converted(place, kind, rank):
+    name, shape = f"{kind}{rank}d", (2, 4, *(7, 6, 5)[:rank])
+    keywords = {"stride": 2, "padding": 1, "groups": 2, "dilation": 2, "device": place}
+    keywords |= {"padding_mode": "circular"} if kind == "Conv" else {"output_padding": 1}
+    theirs = getattr(nn, name)(4, 6, 3, **keywords, dtype=torch.complex64)
+    constructed = getattr(modules, f"Complex{name}")(4, 6, 3, **keywords)
+    constructed.load_state_dict(theirs.state_dict())
+    converted, x = modules.convert(copy.deepcopy(theirs)), _image(shape, place)
+    assert type(converted) is type(constructed)
+    for ours in (constructed, converted):
+        with operators_run() as names:
+            assert_close(_outcome(ours, x), _outcome(theirs, x))
+        assert len(names) == 2
+    assert_close(torch.complex(*constructed((x.real, x.imag))), pk.to_numpy(theirs(x)))
+    assert_close(torch.jit.script(converted)(x), pk.to_numpy(theirs(x)))
+    assert type(modules.revert(converted)) is type(theirs)
+
+
+def test_a_transposed_layer_takes_an_output_size():
+    ours, x = modules.ComplexConvTranspose2d(2, 3, 3, 3), _image((1, 2, 4, 4), "cpu")
+    theirs = modules.revert(copy.deepcopy(ours))
+    assert_close(ours(x, output_size=(14, 13)), pk.to_numpy(theirs(x, output_size=(14, 13))))
+    with pytest.raises(ValueError, match="valid sizes"):
+        ours(x, output_size=(15, 13))
 
 
 def test_it_takes_pairs_and_survives_copies():
@@ -111,6 +140,24 @@ def test_complex_pytorchs_layer_is_converted(place, bias):
     ours.load_state_dict(theirs.state_dict())
     x = _image((2, 4, 7, 9), place)
     assert_close(_outcome(ours, x), _outcome(theirs, x))
+
+
+@on_each
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize(
+    "path", ["complexPyTorch.complexLayers.ComplexConvTranspose2d", "torchcvnn.nn.ConvTranspose2d"]
+)
+def test_transposed_layers_of_two_real_ones_are_converted(place, path, dtype):
+    library, name = path.rsplit(".", 1)
+    theirs = getattr(harness.need(library), name)(4, 6, 3, 2, 1, 1, 2)
+    theirs.to(place, getattr(torch, dtype).to_real())
+    ours, x = modules.convert(copy.deepcopy(theirs)), _image((2, 4, 5, 6), place, dtype)
+    with operators_run() as names:
+        found, wanted = ours(x), theirs(x)
+    assert [name for name, _ in names] == ["complex_conv_transpose2d"]
+    assert found.dtype == wanted.dtype
+    for got, exact in zip(_outcome(ours, x), _outcome(theirs, x), strict=True):
+        assert norm_error(got, exact) < 1e-6
 
 
 def test_what_would_change_is_left_alone(monkeypatch):

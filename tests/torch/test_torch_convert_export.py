@@ -30,7 +30,7 @@ def test_scripts_traces_and_exports_hold_standard_operators(name, monkeypatch):
         graph = torch.fx.symbolic_trace(copy.deepcopy(root))
         assert "portable_kernels" not in graph.code
         assert_close(graph(*arguments), original(*arguments))
-    if name != "complexPyTorch":  # whose own layer cannot be scripted
+    if name not in ("complexPyTorch", "torchcvnn"):  # whose own layer cannot be scripted
         made.append(torch.jit.script(ours))
     if name != "MultiScaleRoIAlign":
         monkeypatch.delenv("PORTABLE_KERNELS_ALWAYS")

@@ -36,25 +36,31 @@ def _settings(case: Case) -> dict[str, Any]:
     return {key: value for key, value in case.keywords.items() if key != "precision"}
 
 
-def _in_torch(case: Case, arrays: Arrays, place: Any) -> Function:
-    """Torch splits its arguments, and makes three real convolutions."""
-    from torch.nn.functional import conv2d
-
-    return partial(conv2d, **_settings(case))
-
-
-def _four_real(x: Pair, weight: Pair, bias: Pair = (None, None), **settings: Any) -> Pair:
-    """On parts that are apart already, and stay so."""
+def _torch_function(case: Case) -> Function:
     import torch
 
-    convolve = partial(torch.conv2d, **settings)
+    return partial(getattr(torch, case.forward_op.removeprefix("complex_")), **_settings(case))
+
+
+def _in_torch(case: Case, arrays: Arrays, place: Any) -> Function:
+    """Torch splits its arguments, and makes three real convolutions."""
+    return _torch_function(case)
+
+
+def _four_real(
+    x: Pair, weight: Pair, bias: Pair = (None, None), function: Any = None, **settings: Any
+) -> Pair:
+    """On parts that are apart already, and stay so. By default the function is `conv2d`."""
+    import torch
+
+    convolve = partial(function or torch.conv2d, **settings)
     real = convolve(x[0], weight[0], bias[0]).sub_(convolve(x[1], weight[1]))
     imag = convolve(x[0], weight[1], bias[1]).add_(convolve(x[1], weight[0]))
     return real, imag
 
 
 def _layer_of_four_real(case: Case, arrays: Arrays, place: Any) -> Function | None:
-    return None if case.is_backward else partial(_four_real, **_settings(case))
+    return None if case.is_backward else partial(_four_real, function=_torch_function(case))
 
 
 def _tolerance(case: Case, dtype: str, profile: Profile) -> float:

@@ -1,111 +1,122 @@
-"""Both passes of the complex convolution, as torch takes them.
+"""Both passes of each complex convolution, as torch takes them.
 
 Each argument is a complex array and None, or the two arrays of a pair. A padding of None is "same".
 """
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from portable_kernels.core.family import Family
 from portable_kernels.errors import InputError
-from portable_kernels.extend import Call, ComplexArray
+from portable_kernels.extend import Call, ComplexArray, Operator
 from portable_kernels.ops.complex_conv import cases, geometry
+from portable_kernels.ops.complex_conv.batching import attach_batching
+from portable_kernels.ops.complex_conv.geometry import FORMS, Form
+from portable_kernels.ops.complex_conv.gradients import GRADIENTS, attach_gradients
 from portable_kernels.ops.complex_conv.planner import PLANNER
 from portable_kernels.ops.complex_conv.planner.problem import IMAG, Settings
 from portable_kernels.planning.layout import COMPONENTS
 
 _WHOLES = {part: whole for whole, part in COMPONENTS.items()}
-_GRADIENTS = ("dinput", "dinput_imag", "dweight", "dweight_imag", "dbias", "dbias_imag")
 
 _family = Family(__package__, planner=PLANNER)
 
 
-@_family.operator(outputs=_GRADIENTS)
-def complex_conv2d_backward(
-    input: ComplexArray,
-    input_imag: ComplexArray | None,
-    dy: ComplexArray,
-    dy_imag: ComplexArray | None,
-    weight: ComplexArray,
-    weight_imag: ComplexArray | None,
-    stride: Sequence[int],
-    padding: Sequence[int] | None,
-    dilation: Sequence[int],
-    groups: int,
-    precision: str,
-    wants_input: bool,
-    wants_weight: bool,
-    bias_parts: int,
-) -> Call:
-    """The gradients that are wanted, and that of a bias of so many arrays, each in its form."""
-    inputs = _checked((input, input_imag), (dy, dy_imag), (weight, weight_imag))
-    settings, shape = _geometry(input, weight, stride, padding, dilation, groups, precision)
-    if not dy.has_shape(shape):
-        raise InputError(f"dy has shape {dy.shape}, and the result has {shape}")
-    outputs = {}
-    for name, is_wanted in (("input", wants_input), ("weight", wants_weight)):
-        model = inputs[name]
-        for key in (name, name + IMAG):
-            if is_wanted and key in inputs:
-                outputs[f"d{key}"] = input.like(
-                    model.shape, model.dtype, _order(model.shape, model)
-                )
-    whole = _WHOLES.get(input.dtype, input.dtype)
-    for key in ("dbias", "dbias" + IMAG)[:bias_parts]:
-        outputs[key] = input.like(weight.shape[:1], whole if bias_parts == 1 else COMPONENTS[whole])
-    return Call(outputs, settings, inputs)
+def _declare(form: Form) -> tuple[Operator, Operator]:
+    """The forward and the backward pass."""
+
+    @_family.operator(outputs=GRADIENTS)
+    @_named(f"{form.name}_backward", form)
+    def backward(
+        input: ComplexArray,
+        input_imag: ComplexArray | None,
+        dy: ComplexArray,
+        dy_imag: ComplexArray | None,
+        weight: ComplexArray,
+        weight_imag: ComplexArray | None,
+        stride: Sequence[int],
+        padding: Sequence[int] | None,
+        dilation: Sequence[int],
+        groups: int,
+        precision: str,
+        output_padding: Sequence[int] = (),
+        wants_input: bool = True,
+        wants_weight: bool = True,
+        bias_parts: int = 0,
+    ) -> Call:
+        """The gradients that are wanted, and that of a bias of so many arrays, each in its form."""
+        inputs = _checked((input, input_imag), (dy, dy_imag), (weight, weight_imag))
+        rest = (dilation, groups, precision, output_padding)
+        settings, shape = _geometry(form, input, weight, stride, padding, *rest)
+        if not dy.has_shape(shape):
+            raise InputError(f"dy has shape {dy.shape}, and the result has {shape}")
+        outputs = {}
+        for name, is_wanted in (("input", wants_input), ("weight", wants_weight)):
+            model = inputs[name]
+            order = _order(form, model.shape, model)
+            for key in (name, name + IMAG):
+                if is_wanted and key in inputs:
+                    outputs[f"d{key}"] = input.like(model.shape, model.dtype, order)
+        whole = _WHOLES.get(input.dtype, input.dtype)
+        for key in ("dbias", "dbias" + IMAG)[:bias_parts]:
+            dtype = whole if bias_parts == 1 else COMPONENTS[whole]
+            outputs[key] = input.like((shape[-form.rank - 1],), dtype)
+        return Call(outputs, settings, inputs)
+
+    @_family.operator(outputs=("y", "y_imag"), backward=backward, flags=cases.flags_of(form))
+    @_named(form.name, form)
+    def forward(
+        input: ComplexArray,
+        input_imag: ComplexArray | None,
+        weight: ComplexArray,
+        weight_imag: ComplexArray | None,
+        bias: ComplexArray | None,
+        bias_imag: ComplexArray | None,
+        stride: Sequence[int],
+        padding: Sequence[int] | None,
+        dilation: Sequence[int],
+        groups: int,
+        precision: str,
+        output_padding: Sequence[int] = (),
+    ) -> Call:
+        """The result is a pair if the input is one."""
+        inputs = _checked((input, input_imag), (weight, weight_imag), (bias, bias_imag))
+        rest = (dilation, groups, precision, output_padding)
+        settings, shape = _geometry(form, input, weight, stride, padding, *rest)
+        channels = (shape[-form.rank - 1],)
+        if bias is not None and not bias.has_shape(channels):
+            raise InputError(
+                f"bias has shape {bias.shape}; it must be {channels}, one for each output channel"
+            )
+        keys = ("y",) if input_imag is None else ("y", "y_imag")
+        order = _order(form, shape, input, weight)
+        outputs = {key: inputs["input"].like(shape, order=order) for key in keys}
+        return Call(outputs, settings, inputs)
+
+    attach_gradients(forward, backward, form)
+    attach_batching(forward, backward, form)
+    return forward, backward
 
 
-@_family.operator(outputs=("y", "y_imag"), backward=complex_conv2d_backward, flags=cases.stand_ins)
-def complex_conv2d(
-    input: ComplexArray,
-    input_imag: ComplexArray | None,
-    weight: ComplexArray,
-    weight_imag: ComplexArray | None,
-    bias: ComplexArray | None,
-    bias_imag: ComplexArray | None,
-    stride: Sequence[int],
-    padding: Sequence[int] | None,
-    dilation: Sequence[int],
-    groups: int,
-    precision: str,
-) -> Call:
-    """The result is a pair if the input is one."""
-    inputs = _checked((input, input_imag), (weight, weight_imag), (bias, bias_imag))
-    settings, shape = _geometry(input, weight, stride, padding, dilation, groups, precision)
-    if bias is not None and not bias.has_shape(weight.shape[:1]):
-        raise InputError(
-            f"bias has shape {bias.shape}; it must be {weight.shape[:1]}, one for each output "
-            "channel"
-        )
-    keys = ("y",) if input_imag is None else ("y", "y_imag")
-    order = _order(shape, input, weight)
-    return Call({key: inputs["input"].like(shape, order=order) for key in keys}, settings, inputs)
+def _named(name: str, form: Form) -> Callable[[Any], Any]:
+    """Gives a function its operator's name and signature, which has no defaults.
 
+    Only a transposed convolution has `output_padding`.
+    """
 
-def _saves(call: Any) -> dict[str, Any]:
-    kept = {name: getattr(call, name) for name in ("input", "input_imag", "weight", "weight_imag")}
-    return kept | {"bias_parts": (call.bias is not None) + (call.bias_imag is not None)}
+    def rename(function: Any) -> Any:
+        signature = inspect.signature(function)
+        kept = [
+            parameter.replace(default=parameter.empty)
+            for parameter in signature.parameters.values()
+            if form.is_transposed or parameter.name != "output_padding"
+        ]
+        function.__name__ = function.__qualname__ = name
+        function.__signature__ = signature.replace(parameters=kept)
+        return function
 
-
-@complex_conv2d.gradient(_saves)
-def _gradient(saved: Any, wanted: set[str], dy: Any, dy_imag: Any) -> dict[str, Any]:
-    if not (parts := filled((dy, dy_imag), saved.input_imag is not None)):
-        return dict.fromkeys(wanted)
-    tensors = (saved.input, saved.input_imag, *parts, saved.weight, saved.weight_imag)
-    settings = (saved.stride, saved.padding, saved.dilation, saved.groups, saved.precision)
-    wholes = {name.removesuffix(IMAG) for name in wanted}
-    wants = ("input" in wholes, "weight" in wholes, saved.bias_parts if "bias" in wholes else 0)
-    found = complex_conv2d_backward(*tensors, *settings, *wants, **saved.placement)
-    return {key.removeprefix("d"): found[number] for number, key in enumerate(_GRADIENTS)}
-
-
-def filled(gradients: Sequence[Any], is_pair: bool) -> tuple[Any, ...]:
-    """The gradient of a pair or a complex array as an argument, or nothing if it was not used."""
-    real, imag = gradients[0], gradients[1] if is_pair else None
-    if real is None:
-        return () if imag is None else (imag.new_zeros(imag.shape), imag)
-    return real, real.new_zeros(real.shape) if is_pair and imag is None else imag
+    return rename
 
 
 def _checked(*pairs: tuple[ComplexArray | None, ComplexArray | None]) -> dict[str, ComplexArray]:
@@ -141,26 +152,34 @@ def _checked(*pairs: tuple[ComplexArray | None, ComplexArray | None]) -> dict[st
 
 
 def _geometry(
-    x: ComplexArray, weight: ComplexArray, stride: Any, padding: Any, *rest: Any
+    form: Form, x: ComplexArray, weight: ComplexArray, stride: Any, padding: Any, *rest: Any
 ) -> tuple[Settings | None, tuple[int, ...]]:
-    """The settings, unless torch traces the call, and the shape of the result."""
-    checked = geometry.check_settings(stride, "same" if padding is None else padding, *rest)
-    stride, padding, dilation, groups, precision = checked
-    shape = geometry.result_shape(x.shape, weight.shape, stride, padding, dilation, groups)
+    """The planner's settings, unless torch traces the call, and the shape of the result."""
+    own = geometry.check_settings(form, stride, "same" if padding is None else padding, *rest)
+    shape, rank = geometry.result_shape(x.shape, weight.shape, own), form.rank
     if x.is_traced:
         return None, shape
-    before = geometry.padding_before(weight.shape, padding, dilation)
-    padded = [size + 2 * margin for size, margin in zip(x.shape[-2:], before, strict=True)]
-    if max(*padded, x.shape[-3], shape[-3]) > geometry.LONGEST_AXIS:
+    before = geometry.padding_before(weight.shape, own)
+    name, image = ("the result", shape) if form.is_transposed else ("input", x.shape)
+    padded = [size + 2 * margin for size, margin in zip(image[-rank:], before, strict=True)]
+    inputs, outputs = x.shape[-rank - 1], shape[-rank - 1]
+    if max(*padded, inputs, outputs) > geometry.LONGEST_AXIS:
         raise InputError(
-            f"input is {padded[0]:,} x {padded[1]:,} with its padding, and goes from "
-            f"{x.shape[-3]:,} to {shape[-3]:,} channels; the limit for each is "
+            f"{name} is {' x '.join(f'{size:,}' for size in padded)} with its padding, and the "
+            f"channels go from {inputs:,} to {outputs:,}; the limit for each is "
             f"{geometry.LONGEST_AXIS:,}"
         )
-    return Settings(tuple(stride), before, tuple(dilation), groups, precision), shape
+    steps = tuple(own.stride), before, tuple(own.dilation)
+    return Settings(*steps, own.groups, own.precision, form.is_transposed), shape
 
 
-def _order(shape: tuple[int, ...], *models: ComplexArray) -> tuple[int, ...] | None:
+def _order(form: Form, shape: tuple[int, ...], *models: ComplexArray) -> tuple[int, ...] | None:
     """A result of this shape is channels-last if one of the models is."""
-    is_last = any(geometry.is_channels_last(model.shape, model.layout.strides) for model in models)
-    return geometry.CHANNELS_LAST if is_last and len(shape) > 3 else None
+    rank = form.rank
+    is_last = any(geometry.is_channels_last(m.shape, m.layout.strides, rank) for m in models)
+    return (0, *range(2, rank + 2), 1) if is_last and len(shape) > rank + 1 else None
+
+
+PASSES = {form: _declare(form) for form in FORMS}
+# A pickle finds an operator here by its name.
+globals().update({op.name: op for passes in PASSES.values() for op in passes})

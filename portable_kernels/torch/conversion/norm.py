@@ -71,7 +71,7 @@ def adopt(layer: Any, original: type) -> None:
 def release(layer: Any) -> Any:
     """Undoes that, and gives the layer's original class."""
     if isinstance(layer, Traced):
-        return next(filter(None, map(derived.original_of, type(layer).__mro__)))
+        return derived.original_behind(layer)
     if not isinstance(layer, RMSNorm) or layer._follows == "torch":
         return next((kind for kind, own in _TORCHS.items() if isinstance(layer, own)), None)
     state, original = layer.__dict__, _original_of(layer._follows)

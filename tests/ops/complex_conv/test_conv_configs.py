@@ -3,7 +3,7 @@
 import harness
 import numpy as np
 import pytest
-from conv_harness import channels_last, layer, layers, needs_config, pair, unlike_pair, verify
+from conv_harness import any_layers, channels_last, layer, needs_config, pair, unlike_pair, verify
 from hypothesis import given
 from hypothesis import strategies as st
 from spectral_harness import assert_close, reversed_with_gaps
@@ -20,10 +20,12 @@ LAYOUTS = st.sampled_from([np.asarray, channels_last, reversed_with_gaps])
 CONFIGS = {
     "planned": None,
     "serial": {"kernel": "serial", "depth": 5, "vector": 8, "tile_places": 16, "item_filters": 3},
+    "winograd": {"kernel": "winograd", "depth": 5, "vector": 8, "tile_places": 16, "splits": 1},
     "tiled": {"kernel": "tiled", "tile_places": 32, "tile_filters": 16, "item_places": 2},
     "direct": {"kernel": "direct", "tile_filters": 3, "tile_places": 6, "item_places": 2},
     "matrix": {"kernel": "matrix", "tile_places": 128, "tile_filters": 64},
 }
+CONFIGS["winograd"] |= {"item_filters": 3}
 CONFIGS["direct"] |= {"tile_groups": 2, "lanes": 1}
 CONFIGS["shared sums"] = CONFIGS["direct"] | {"lanes": 4}
 
@@ -32,11 +34,11 @@ CONFIGS["shared sums"] = CONFIGS["direct"] | {"lanes": 4}
 def test_random_calls(device, name):
     needs_config(device, CONFIGS[name])
 
-    @harness.examples(40)
-    @given(layers(), st.tuples(LAYOUTS, LAYOUTS, LAYOUTS), st.integers(1, 4), st.integers(0, 1))
+    @harness.examples(80)
+    @given(any_layers(), st.tuples(LAYOUTS, LAYOUTS, LAYOUTS), st.integers(1, 4), st.integers(0, 1))
     def check(drawn, layouts, splits, shift):
         (x, weight, bias), keywords = drawn
-        config = CONFIGS[name] and CONFIGS[name] | {"splits": splits}
+        config = CONFIGS[name] and {"splits": splits} | CONFIGS[name]
         arrays = layouts[0](x), layouts[1](weight), bias
         verify(arrays, device, config=config, shift=shift, arrange=layouts[2], **keywords)
 
@@ -47,6 +49,22 @@ def test_random_calls(device, name):
 def test_pairs(device, forms):
     arrays = [form(a) for form, a in zip(forms, layer((2, 6, 9, 21), 40, (3, 2), 2), strict=True)]
     verify(arrays, device, config={"splits": 2}, padding=(1, 0), groups=2)
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), pytest.param((3,), marks=pytest.mark.slow)])
+def test_winograd_is_planned_for_a_cpu_and_takes_pairs(cpu, kernel):
+    x, weight, bias = layer((3, 40, *[9, 11][: len(kernel)]), 150, kernel)
+    arrays, name = (unlike_pair(x), pair(weight), bias), f"complex_conv{len(kernel)}d"
+    large = pk.Spec((2**12, *x.shape[1:]), "complex64")
+    assert pk.plan(name, large, weight, padding=1, device=cpu).config["kernel"] == "winograd"
+    verify(arrays, cpu, config={"kernel": "winograd"}, padding=1)
+
+
+def test_winograd_keeps_a_nan_to_its_windows(cpu):
+    x, weight, _ = layer((1, 2, 9, 10), 3, (3, 3))
+    x[0, 1, 4, 5] = np.nan
+    y = pk.complex_conv2d(x, weight, padding=1, device=cpu, config=CONFIGS["winograd"])
+    assert np.array_equal(np.isnan(y), np.isnan(reference.complex_conv2d(x, weight, padding=1)))
 
 
 def test_pairs_in_tiles(best):
@@ -73,6 +91,8 @@ def test_designs(best, design, kernel):
 SPECIALISED = {
     "a window of taps": ((2, 5, 20, 19), (3, 4), {"padding": (2, 1), "dilation": (2, 1)}),
     "no window": ((1, 2, 18, 40), (2, 17), {"padding": (1, 9)}),
+    "three axes": ((2, 3, 6, 7, 9), (3, 2, 4), {"padding": (1, 2, 1), "stride": (2, 1, 1)}),
+    "three axes and no window": ((1, 2, 4, 3, 30), (3, 1, 11), {"padding": (1, 0, 6)}),
     "no padding": ((2, 30, 7, 9), (1, 1), {}),
 }
 

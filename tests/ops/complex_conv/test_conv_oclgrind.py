@@ -2,11 +2,12 @@
 
 import harness
 import pytest
-from conv_harness import layer, reference
+from conv_harness import layer
 from oclgrind_harness import assert_clean
 from spectral_harness import assert_close
 
 import portable_kernels as pk
+from portable_kernels.ops.complex_conv import reference
 
 
 def both_passes(shape, outputs, groups, **config):

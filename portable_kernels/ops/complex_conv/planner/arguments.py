@@ -1,6 +1,6 @@
 """The values of GEMM_PARAMETERS in `cl/complex_conv/implicit_gemm.cl`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from portable_kernels.ops.complex_conv.planner.gemm import Axis, Gemm, Offset
 from portable_kernels.planning.arithmetic import divisor
@@ -18,7 +18,7 @@ def arrays(gemm: Gemm, splits: int) -> list[str]:
     return [x[0], x[-1], w[0], w[-1], y[0], y[-1], workspace, bias[0], bias[-1]]
 
 
-def offsets(gemm: Gemm) -> dict[str, list[Offset]]:
+def _offsets(gemm: Gemm) -> dict[str, list[Offset]]:
     """The starts and strides of X, W and Y."""
     x, w, y = gemm.x, gemm.w, gemm.y
     return {
@@ -28,18 +28,26 @@ def offsets(gemm: Gemm) -> dict[str, list[Offset]]:
     }
 
 
-def stride_sets(values: Sequence[Offset]) -> int:
-    """2 if a matrix's real and imaginary parts have different strides, and otherwise 1."""
-    return 1 if all(at.real == at.imag for at in values) else 2
+def stride_sets(gemm: Gemm) -> dict[str, int]:
+    """For each of those, 2 if its real and imaginary parts have different strides, or else 1."""
+    return {key: 1 + any(at.real != at.imag for at in own) for key, own in _offsets(gemm).items()}
 
 
-def scalars(builder: LaunchBuilder, gemm: Gemm, split_size: int, splits: int) -> list[Scalar]:
+def offset(builder: LaunchBuilder, at: Offset, sets: int) -> list[Scalar]:
+    """A start or a stride, in a matrix with so many sets of strides."""
+    return builder.indices(*(at.real, at.imag)[:sets])
+
+
+def scalars(
+    builder: LaunchBuilder, gemm: Gemm, sets: Mapping[str, int], split_size: int, splits: int
+) -> list[Scalar]:
     """All that follows the arrays."""
     values = []
-    for own in offsets(gemm).values():
+    for key, own in _offsets(gemm).items():
         for at in own:
-            values += builder.indices(*(at.real, at.imag)[: stride_sets(own)])
-    values += whole(gemm.m, *_axes(gemm.m_axes), gemm.k, *_axes(gemm.k_axes))
+            values += offset(builder, at, sets[key])
+    for count, axes in ((gemm.m, gemm.m_axes), (gemm.k, gemm.k_axes)):
+        values += whole(count, *_axes(axes))
     values += whole(gemm.groups, gemm.n, *gemm.origin, *gemm.image, split_size)
     # x conj(w) is the conjugate of conj(x) w, so the kernels need signs for x and y alone.
     values += builder.reals(-1 if gemm.conjugates else 1, -1 if gemm.conjugates == "w" else 1)
@@ -51,4 +59,4 @@ def scalars(builder: LaunchBuilder, gemm: Gemm, split_size: int, splits: int) ->
 
 def _axes(axes: Sequence[Axis]) -> list[int]:
     divisors = [number for axis in axes[1:] for number in divisor(max(axis.size, 1))]
-    return divisors + [axis.down for axis in axes] + [axis.across for axis in axes]
+    return divisors + [axis.step_along(along) for along in range(len(axes) - 1) for axis in axes]

@@ -11,7 +11,7 @@ from portable_kernels.planning.thresholds import read_json
 
 MEASURED = read_json(__package__, "measured.json")
 """Of an H100. Other GPUs' accumulators are what their compilers keep in registers."""
-KERNELS = ("matrix", "tiled", "direct", "serial")
+KERNELS = ("matrix", "tiled", "direct", "serial", "winograd")
 DESIGNS = ("epilogue", "reordered", "unified")
 OPEN = "auto"
 _Size: TypeAlias = Annotated[int, range(2**14 + 1)]
@@ -31,6 +31,8 @@ class Config:
 
     "tiled" has FMAs on tiles in local memory, for other GPUs and complex128. "direct" reads through
     the caches, for a small N as in depthwise layers. "serial" uses a CPU's SIMD vectors.
+    "winograd" does too, with fewer products along axes of three taps and a stride of 1. Its M
+    counts pairs or squares of pixels. A GEMM that has no such axis takes "serial" in its place.
     "matrix" needs compute capability 8.0. In 3xTF32 it is the default only on 8.0, 9.0 and 10.x.
     """
     design: Annotated[str, DESIGNS] = "unified"
@@ -73,10 +75,15 @@ class Config:
         return {key: v for key, v in entries if isinstance(v, bool) or v not in (0, OPEN)}
 
     @property
+    def is_serial(self) -> bool:
+        """Whether a work-group is a single work-item with wide vectors."""
+        return self.kernel in ("serial", "winograd")
+
+    @property
     def group_size(self) -> int:
         """Work-items in a work-group."""
         items = self.tile_places // self.item_places * self.tile_groups * self.lanes
-        return 1 if self.kernel == "serial" else items * (self.tile_filters // self.item_filters)
+        return 1 if self.is_serial else items * (self.tile_filters // self.item_filters)
 
     def check(self, profile: Profile, is_double: bool, is_3xtf32: bool) -> None:
         """Raises `InputError` unless the entries suit each other and the device."""
@@ -143,7 +150,7 @@ class Config:
 
     def _check_serial(self, profile: Profile) -> None:
         if profile.is_gpu:
-            raise InputError(f"kernel='serial' is for CPUs; use 'tiled' on {profile.name}")
+            raise InputError(f"kernel={self.kernel!r} is for CPUs; use 'tiled' on {profile.name}")
         self._among(
             vector=(4, 8, 16),
             item_places=(self.tile_places,),
@@ -152,6 +159,14 @@ class Config:
             depth=range(1, 513),
         )
         self._check_multiple("vector", 6)
+        if self.kernel == "winograd":
+            self._among(
+                vector=(self.vector,),
+                design=("unified",),
+                splits=(1,),
+                depth=range(1, 65),
+                tile_filters=range(1, 257),
+            )
 
     def _check_multiple(self, key: str, most: int) -> None:
         unit = getattr(self, key)

@@ -32,15 +32,19 @@ class Offset:
 
 
 class Axis(NamedTuple):
-    """One of the three axes of M or of K."""
+    """An axis of M or of K. Both have one more than x's image."""
 
     size: int
     x: Offset = Offset()
     other: Offset = Offset()
     """The stride in y for an axis of M, and in w for an axis of K."""
-    down: int = 0
-    across: int = 0
-    """The rows and columns of x's image that a step passes."""
+    along: int = 0
+    step: int = 0
+    """A step of its own passes so many pixels, `along` that axis of x's image."""
+
+    def step_along(self, image_axis: int) -> int:
+        """The pixels that a step passes along any axis of the image."""
+        return self.step if self.along == image_axis else 0
 
 
 class Matrix(NamedTuple):
@@ -53,10 +57,10 @@ class Matrix(NamedTuple):
     n_stride: Offset = Offset()
 
 
-def ordered(axes: Iterable[Axis]) -> tuple[Axis, ...]:
-    """Exactly three axes, with the smallest stride in x last."""
+def ordered(axes: Iterable[Axis], count: int) -> tuple[Axis, ...]:
+    """Exactly so many axes, with the smallest stride in x last."""
     kept = sorted((axis for axis in axes if axis.size != 1), key=lambda axis: -abs(axis.x))
-    return (Axis(1), Axis(1), Axis(1), *kept)[-3:]
+    return (*[Axis(1)] * (count - len(kept)), *kept)
 
 
 def is_flat(axes: Iterable[Axis], stride: str) -> bool:
@@ -76,9 +80,10 @@ class Gemm:
     k_axes: tuple[Axis, ...]
     groups: int
     n: int
-    origin: tuple[int, int] = (0, 0)
-    """The row and column of x's image at m = k = 0."""
-    image: tuple[int, int] = (1, 1)
+    origin: tuple[int, ...]
+    """The pixel of x's image at m = k = 0."""
+    image: tuple[int, ...]
+    """That image's size. It has two axes or three."""
     conjugates: str = ""
     """The matrix whose conjugate is taken: "x", "w" or none."""
     bias: Matrix = Matrix()  # noqa: RUF009
@@ -103,8 +108,8 @@ class Gemm:
     @property
     def is_padded(self) -> bool:
         """Whether some element of x lies outside the image."""
-        for first, size, step in zip(self.origin, self.image, ("down", "across"), strict=True):
-            moves = [getattr(axis, step) * (axis.size - 1) for axis in self.m_axes + self.k_axes]
+        for along, (first, size) in enumerate(zip(self.origin, self.image, strict=True)):
+            moves = [axis.step_along(along) * (axis.size - 1) for axis in self.m_axes + self.k_axes]
             low = first + sum(move for move in moves if move < 0)
             high = first + sum(move for move in moves if move > 0)
             if low < 0 or high >= size:
@@ -130,7 +135,7 @@ class Gemm:
         """Whether the groups have the smallest stride, as in channels-last depthwise layers."""
         first = next(matrix for matrix in (self.x, self.w, self.y) if matrix.names)
         axes = [axis for axis in self.m_axes + self.k_axes if axis.size > 1]
-        strides = [abs(axis.x) for axis in axes if axis.down or axis.across or not self.x.names]
+        strides = [abs(axis.x) for axis in axes if axis.step or not self.x.names]
         return abs(first.group) > 0 and all(abs(first.group) < stride for stride in strides)
 
     def tile_count(self, tile_m: int, tile_n: int, tile_groups: int = 1) -> int:
@@ -153,6 +158,10 @@ class Gemm:
         size = round_up(ceil_div(k, min(splits, room + 1)), tile_k)
         return size, ceil_div(k, size)
 
+    def moved(self, axis: Axis, steps: int) -> tuple[int, ...]:
+        """The origin, after so many steps of an axis."""
+        return tuple(at + axis.step_along(along) * steps for along, at in enumerate(self.origin))
+
     def in_parts(self) -> list["Gemm"]:
         """The GEMM, halved as often as it takes for M and K to fit one launch."""
         if self.m > MOST_COUNTED:
@@ -168,12 +177,12 @@ class Gemm:
         """Cuts the outermost axis of this side, which runs through x and the other matrix."""
         axes, matrix = getattr(self, side), getattr(self, other)
         number, axis = next((number, axis) for number, axis in enumerate(axes) if axis.size > 1)
-        half, (top, left) = axis.size // 2, self.origin
+        half = axis.size // 2
         for start, size in ((0, half), (half, axis.size - half)):
             changes = {
                 side: (*axes[:number], axis._replace(size=size), *axes[number + 1 :]),
                 other: matrix._replace(start=matrix.start + axis.other * start),
                 "x": self.x._replace(start=self.x.start + axis.x * start),
-                "origin": (top + axis.down * start, left + axis.across * start),
+                "origin": self.moved(axis, start),
             }
             yield replace(self, **changes)

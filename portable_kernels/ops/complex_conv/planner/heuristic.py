@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from portable_kernels.device.profile import Profile
-from portable_kernels.ops.complex_conv.planner import mma_tiling
+from portable_kernels.ops.complex_conv.planner import mma_tiling, winograd
 from portable_kernels.ops.complex_conv.planner.config import MEASURED, Config
 from portable_kernels.ops.complex_conv.planner.gemm import Gemm
 from portable_kernels.ops.complex_conv.planner.problem import Problem
@@ -31,15 +31,16 @@ DIRECT_LONGEST_SPLIT = 2048  # the K of one work-item, whose blocks are short
 _DIRECT_GPU_GROUP, _DIRECT_CPU_GROUP = 256, 128
 _GREAT_SHORTAGE = 32  # the work-items that the device has for each result
 
+_PLAIN_ENTRIES = {"design", "specialised", "warp_groups"}  # which no config leaves open
+
 Entries = dict[str, Any]
 
 
 def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Config:
-    """The entries that the caller has not fixed. A backward pass leaves most to its GEMMs."""
-    weight = problem.layouts["weight"]
-    is_large = problem.output.size * weight.size // max(weight.shape[0], 1) > _SMALL
+    """The entries that the caller has not fixed. A call of several GEMMs leaves most to them."""
+    is_large = problem.multiplications > _SMALL
     config = Config(**{"specialised": is_large, "warp_groups": has_wgmma(profile), **fixed})
-    if problem.is_backward:
+    if not problem.is_one_gemm:
         return config
     return completed(problem.gemms()[0], problem, profile, config)
 
@@ -49,18 +50,22 @@ def completed(gemm: Gemm, problem: Problem, profile: Profile, config: Config) ->
     entries = config.fixed
     if not gemm.x.names or not gemm.k:
         entries = {"kernel": "direct", "specialised": config.specialised}
-    kernel = entries.setdefault("kernel", _kernel(gemm, problem, profile))
+    kernel = entries.setdefault("kernel", _kernel(gemm, problem, profile, entries))
+    if kernel == "winograd" and not winograd.in_pairs(gemm)[1]:
+        kernel = entries["kernel"] = "serial"
     rules = {"matrix": _matrix, "tiled": _tiled, "direct": _direct, "serial": _serial}
-    rules[kernel](gemm, problem, profile, entries)
+    rules.get(kernel, _winograd)(gemm, problem, profile, entries)
     if kernel != "matrix" and has_wgmma(profile):  # so that the config runs elsewhere too
         entries["warp_groups"] = False
     _, entries["splits"] = gemm.split(entries["splits"], entries["depth"], problem.workspace)
     return Config(**{"tile_groups": 1, "lanes": 1, "vector": 1, **entries})
 
 
-def _kernel(gemm: Gemm, problem: Problem, profile: Profile) -> str:
+def _kernel(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) -> str:
     if not profile.is_gpu:  # with the groups innermost, a vector along M would gather every lane
-        return "direct" if gemm.n <= _DIRECT_MOST_N and gemm.has_groups_inner else "serial"
+        if gemm.n <= _DIRECT_MOST_N and gemm.has_groups_inner:
+            return "direct"
+        return "winograd" if _gains_by_pairs(gemm, profile, entries) else "serial"
     if gemm.n <= (_HALF_MMA_TILE if gemm.k < SHORT_K else _DIRECT_MOST_N):
         return "direct"
     if problem.is_double or not has_tensor_cores(profile) or gemm.k < SHORT_K:
@@ -70,6 +75,19 @@ def _kernel(gemm: Gemm, problem: Problem, profile: Profile) -> str:
     fills_tile = gemm.n > (_HALF_MMA_TILE if gemm.k < _LONG_K else _HALF_MMA_TILE // 2)
     beats_fma = profile.compute_capability in MEASURED["mma"]["capabilities_with_fast_3xtf32"]
     return "matrix" if fills_tile and beats_fma else "tiled"
+
+
+def _gains_by_pairs(gemm: Gemm, profile: Profile, entries: Entries) -> bool:
+    """Many products must share each transform, and there must be tiles enough without split-K."""
+    if entries.get("design") != "unified" or entries.keys() - _PLAIN_ENTRIES:
+        return False
+    pairs, axes = winograd.in_pairs(gemm)
+    least: dict[str, int] = MEASURED["winograd_from"]
+    is_large = min(pairs.k, pairs.n) >= least["channels"] and pairs.m >= least["m"]
+    fills = (
+        pairs.tile_count(64, 64) >= profile.compute_units and pairs.k <= DIRECT_LONGEST_SPLIT * 4
+    )
+    return bool(axes) and is_large and fills
 
 
 def _matrix(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) -> None:
@@ -132,14 +150,16 @@ def _direct(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) ->
     entries.setdefault("splits", splits)
 
 
-def _serial(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) -> None:
+def _serial(
+    gemm: Gemm, problem: Problem, profile: Profile, entries: Entries, tiles_per_core: int = 8
+) -> None:
     """The largest N that leaves each core several tiles, since all of a tile's N shares x."""
     is_thin = gemm.n <= 2  # its few accumulators leave registers for a larger M
     size = profile.line_bytes if is_thin else profile.vector_bytes
     vector: int = entries.setdefault("vector", clamp(2 * size // problem.complex_bytes, 4, 16))
     tile_m = entries.setdefault("tile_places", vector * (4 if size == 64 else 2))
     item_n = entries.setdefault("item_filters", 1 if is_thin else 6)
-    filling, n = 8 * profile.compute_units, max(gemm.n, 1)
+    filling, n = tiles_per_core * profile.compute_units, max(gemm.n, 1)
     n_tiles = min(ceil_div(filling, gemm.tile_count(tile_m, n)), ceil_div(n, 64))
     n_tiles = max(n_tiles, ceil_div(n, SERIAL_MOST_N))
     tile_n = min(round_up(ceil_div(n, n_tiles), item_n), SERIAL_MOST_N)
@@ -147,6 +167,14 @@ def _serial(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) ->
     entries.setdefault("item_places", tile_m)
     entries.setdefault("depth", 128)
     entries.setdefault("splits", gemm.splits_for(tiles, filling, 1024))
+
+
+def _winograd(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) -> None:
+    """The packed x has 12 planes for one axis and 48 for two, which must fit the L2 cache."""
+    pairs, axes = winograd.in_pairs(gemm)
+    entries.setdefault("depth", 64 // len(axes))
+    entries.setdefault("splits", 1)
+    _serial(pairs, problem, profile, entries, tiles_per_core=3)
 
 
 def candidates(problem: Problem, profile: Profile) -> Iterator[Mapping[str, Any]]:
@@ -162,6 +190,8 @@ def explain(problem: Problem, config: Config) -> str:
     """The plan's reason."""
     if problem.is_backward:
         return "Each gradient is an implicit GEMM with tiles of its own."
+    if problem.settings.is_transposed:
+        return "Each phase of the stride is an implicit GEMM with tiles of its own."
     tile = f"{config.tile_places} pixels by {config.tile_filters} output channels"
     arithmetic = "3xTF32" if problem.settings.precision == "float32" else "TF32"
     how = {
@@ -169,6 +199,7 @@ def explain(problem: Problem, config: Config) -> str:
         "tiled": f"An implicit GEMM takes tiles of {tile} through local memory",
         "direct": "A direct convolution reads through the caches, as suits few channels in a group",
         "serial": f"An implicit GEMM gives a work-item {tile}, {config.vector} pixels to a vector",
+        "winograd": f"Winograd's F(2, 3) saves products, with {config.vector} tiles to a vector",
     }[config.kernel]
     if config.design != "unified":
         how += ", with a launch for each of the four real products"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from portable_kernels.device.profile import Profile
-from portable_kernels.ops.complex_conv.planner import arguments, heuristic, mma_tiling
+from portable_kernels.ops.complex_conv.planner import arguments, heuristic, mma_tiling, winograd
 from portable_kernels.ops.complex_conv.planner.config import MEASURED, Config
 from portable_kernels.ops.complex_conv.planner.gemm import Gemm, Offset, is_flat
 from portable_kernels.ops.complex_conv.planner.problem import Problem
@@ -22,7 +22,8 @@ _LAUNCHES = {
     "reordered": ((1, False), (4, False), (8, True), (2, True)),
 }
 _REDUCE_GPU_GROUP, _REDUCE_CPU_RESULTS = 128, 256
-_LEAST_WINDOW, _WIDEST_WINDOW = 3, 15  # smaller ones share the program of the first
+_LEAST_WINDOW = 3  # smaller ones share its program
+_WINDOW_BITS = 31  # for the taps of all axes
 _TILED_BLOCK, _DIRECT_BLOCK = 256, 32  # the K that is summed separately in float32
 _SWIZZLE_BLOCK = 4  # the values of k that stay together in the MMA's B tile
 
@@ -44,10 +45,16 @@ class _GemmLaunches:
     """The launches of one GEMM. They all take the same arguments."""
 
     def __init__(self, builder: LaunchBuilder, gemm: Gemm, problem: Problem, config: Config):
+        self.paired_axes: list[winograd.PairedAxis] = []
+        self.stride_sets = arguments.stride_sets(gemm)
+        if config.kernel == "winograd":
+            gemm, self.paired_axes = winograd.in_pairs(gemm)
         self.builder, self.gemm, self.problem, self.config = builder, gemm, problem, config
         self.split_size, _ = gemm.split(config.splits, config.depth, problem.workspace)
         self.arrays = arguments.arrays(gemm, config.splits)
-        self.scalars = arguments.scalars(builder, gemm, self.split_size, config.splits)
+        self.scalars = arguments.scalars(
+            builder, gemm, self.stride_sets, self.split_size, config.splits
+        )
 
     def add(self) -> None:
         """Adds the design's launches, each followed by its split-K reduction."""
@@ -110,7 +117,18 @@ class _GemmLaunches:
         program = self._program(["gather", "direct"], constants, team)
         self._launch_tiles("direct", program, team.local_values(1, 1))
 
-    def _serial(self, common: Constants) -> None:
+    def _winograd(self, common: Constants) -> None:
+        rows, columns = [winograd.PairedAxis(), *self.paired_axes][-2:]
+        constants = {"HAS_ROWS": len(self.paired_axes) == 2}
+        constants |= {"ROWS_ALONG": rows.along, "COLUMNS_ALONG": columns.along}
+        scalars = []
+        for axis in (rows, columns):
+            for key, stride in zip("XWY", axis, strict=False):
+                scalars += arguments.offset(self.builder, stride, self.stride_sets[key])
+            scalars += whole(axis.step, axis.lone)
+        self._serial({**common, **constants}, scalars)
+
+    def _serial(self, common: Constants, further: Sequence[Scalar] = ()) -> None:
         config = self.config
         constants = {
             **common,
@@ -118,14 +136,14 @@ class _GemmLaunches:
             "ITEM_N": config.item_filters,
             "MASK": "long" if self.problem.is_double else "int",
         }
-        files = ["gather", "simd", "serial"]
+        files = ["gather", "simd", config.kernel]
         program = self._program(files, constants, Team(1), vector=config.vector)
         # Vector loads stay between x's lowest and highest element.
         parts = [self.problem.layouts[self.gemm.x.names[part]] for part in (0, -1)]
         lows = [x.span()[0] // x.itemsize for x in parts]
         highs = [x.span()[1] // x.itemsize - 1 for x in parts]
         scalars = whole(config.tile_filters) + self.builder.indices(*lows, *highs)
-        self._launch_tiles("serial", program, 0, scalars)
+        self._launch_tiles(config.kernel, program, 0, [*scalars, *further])
 
     def _reduce(self, products: int) -> None:
         builder, gemm = self.builder, self.gemm
@@ -151,11 +169,10 @@ class _GemmLaunches:
     def _program(
         self, files: Sequence[str | Part], constants: Constants, team: Team, **options: Any
     ) -> Program:
-        gemm, common = self.gemm, {"TILE_M": 1, "TILE_GROUPS": 1}
+        gemm, common = self.gemm, {"TILE_M": 1, "TILE_GROUPS": 1, "RANK": len(self.gemm.image)}
         for key, matrix in (("X", gemm.x), ("W", gemm.w), ("Y", gemm.y)):
             common[f"{key}_PARTS"] = len(matrix.names)
-        for key, offsets in arguments.offsets(gemm).items():
-            common[f"{key}_STRIDES"] = arguments.stride_sets(offsets)
+            common[f"{key}_STRIDES"] = self.stride_sets[key]
         files = ["implicit_gemm", "epilogue", *files]
         paths = [f"complex_conv/{file}.cl" if isinstance(file, str) else file for file in files]
         team = team.with_most_registers(self.builder.profile)
@@ -166,7 +183,7 @@ class _GemmLaunches:
     def _gather_constants(self, products: int, adds: bool) -> Constants:
         """The constants of every kernel that reads x and w."""
         gemm, config = self.gemm, self.config
-        is_special = config.specialised and config.kernel != "serial"
+        is_special = config.specialised and not config.is_serial
         k_taps, m_taps = self._window_taps() if is_special and gemm.is_padded else (0, 0)
         return {
             "PRODUCTS": products,
@@ -185,10 +202,10 @@ class _GemmLaunches:
     def _window_taps(self) -> tuple[int, int]:
         """K_TAPS and M_TAPS. Whichever spans less of the image is the window, if it is small."""
         k_taps, m_taps = (
-            max([_LEAST_WINDOW, *(axis.size for axis in axes if axis.down or axis.across)])
+            max([_LEAST_WINDOW, *(axis.size for axis in axes if axis.step)])
             for axes in (self.gemm.k_axes, self.gemm.m_axes)
         )
-        if min(k_taps, m_taps) > _WIDEST_WINDOW:
+        if min(k_taps, m_taps) > _WINDOW_BITS // len(self.gemm.image):
             return 0, 0
         return (k_taps, 0) if k_taps <= m_taps else (0, m_taps)
 

@@ -14,12 +14,13 @@ _DIRECT_N = 32  # with a larger N, the direct kernel is far behind
 
 def _bucket(problem: Problem) -> str:
     settings, layouts = problem.settings, problem.layouts
-    x, (outputs, _, *taps) = layouts["input"], layouts["weight"].shape
-    inputs = x.shape[-3]
+    x, taps = layouts["input"], layouts["weight"].shape[2:]
+    rank = len(taps)
+    inputs, outputs = x.shape[-rank - 1], problem.output.shape[-rank - 1]
     facts = [
-        f"batch {octave(x.shape[0] if len(x.shape) > 3 else 1)}",
+        f"batch {octave(x.shape[0] if len(x.shape) > rank + 1 else 1)}",
         f"{inputs} to {outputs} channels in {settings.groups} groups",
-        f"image {octave(*x.shape[-2:])}",
+        f"image {octave(*x.shape[-rank:])}",
         f"kernel {exact(taps)}",
         f"stride {exact(settings.stride)}",
     ]
@@ -34,7 +35,7 @@ def _bucket(problem: Problem) -> str:
 
 
 def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
-    """What is fixed for a backward pass holds for all its GEMMs. The moves suit the first."""
+    """What is fixed for a call holds for all its GEMMs. The moves suit the first."""
     gemm = next(iter(problem.gemms()), None)
     if gemm is None:
         return
@@ -42,12 +43,14 @@ def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
     if not config.specialised:
         yield {"specialised": True}
     yield {"kernel": "tiled" if profile.is_gpu else "serial"}
-    if not problem.is_backward:
+    if not profile.is_gpu:
+        yield {"kernel": "winograd"}
+    if problem.is_one_gemm:
         if gemm.n <= _DIRECT_N:
             yield {"kernel": "direct"}
         if has_tensor_cores(profile) and gemm.k >= heuristic.SHORT_K:
             yield {"kernel": "matrix"}
-    if config.kernel == "serial":
+    if config.is_serial:
         yield from each("item_filters", (4, 6, 3, 2))
         yield from each("tile_places", (config.vector * n for n in (2, 3, 4, 6)))
         yield from scaled(config, "depth", "tile_filters", "vector")
@@ -56,7 +59,7 @@ def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
     else:
         yield from scaled(config, "tile_places", "tile_filters", "item_places", "item_filters")
         yield from scaled(config, "depth")
-    if not problem.is_backward:  # a longer split than the heuristic's longest would lose accuracy
+    if problem.is_one_gemm:  # a longer split than the heuristic's longest would lose accuracy
         least = min(config.splits, ceil_div(gemm.k, heuristic.DIRECT_LONGEST_SPLIT))
         yield from (move for move in scaled(config, "splits") if move["splits"] >= least)
 
