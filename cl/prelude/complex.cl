@@ -37,6 +37,10 @@ INLINE Complex complex_scaled(Complex z, real s) { return complex_of(z.x * s, z.
 INLINE Complex complex_conj(Complex z) { return complex_of(z.x, -z.y); }
 INLINE pair pair_conj(pair w) { return (pair)(w.x, -w.y); }
 
+INLINE pair pair_mul(pair z, pair w) {
+  return (pair)(fma(z.x, w.x, -(z.y * w.y)), fma(z.x, w.y, z.y * w.x));
+}
+
 INLINE Complex complex_mul(Complex z, pair w) {
   return complex_of(fma(z.x, (pack)w.x, -(z.y * w.y)), fma(z.x, (pack)w.y, z.y * w.x));
 }

@@ -3,30 +3,34 @@
 //   c[mode, m, n] = sum over k of a[mode, m, k] b[mode, k, n]
 //
 // It applies the weight, forward and backward, and forms the weight's gradient. A mode is a flat
-// index into up to three axes. With split-K, each split has a c of its own.
+// index into up to four axes. With split-K, each split has a c of its own.
 //
-// Constants: CONJUGATE_A, CONJUGATE_B, FLAT_MODES (the modes' axes act as one in every operand).
+// Constants: CONJUGATE_A, CONJUGATE_B.
 
 typedef struct {
-  index modes, middle, inner;  // the last two are sizes of the modes' axes
+  index modes;
+  uint inner_modes[3];  // the sizes of all their axes but the first
   index m_count, n_count, k_count;
   index split_size;  // the values of k in one split
 } Sizes;
 
 // `outer` and `inner` are the strides of m and k in a, of n and k in b, and of m and n in c.
 typedef struct {
-  index start, mode[3], outer, inner;
+  index start, mode[4], outer, inner;
 } Strides;
 
 #define SIZES_PARAMETERS                                                               \
-  index modes, index middle, index inner, index m_count, index n_count, index k_count, \
-      index split_size
-#define SIZES {modes, middle, inner, m_count, n_count, k_count, split_size}
+  index modes, index modes1, index modes2, index modes3, index m_count, index n_count, \
+      index k_count, index split_size
+#define SIZES {modes, {modes1, modes2, modes3}, m_count, n_count, k_count, split_size}
 #define STRIDES_PARAMETERS(name)                                                  \
   index name##_start, index name##_mode0, index name##_mode1, index name##_mode2, \
-      index name##_outer, index name##_inner
-#define STRIDES(name) \
-  {name##_start, {name##_mode0, name##_mode1, name##_mode2}, name##_outer, name##_inner}
+      index name##_mode3, index name##_outer, index name##_inner
+#define STRIDES(name)                                        \
+  {name##_start,                                             \
+   {name##_mode0, name##_mode1, name##_mode2, name##_mode3}, \
+   name##_outer,                                             \
+   name##_inner}
 #define CGEMM_PARAMETERS                                                                      \
   UNALIASED_INPUT(a), UNALIASED_INPUT(b), OUTPUT(c), SIZES_PARAMETERS, STRIDES_PARAMETERS(a), \
       STRIDES_PARAMETERS(b), STRIDES_PARAMETERS(c), index split_stride
@@ -34,9 +38,7 @@ typedef struct {
 // The offset of a mode, or of the last one if it does not exist.
 INLINE index mode_start(const Sizes sizes, const Strides strides, index mode) {
   mode = min(mode, sizes.modes - 1);
-  if (FLAT_MODES) return strides.start + mode * strides.mode[2];
-  return strides.start + offset_of_mode(mode, sizes.middle, sizes.inner, strides.mode[0],
-                                        strides.mode[1], strides.mode[2]);
+  return strides.start + offset_of_mode(mode, sizes.inner_modes, strides.mode, 4);
 }
 
 // Where a work-group's tile starts.

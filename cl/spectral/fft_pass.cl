@@ -1,17 +1,18 @@
-// One pass of Stockham's FFT over the RADIX values in a work-item's registers. A program holds a
-// copy of this file for each factor of RADIX.
+// One pass of Stockham's FFT over the SIZE values in a work-item's registers. A program holds a
+// copy of this file for each factor of SIZE.
 //
-// Constants, for this copy only: PASS (the function's name), FACTOR (1, 2, 4 or any odd number),
-// DONE (the product of the factors before it).
+// Constants, for this copy only: PASS (the function's name), SIZE, FACTOR (1, 2, 4 or any odd
+// number), DONE (the product of the factors before it), FIRST_ROOT (of this size, in ROOTS).
 
 INLINE void PASS(Complex* z) {
 #if FACTOR > 1
-  Complex next[RADIX];
-  EACH(butterfly, RADIX / FACTOR) {
+  Complex next[SIZE];
+  EACH(butterfly, SIZE / FACTOR) {
     const int k = butterfly % DONE;
     Complex v[FACTOR];
     EACH(r, FACTOR) {
-      v[r] = rotated(z[butterfly + r * (RADIX / FACTOR)], r * k * (RADIX / (DONE * FACTOR)));
+      v[r] = rotated(z[butterfly + r * (SIZE / FACTOR)], r * k * (SIZE / (DONE * FACTOR)), SIZE,
+                     FIRST_ROOT);
     }
     Complex* const out = next + (butterfly - k) * FACTOR + k;
 #if FACTOR == 2
@@ -36,7 +37,7 @@ INLINE void PASS(Complex* z) {
     EACH(j, FACTOR / 2) {
       Complex cosines = v[0], sines = complex_zero();
       EACH(r, FACTOR / 2) {
-        const pair w = radix_twiddle((r + 1) * (j + 1) % FACTOR * (RADIX / FACTOR));
+        const pair w = root_at(FIRST_ROOT + (r + 1) * (j + 1) % FACTOR * (SIZE / FACTOR));
         cosines = scaled_and_added(sums[r], w.x, cosines);
         sines = scaled_and_added(differences[r], -w.y, sines);
       }
@@ -45,6 +46,6 @@ INLINE void PASS(Complex* z) {
     }
 #endif
   }
-  EACH(j, RADIX) z[j] = next[j];
+  EACH(j, SIZE) z[j] = next[j];
 #endif
 }

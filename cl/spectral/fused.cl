@@ -94,9 +94,10 @@ INLINE void gather_modes(const __global x_bits* x, __global spectrum_bits* saved
 KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), OUTPUT(y),
                       OUTPUT(saved), AXIS_PARAMETERS(from), AXIS_PARAMETERS(to), index batch,
                       int inputs, int outputs, index x_other, index x_item, index x_channel,
-                      index y_other, index y_item, index y_channel, index weight_start, int middle,
-                      index weight_outer, index weight_middle, index weight_mode,
-                      index weight_input, index weight_output, index bias_stride, index biased) {
+                      index y_other, index y_item, index y_channel, index weight_start, int modes1,
+                      int modes2, index weight_mode0, index weight_mode1, index weight_mode2,
+                      index weight_mode, index weight_input, index weight_output, index bias_stride,
+                      index biased) {
   __local pair modes[FUSES_FFT && TILE_SIZE > MODES_SIZE ? TILE_SIZE : MODES_SIZE]
       __attribute__((aligned(32)));
   __local Twiddle twiddles[TWIDDLE_COUNT];
@@ -111,9 +112,11 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
   const int first_mode = thread_id() / TEAM_SIZE % MODE_SETS * BLOCK_STEP;
   const int own_output = thread_id() / TEAM_SIZE / MODE_SETS * BLOCK_OUTPUTS;
   const bool is_active = own_output < GROUP_OUTPUTS;
+  const uint other_modes[] = {modes1, modes2};
+  const index other_strides[] = {weight_mode0, weight_mode1, weight_mode2};
   const __global weight_bits* const weight =
       START(weight, const weight_bits) + weight_start +
-      offset_of_mode(work.other, middle, 1, weight_outer, weight_middle, 0);
+      offset_of_mode(work.other, other_modes, other_strides, 3);
   fill_twiddles(twiddles, FUSES_FFT ? from : to, from.lowest, 0);
 
   Accumulators acc;

@@ -1,22 +1,24 @@
 // The lines of one FFT pass. A line is one 1-D transform of the batch, at one position along the
 // other axes, and the lines are numbered by a flat index. The pass's spectrum is [modes, lines].
 //
-// Constant: RANK, the number of the other axes, from 1 to 4.
+// Constant: RANK, the number of the other axes, from 1 to 5.
 
 typedef struct {
   index start;  // of the first line of all
   index count;
   index first;      // of the tile
-  index size[3];    // of the axes but the outermost, innermost first
-  index stride[4];  // innermost first
+  index size[4];    // of the axes but the outermost, innermost first
+  index stride[5];  // innermost first
 } Lines;
 
-#define LINES_PARAMETERS                                                                     \
-  index lines_start, index line_count, index size0, index size1, index size2, index stride0, \
-      index stride1, index stride2, index stride3
-#define LINES_FROM(first)                                                                         \
-  {                                                                                               \
-    lines_start, line_count, first, {size0, size1, size2}, { stride0, stride1, stride2, stride3 } \
+#define LINES_PARAMETERS                                                                   \
+  index lines_start, index line_count, index size0, index size1, index size2, index size3, \
+      index stride0, index stride1, index stride2, index stride3, index stride4
+#define LINES_FROM(first)                                           \
+  {                                                                 \
+    lines_start, line_count, first, {size0, size1, size2, size3}, { \
+      stride0, stride1, stride2, stride3, stride4                   \
+    }                                                               \
   }
 
 #define TILE_LINES (LINES * VECTOR)

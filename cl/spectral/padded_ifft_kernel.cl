@@ -1,24 +1,7 @@
 // The zero-padded inverse FFT along one axis: from a spectrum of [modes, lines] to lines of y.
 //
 // A work-group has `tiles` consecutive tiles, in which the chunks of the same lines follow each
-// other. With a bias, the lines from `biased` on are [batch, channels] at frequency zero of the
-// other axes.
-
-typedef struct {
-  const __global bias_bits* first;
-  index stride, channels, biased, count;
-} Bias;
-
-INLINE Complex with_bias(Complex mode, const Bias bias, index line) {
-  PackParts x = {mode.x}, y = {mode.y};
-  for (int k = 0; k < VECTOR; k++) {
-    const index position = line + k - bias.biased;
-    if (position < 0 || position >= bias.count) continue;
-    const pair value = bias_at(bias.first + position % bias.channels * bias.stride);
-    x.part[k] += value.x, y.part[k] += value.y;
-  }
-  return complex_of(x.whole, y.whole);
-}
+// other.
 
 INLINE Complex read_mode(const __global spectrum_bits* spectrum, const Lines lines, const Axis axis,
                          int block, uint task) {
@@ -52,8 +35,7 @@ INLINE void load_modes(const __global spectrum_bits* spectrum, const Bias bias, 
 }
 
 KERNEL spectral_padded_ifft(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y),
-                            AXIS_PARAMETERS(axis), LINES_PARAMETERS, int tiles, index bias_stride,
-                            index channels, index biased, index bias_count) {
+                            AXIS_PARAMETERS(axis), LINES_PARAMETERS, int tiles, BIAS_PARAMETERS) {
   GROUP_MEMORY Complex tile[STAGED ? TILE_SIZE : 1], modes[LINES * MODE_PITCH];
   GROUP_MEMORY Twiddle twiddles[TWIDDLE_COUNT];
   AXIS(axis);
@@ -61,7 +43,7 @@ KERNEL spectral_padded_ifft(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y),
   __global y_bits* const y = START(y, y_bits);
   const int all_modes = BLOCKED ? axis.modes : MODES;
   const bool refills = all_modes > MODES;  // the table, for every block of every tile
-  const Bias bias = {START(bias, const bias_bits), bias_stride, channels, biased, bias_count};
+  const Bias bias = BIAS;
   const int chunks = CEIL_DIV(row_points(axis), CHUNK_POINTS);
   const index start = (index)group_id() * tiles;
   const index end = min(CEIL_DIV(line_count, TILE_LINES) * chunks, start + tiles);

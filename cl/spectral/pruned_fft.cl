@@ -23,7 +23,6 @@
 // several blocks); LINES; and, to keep neighbouring work-items on different banks, the distances
 // ROW_PITCH and COLUMN_PITCH in the tile and MODE_PITCH between the modes of two lines.
 
-#define POINT_REALS (IS_REAL ? 1 : 2)
 #define CHUNK_POINTS (WIDTH / POINT_REALS)
 #define TILE_SIZE (RADIX * ROW_PITCH)
 #define TWIDDLE_PITCH (COLUMNS | 1)
@@ -67,25 +66,16 @@ INLINE int2 line_and_column(uint task, const uint columns) {
 
 INLINE int bin_of(int frequency) { return (frequency % RADIX + RADIX) % RADIX; }
 
-INLINE pair leaky_twiddle(const Axis axis, int point, int frequency) {
-  pair w = twiddle_at(axis, point, frequency);
-  if (LEAKS && axis.doubled && frequency == 0) w.y = point % 2 ? 1 : -1;
-  if (LEAKS && axis.doubled && frequency == axis.nyquist) w.y = -1;
-  return w;
-}
-
 // A Twiddle multiplies F[k] of a column. For a real line it has a second factor, for conj F[-k].
 // With RADIX 1 a real line has no spectra to separate, and the factors are those of the column's
 // two points.
 #if IS_REAL
-typedef PASTE(REAL, 4) Twiddle;
+typedef RealTwiddle Twiddle;
 
 INLINE Twiddle twiddle_of(const Axis axis, int column, int frequency) {
   const pair even = leaky_twiddle(axis, 2 * column, frequency);
   const pair odd = leaky_twiddle(axis, 2 * column + 1, frequency);
-  if (RADIX == 1) return (Twiddle)(even, odd);
-  const pair turned = (pair)(odd.y, -odd.x);
-  return (Twiddle)(even + turned, even - turned) * (real)0.5f;
+  return RADIX == 1 ? (Twiddle)(even, odd) : real_twiddle(even, odd);
 }
 #else
 typedef pair Twiddle;

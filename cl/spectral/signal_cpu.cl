@@ -2,25 +2,15 @@
 //
 // Lines whose points are consecutive (UNIT_STEP) are transposed in registers, a square at a time.
 // Lines that are consecutive themselves (ACROSS) are packs already. The rest go number by number.
+// The file before this one says in which runs the tile moves.
 
 #define WHOLE_PACK ((Extent){VECTOR, false, PLAIN_READ})
-// Unless it is chunked, a line's rows follow each other in memory, and move as one run.
-#define RUNS (CHUNKED ? RADIX : 1)
-
-INLINE int run_length(const Axis axis, int first) {
-  return CHUNKED ? live_width(axis, first) : RADIX * WIDTH;
-}
 
 // From the start of a line to real number `position` of a run.
 INLINE index run_offset(const Axis axis, int first, int run, uint position) {
-  const index point = first + run * row_points(axis) + (int)(position / POINT_REALS);
+  const index point = run_start(axis, first, run) + (int)(position / POINT_REALS);
   return UNIT_STEP ? point * POINT_REALS + (int)(position % POINT_REALS)
                    : point * axis.point_step + (int)(position % POINT_REALS);
-}
-
-INLINE pack* run_part(Complex* tile, int run, uint position, int line) {
-  return CHUNKED ? tile_part(tile, run, position, line)
-                 : tile_part(tile, position / WIDTH, position % WIDTH, line);
 }
 
 // Fills `starts` for one pack of lines, and says whether they are consecutive in memory.
@@ -33,15 +23,8 @@ INLINE bool find_starts(const Lines lines, int line, index* starts) {
   return consecutive;
 }
 
-// From a number of this tile to the same of the next one, as a rule.
-INLINE index distance_ahead(const Lines lines, const Axis axis, int first) {
-  const bool is_last = first + CHUNK_POINTS >= row_points(axis);
-  return is_last ? TILE_LINES * lines.stride[0] - first * axis.point_step
-                 : CHUNK_POINTS * axis.point_step;
-}
-
 INLINE void read_tile(const __global x_bits* x, const Lines lines, const Axis axis, int first,
-                      Complex* tile) {
+                      TILE_MEMORY Complex* tile) {
   const int length = run_length(axis, first);
   const index ahead = distance_ahead(lines, axis, first);
   NO_UNROLL
@@ -71,14 +54,14 @@ INLINE void read_tile(const __global x_bits* x, const Lines lines, const Axis ax
           if (IS_REAL) {
             *run_part(tile, run, position, line) = x_load(p, 1, WHOLE_PACK);
           } else {
-            *(Complex*)run_part(tile, run, position, line) = x_load_lanes(p, VECTOR);
+            *(TILE_MEMORY Complex*)run_part(tile, run, position, line) = x_load_lanes(p, VECTOR);
           }
         }
       } else {
         NO_UNROLL
         for (int position = 0; position < length; position++) {
           const __global x_bits* p = x + run_offset(axis, first, run, position);
-          real* const lanes = (real*)run_part(tile, run, position, line);
+          TILE_MEMORY real* const lanes = (TILE_MEMORY real*)run_part(tile, run, position, line);
           for (int k = 0; k < VECTOR; k++) lanes[k] = x_load_one(p + starts[k]);
         }
       }
@@ -87,7 +70,7 @@ INLINE void read_tile(const __global x_bits* x, const Lines lines, const Axis ax
 }
 
 INLINE void write_tile(__global y_bits* y, const Lines lines, const Axis axis, int first,
-                       Complex* tile) {
+                       TILE_MEMORY Complex* tile) {
   const int length = run_length(axis, first);
   const index ahead = distance_ahead(lines, axis, first);
   NO_UNROLL
@@ -117,14 +100,15 @@ INLINE void write_tile(__global y_bits* y, const Lines lines, const Axis axis, i
           if (IS_REAL) {
             y_store(p, 1, WHOLE_PACK, *run_part(tile, run, position, line));
           } else {
-            y_store_lanes(p, VECTOR, *(Complex*)run_part(tile, run, position, line));
+            y_store_lanes(p, VECTOR, *(TILE_MEMORY Complex*)run_part(tile, run, position, line));
           }
         }
       } else {
         NO_UNROLL
         for (int position = 0; position < length; position++) {
           __global y_bits* p = y + run_offset(axis, first, run, position);
-          const real* const lanes = (real*)run_part(tile, run, position, line);
+          const TILE_MEMORY real* const lanes =
+              (TILE_MEMORY real*)run_part(tile, run, position, line);
           for (int k = 0; k < live; k++) y_store_one(p + starts[k], lanes[k]);
         }
       }

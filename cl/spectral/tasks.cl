@@ -33,11 +33,3 @@ INLINE void group_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE); }
     if ((count) % GROUP_SIZE == 0 || task_at(it) < (count))
 
 INLINE uint task_at(int it) { return it * GROUP_SIZE + thread_id(); }
-
-// A flat index as the offset of an element, for three axes of which the inner two have these sizes.
-INLINE index offset_of_mode(uint mode, uint middle, uint inner, index outer_stride,
-                            index middle_stride, index inner_stride) {
-  const uint outer = mode / inner;
-  return (index)(outer / middle) * outer_stride + (index)(outer % middle) * middle_stride +
-         (index)(mode % inner) * inner_stride;
-}

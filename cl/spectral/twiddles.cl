@@ -1,11 +1,14 @@
 // Twiddle factors: constants for the FFT in registers, and computed ones for a whole line.
 //
-// Constants: RADIX, RADIX_TWIDDLES (the cosine and sine of -2 pi t / RADIX, for each t).
+// Constants: ROOTS (the cosine and sine of -2 pi t / size, for each size of FFT in registers and
+// each t below it), IS_REAL, LEAKS (see pruned_fft.cl).
 
-__constant real RADIX_TWIDDLE_PARTS[2 * RADIX] = {RADIX_TWIDDLES};
+#define POINT_REALS (IS_REAL ? 1 : 2)
 
-INLINE pair radix_twiddle(int t) {
-  return (pair)(RADIX_TWIDDLE_PARTS[2 * t], RADIX_TWIDDLE_PARTS[2 * t + 1]);
+__constant real ROOT_PARTS[] = {ROOTS};
+
+INLINE pair root_at(int number) {
+  return (pair)(ROOT_PARTS[2 * number], ROOT_PARTS[2 * number + 1]);
 }
 
 INLINE Complex times_minus_i(Complex z) { return complex_of(z.y, -z.x); }
@@ -14,13 +17,13 @@ INLINE Complex scaled_and_added(Complex z, real s, Complex sum) {
   return complex_of(fma(z.x, (pack)s, sum.x), fma(z.y, (pack)s, sum.y));
 }
 
-// z * radix_twiddle(t), for a constant t. Quarter turns cost nothing.
-INLINE Complex rotated(Complex z, const int t) {
+// z times root t of a size whose roots start at `first`. Quarter turns cost nothing.
+INLINE Complex rotated(Complex z, const int t, const int size, const int first) {
   if (t == 0) return z;
-  if (4 * t == RADIX) return times_minus_i(z);
-  if (2 * t == RADIX) return complex_of(-z.x, -z.y);
-  if (4 * t == 3 * RADIX) return complex_of(-z.y, z.x);
-  return complex_mul(z, radix_twiddle(t));
+  if (4 * t == size) return times_minus_i(z);
+  if (2 * t == size) return complex_of(-z.x, -z.y);
+  if (4 * t == 3 * size) return complex_of(-z.y, z.x);
+  return complex_mul(z, root_at(first + t));
 }
 
 // An axis of the grid, and the consecutive frequencies that are kept along it.
@@ -85,4 +88,23 @@ INLINE pair twiddle_at(const Axis axis, int point, int frequency) {
   sine *= angle;
   const pair w = quarters & 1 ? (pair)(-sine, -cosine) : (pair)(cosine, -sine);
   return quarters & 2 ? -w : w;
+}
+
+INLINE pair leaked(pair w, const Axis axis, int point, int frequency) {
+  if (LEAKS && axis.doubled && frequency == 0) w.y = point % 2 ? 1 : -1;
+  if (LEAKS && axis.doubled && frequency == axis.nyquist) w.y = -1;
+  return w;
+}
+
+INLINE pair leaky_twiddle(const Axis axis, int point, int frequency) {
+  return leaked(twiddle_at(axis, point, frequency), axis, point, frequency);
+}
+
+// A real line has an even and an odd point in each complex number. From their two twiddles, `lo`
+// multiplies the transform of those numbers, and `hi` its conjugate at the negative frequency.
+typedef PASTE(REAL, 4) RealTwiddle;
+
+INLINE RealTwiddle real_twiddle(pair even, pair odd) {
+  const pair turned = (pair)(odd.y, -odd.x);
+  return (RealTwiddle)(even + turned, even - turned) * (real)0.5f;
 }

@@ -71,7 +71,7 @@ def original_behind(layer: Any) -> Any:
 
 
 def forward_trying(attempt: Callable[[Any, Any], Any], original: Any) -> Any:
-    """A `forward` that gives `attempt(layer, x)` for a call with one tensor, unless that is None."""
+    """A `forward` that gives `attempt(layer, x)` for one tensor, unless that is None."""
     name = list(inspect.signature(original.forward).parameters)[1]
 
     def tried(layer: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -8,6 +8,7 @@ from portable_kernels.core.operator import goes_to_torch
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral import arguments, op
+from portable_kernels.ops.spectral.planner.problem import MOST_RANK
 
 Array = TypeVar("Array")
 
@@ -69,7 +70,7 @@ def torch_settings(
     import torch
 
     rank = x.ndim - 2
-    if not 1 <= rank <= 3:
+    if not 1 <= rank <= MOST_RANK:
         arguments.check_rank("x", x.shape)
     keeps = isinstance(weight, torch.Tensor) and weight.requires_grad and torch.is_grad_enabled()
     keeps = keeps and not torch.jit.is_tracing()  # a trace must not depend on the grad mode

@@ -8,6 +8,7 @@ from portable_kernels.backends.arrays.operands import Operand
 from portable_kernels.core.arguments import whole_numbers
 from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral.planner.problem import (
+    MOST_RANK,
     Settings,
     Weights,
     spectrum_dtype,
@@ -21,10 +22,10 @@ _MOST_COUNTED = 2**30  # channels, or modes of all axes together
 
 def check_rank(name: str, shape: Sequence[int]) -> int:
     """The number of the grid's axes."""
-    if not 3 <= len(shape) <= 5:
+    if not 1 <= len(shape) - 2 <= MOST_RANK:
         raise InputError(
             f"{name} has shape {tuple(shape)}; it must be [batch, channels, *grid] with one to "
-            "three axes in the grid"
+            "four axes in the grid"
         )
     return len(shape) - 2
 

@@ -28,8 +28,8 @@ def special(request, best):
 
 @st.composite
 def small_layers(draw, dtypes):
-    rank = draw(st.integers(1, 3))
-    sizes = st.lists(st.integers(1, (40, 20, 9)[rank - 1]), min_size=rank, max_size=rank)
+    rank = draw(st.integers(1, 4))
+    sizes = st.lists(st.integers(1, (40, 20, 9, 5)[rank - 1]), min_size=rank, max_size=rank)
     weights = draw(st.sampled_from(["per mode", "shared", "separable"]))
     batch, inputs, outputs = (draw(st.integers(1, most)) for most in (5, 19, 19))
     outputs = inputs if weights == "separable" else outputs
@@ -90,6 +90,7 @@ def test_each_fusion(best, fusion):
             None,
             marks=pytest.mark.slow,
         ),
+        ("full", (2, 2, 4, 3, 5, 8), 3, (3, 2, 4, 3), "float32", "per mode", None),
         ("input", (2, 9, 7, 15), 4, (4, 6), "complex128", "per mode", None),
         ("output", (2, 9, 7, 15), 4, (9, 6), "float32", "shared", (8, 9)),
     ],
@@ -121,7 +122,13 @@ def test_each_kind_of_length(best, special, length, modes, dtype, radix):
     """The backward pass runs the same transforms."""
     harness.needs_dtype(best, dtype)
     arrays, _ = layer((7, 5, length), 5, (modes,), dtype, "separable")
-    verify(arrays, best, config=special | {"radix": radix}, separable=True, backward=False)
+    verify(
+        arrays,
+        best,
+        config=special | {"radix": radix, "fft": "pruned"},
+        separable=True,
+        backward=False,
+    )
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,8 @@ def _sizes(most):
 
 @st.composite
 def calls(draw, dtypes):
-    rank = draw(st.integers(1, 3))
-    sizes = st.tuples(*[_sizes((70_000, 600, 130)[rank - 1])] * rank)
+    rank = draw(st.integers(1, 4))
+    sizes = st.tuples(*[_sizes((70_000, 600, 130, 40)[rank - 1])] * rank)
     batch, inputs, outputs = (draw(_sizes(most)) for most in (3000, 300, 300))
     dtype, grid, modes = draw(st.sampled_from(dtypes)), draw(sizes), draw(sizes)
     x = pk.Spec((batch, inputs, *grid), ALL_DTYPES[dtype], channels_last=draw(st.booleans()))
@@ -63,6 +63,7 @@ CONFIGS = st.fixed_dictionaries(
     {},
     optional={
         "fusion": st.sampled_from(FUSIONS),
+        "fft": st.sampled_from(["pruned", "full"]),
         "radix": st.integers(1, 32),
         "columns": st.integers(4, 64),
         "staged": st.sampled_from(["always", "never"]),

@@ -1,11 +1,13 @@
 """A batched CGEMM, and its tile within the limits of a configuration. See `cgemm.cl`."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from portable_kernels.ops.spectral.planner.config import MEASURED, SMALL_GROUP, WARP, Config
 from portable_kernels.ops.spectral.planner.fft_tile import BANK_NUMBERS, padded
+from portable_kernels.ops.spectral.planner.problem import MOST_RANK
 from portable_kernels.planning.arithmetic import (
     ceil_div,
     clamp,
@@ -48,8 +50,12 @@ class Matrix(NamedTuple):
         return self.modes[:-1] == tuple(spans)
 
     def strides(self) -> tuple[int, ...]:
-        """As the kernels take them, which is always with three axes of modes."""
-        return (0, 0, 0, *self.modes, self.outer, self.inner)[-5:]
+        """As the kernels take them, which is always with four axes of modes."""
+        return (*[0] * MOST_RANK, *self.modes, self.outer, self.inner)[-MOST_RANK - 2 :]
+
+    def starting_at(self, mode: Sequence[int]) -> "Matrix":
+        """From this mode on."""
+        return self._replace(start=sum(map(operator.mul, mode, self.modes), self.start))
 
     def transposed(self) -> "Matrix":
         """The transpose at each mode."""

@@ -31,6 +31,18 @@ class Config:
     """
     specialised: bool
     """False takes direct DFTs whose programs serve every shape, so that small calls compile few."""
+    any_length: bool
+    """An axis whose length may vary takes one of a few programs that serve all lengths.
+
+    That is the only axis of a grid, or one of over 512 points, unless its length is a power of two
+    or three times one.
+    """
+    fft: Annotated[str, ("auto", "pruned", "full")]
+    """The "pruned" FFT costs more with each kept mode, and the "full" one does not.
+
+    "auto" picks the cheaper for each pass. A fused FFT is always pruned, and so is that of a line
+    whose full tile would take over 64 MiB.
+    """
     radix: Annotated[int, range(1, 33)]
     """The longest FFT in registers. A pass takes a factor of its length; 1 is the direct DFT."""
     columns: Annotated[int, range(4, 65)]

@@ -13,6 +13,7 @@ from portable_kernels.ops.spectral.planner.problem import Array, Problem, spectr
 from portable_kernels.planning.layout import DTYPES, Layout
 
 BATCH, CHANNEL, GRID = range(3)
+_LONGEST_SIDE = 512  # of the usual grids
 
 
 class FftPass:
@@ -34,6 +35,7 @@ class FftPass:
         self.lines = math.prod(shape[other] for other in others)
         self.length, self.step = shape[GRID + axis], signal.strides[GRID + axis]
         """The points in a line, and the stride between them."""
+        self.may_vary = may_vary(self.length, problem.rank)
         self.has_unit_step = self.step == signal.reals or self.length == 1
         self.line_sizes, self.line_strides = _merged(signal, others)
         self.lies_across = not self.has_unit_step and 0 < abs(self.line_strides[0]) < abs(self.step)
@@ -48,6 +50,12 @@ class FftPass:
         is_aligned = signal.layout.misalignment % (2 * DTYPES[signal.dtype].itemsize) == 0
         is_even = self.has_unit_step and is_aligned and not any(n % 2 for n in evens)
         return is_even or not signal.is_real
+
+
+def may_vary(length: int, rank: int) -> bool:
+    """Whether an axis looks like that of a recording, whose length changes from call to call."""
+    is_round = (length // 3 if length % 3 == 0 else length).bit_count() <= 1
+    return (rank == 1 or length > _LONGEST_SIDE) and not is_round
 
 
 def _merged(signal: Array, axes: Sequence[int]) -> tuple[list[int], list[int]]:

@@ -1,6 +1,7 @@
 """Picks the tile of one FFT pass, within the limits of a configuration."""
 
 from dataclasses import replace
+from functools import partial
 
 from portable_kernels.errors import InputError
 from portable_kernels.ops.spectral.planner.config import SMALL_GROUP, WARP, Config
@@ -22,6 +23,8 @@ _SECTOR = 32  # bytes that a GPU's memory moves at the least
 _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
 _CHUNK = 32  # columns, unless the lines are few and long
 _PADDING = 1.15  # the most that larger tasks may add to the work
+_SHARED_RADICES = (16, 10)
+_NARROW_CHUNK = 8  # columns, in the shared tile for short lines
 _GENERAL_SIDE = 16  # columns, modes and lines of the tile that serves every shape
 
 
@@ -29,8 +32,7 @@ def tile_for(fft: FftPass, config: Config) -> FftTile:
     """The largest tile that fits the memory and leaves enough work-groups."""
     if not config.specialised:
         return _general(fft, config)
-    length, is_real = fft.length, fft.signal.is_real
-    radix = best_radix(length, fft.modes, is_real, config.radix, fft.leaks)
+    radix = radix_for(fft, config, config.radix)
     most_modes = _MOST_SERIAL_MODES if config.is_serial else _MOST_MODES
     choose = _serial if config.is_serial else _tiled
     columns = config.columns
@@ -46,9 +48,21 @@ def tile_for(fft: FftPass, config: Config) -> FftTile:
         elif most_modes > radix:
             most_modes //= 2
         elif radix > 1:
-            radix = best_radix(length, fft.modes, is_real, radix - 1, fft.leaks)
+            radix = radix_for(fft, config, radix - 1)
         else:
             raise InputError(f"local_memory={config.local_memory} holds no tile; allow more")
+
+
+def is_shared(fft: FftPass, config: Config) -> bool:
+    """Whether the pass takes one of the few programs that serve all lengths."""
+    return config.any_length and fft.may_vary
+
+
+def radix_for(fft: FftPass, config: Config, longest: int) -> int:
+    """The pruned FFT's. A shared program for real lines has whole pairs in its rows."""
+    is_real, among = fft.signal.is_real, _SHARED_RADICES if is_shared(fft, config) else ()
+    even = fft.leaks or (is_real and bool(among))
+    return best_radix(fft.length, fft.modes, is_real, longest, even, among)
 
 
 def _fits(tile: FftTile, fft: FftPass, config: Config) -> bool:
@@ -70,17 +84,25 @@ def item_points(config: Config, complex_bytes: int) -> int:
 
 
 def outline(
-    fft: FftPass, radix: int, most_columns: int, most_modes: int, multiple: int = 4
+    fft: FftPass,
+    radix: int,
+    most_columns: int,
+    most_modes: int,
+    multiple: int = 4,
+    shared: bool = False,
 ) -> FftTile:
     """The chunk and the block of modes, as a tile of one line for one work-item.
 
-    A chunk that is no whole row has a `multiple` of columns.
+    A chunk that is no whole row has a `multiple` of columns. A `shared` one has one of two widths.
     """
     width = fft.length // radix * fft.signal.reals
     columns = ceil_div(width, 2)
-    chunked = columns > most_columns
+    chunked = shared or columns > most_columns
     if chunked:
-        columns = round_up(even_share(columns, most_columns), multiple)
+        wanted = even_share(columns, most_columns)
+        if shared:
+            wanted = min(most_columns, _CHUNK if columns > 3 * _NARROW_CHUNK else _NARROW_CHUNK)
+        columns = round_up(wanted, multiple)
         width = 2 * columns
     blocks = ceil_div(fft.modes, max(most_modes, radix))
     modes = fft.modes if blocks == 1 else round_up(ceil_div(fft.modes, blocks), radix)
@@ -113,7 +135,7 @@ def with_column_tasks(tile: FftTile, points: int) -> FftTile:
 def _serial(
     fft: FftPass, config: Config, radix: int, columns: int, modes: int, most_lines: int = 8
 ) -> FftTile:
-    tile = outline(fft, radix, columns, modes, multiple=config.vector // 2)
+    tile = outline(fft, radix, columns, modes, config.vector // 2, is_shared(fft, config))
     packs = ceil_div(fft.lines, config.vector)
     # The inverse computes a block's twiddles again for each tile, which more lines make up for.
     wanted = most_lines if tile.blocked and fft.is_inverse else 2
@@ -127,18 +149,19 @@ def _tiled(
 ) -> FftTile:
     size = min(config.group_size, SMALL_GROUP)
     points = item_points(config, fft.complex_bytes)
+    chunk = partial(outline, fft, shared=is_shared(fft, config))
     if fft.is_inverse:
-        tile = outline(fft, radix, min(columns, _CHUNK), modes // 2)
+        tile = chunk(radix, min(columns, _CHUNK), modes // 2)
         if tile.blocked:  # many lines should share each block's twiddles
-            tile, size = outline(fft, radix, min(columns, 8), modes // 2), config.group_size
+            tile, size = chunk(radix, min(columns, 8), modes // 2), config.group_size
         tile = with_column_tasks(tile, points)
         iterations, tiles_per_line = 1, tile.chunks(fft.length)
     else:
         if radix % 16 == 0 and fft.signal.layout.size < config.groups * size * radix:
             radix //= 2  # for twice the work-items
-        tile = outline(fft, radix, min(columns, _CHUNK), modes)
+        tile = chunk(radix, min(columns, _CHUNK), modes)
         if tile.chunked and fft.lines < config.groups * size // _CHUNK:
-            tile, size = outline(fft, radix, columns, modes), config.group_size
+            tile, size = chunk(radix, columns, modes), config.group_size
         iterations, tiles_per_line = max(points // radix, 1), ceil_div(fft.modes, tile.modes)
     tile = replace(tile, across=fft.lies_across, staged=_is_staged(fft, config, radix))
 
@@ -164,6 +187,8 @@ def _is_staged(fft: FftPass, config: Config, radix: int) -> bool:
     """Without staging, each access of a warp covers a row of a few lines."""
     if config.staged != "if narrow":
         return config.staged == "always"
+    if is_shared(fft, config):
+        return False
     row_bytes = fft.length // radix * fft.signal.reals * DTYPES[fft.signal.dtype].itemsize
     # The L1 cache merges partial reads of a sector, but not partial writes.
     if fft.is_inverse:

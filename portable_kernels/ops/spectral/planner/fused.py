@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from portable_kernels.errors import InputError
-from portable_kernels.ops.spectral.planner import fft_tiling, passes, radix, weights
+from portable_kernels.ops.spectral.planner import axis_arguments, fft_tiling, radix, weights
 from portable_kernels.ops.spectral.planner.config import MEASURED, SMALL_GROUP, WARP, Config
 from portable_kernels.ops.spectral.planner.context import Context
 from portable_kernels.ops.spectral.planner.fft_pass import BATCH, CHANNEL, GRID, FftPass
 from portable_kernels.ops.spectral.planner.fft_tile import FftTile, padded
-from portable_kernels.ops.spectral.planner.problem import Array, Problem
+from portable_kernels.ops.spectral.planner.problem import MOST_RANK, Array, Problem
 from portable_kernels.planning.arithmetic import (
     ceil_div,
     ceil_power_of_two,
@@ -67,6 +67,8 @@ class _FusedTile(NamedTuple):
 def check_fusable(problem: Problem, config: Config) -> None:
     """Raises `InputError` unless the configuration's fusion applies to the problem."""
     modes = problem.windows[-1].modes
+    if problem.weights == "corners":
+        raise InputError("a weight for each corner takes a launch for each; use fusion='none'")
     if problem.weights == "separable":
         raise InputError("a separable weight has no sum over channels to fuse; use fusion='none'")
     if modes > config.group_size:
@@ -85,7 +87,7 @@ def launch(context: Context, source: Array, target: Array, saved: str | None) ->
     y = FftPass(problem, target, last, others, is_inverse=True)
     transformed = {"input": [x], "output": [y], "full": [x, y]}[config.fusion]
     tile = _tile_for(problem, config, transformed)
-    bias_dtype, bias_reals, bias_stride = passes.bias_of(problem, adds=True)
+    bias_dtype, bias_reals, bias_stride = axis_arguments.bias_of(problem, adds=True)
     weight = weights.weight_matrix(problem, "weight")
     if problem.is_backward:
         weight = weight.transposed()
@@ -94,11 +96,12 @@ def launch(context: Context, source: Array, target: Array, saved: str | None) ->
     paired = all(fft.is_paired(tile.fft.radix) for fft in transformed)
     constants = {
         **tile.fft.constants(longest, problem.windows[last].lowest, paired=paired),
-        "RADIX_TWIDDLES": radix.twiddles_text(tile.fft.radix, problem.real),
+        "ROOTS": radix.roots_text([tile.fft.radix], problem.real),
         "BIAS_REALS": bias_reals,
         "MODE_PITCH": tile.mode_pitch,
         "UNIT_STEP": all(fft.has_unit_step for fft in transformed),
         "ITEMS": tile.items,
+        "MODE_AXES": max(last, 2) if config.specialised else MOST_RANK - 1,
         "ITEM_MODES": tile.item_modes,
         "ITEM_OUTPUTS": tile.item_outputs,
         "GROUP_OUTPUTS": tile.outputs,
@@ -110,7 +113,7 @@ def launch(context: Context, source: Array, target: Array, saved: str | None) ->
         "ONE_MATRIX": problem.weights == "shared",
         "CONJUGATE": problem.is_backward,
     }
-    files = ["fused_lines", "signal", "truncated_fft", "padded_ifft", "bias", "fused"]
+    files = ["fused_lines", "signal", "truncated_fft", "padded_ifft", "bias", "modes", "fused"]
     dtypes = {"x": source.dtype, "y": target.dtype, "weight": weight.dtype, "bias": bias_dtype}
     program = context.program(
         [*radix.fft_files(tile.fft.radix), *files],
@@ -121,12 +124,13 @@ def launch(context: Context, source: Array, target: Array, saved: str | None) ->
         registers=tile.register_cap if problem.real == "float32" else 0,
     )
 
-    scalars = passes.axis_arguments(context, x) + passes.axis_arguments(context, y)
+    scalars = axis_arguments.axis(context, x) + axis_arguments.axis(context, y)
     scalars += builder.indices(problem.batch) + whole(problem.inputs, problem.outputs)
     for signal in (source, target):
         strides = signal.strides
         scalars += builder.indices(strides[GRID + max(last - 1, 0)], *strides[:GRID])
-    scalars += builder.indices(weight.start) + whole(problem.windows[-2].modes if last else 1)
+    scalars += builder.indices(weight.start)
+    scalars += whole(*(1, 1, *(window.modes for window in problem.windows[:-1]))[-2:])
     scalars += builder.indices(*weight.strides())
     scalars += builder.indices(bias_stride, problem.zero_mode(slice(last)))
     tiles = ceil_div(problem.batch, tile.items) * ceil_div(problem.outputs, tile.outputs)

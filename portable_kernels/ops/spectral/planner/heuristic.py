@@ -13,6 +13,8 @@ from portable_kernels.ops.spectral.planner.config import (
     WARP,
     Config,
 )
+from portable_kernels.ops.spectral.planner.fft_pass import may_vary, passes_over
+from portable_kernels.ops.spectral.planner.passes import chosen_full_fft
 from portable_kernels.ops.spectral.planner.problem import Problem
 from portable_kernels.planning.arithmetic import clamp, floor_power_of_two
 from portable_kernels.planning.prelude import has_tensor_cores
@@ -32,6 +34,7 @@ def default(problem: Problem, profile: Profile, fixed: Mapping[str, Any]) -> Con
     is_large = _dft_multiplications(problem) > _SMALL
     entries = _serial(problem, profile) if kernel == "serial" else _tiled(problem, profile)
     entries["specialised"] = is_large or bool(fixed.keys() & _SHAPING)
+    entries |= {"any_length": not fixed.keys() & _SHAPING, "fft": "auto"}
     config = Config(**{"kernel": kernel, "slices": _slices(problem), **entries, **fixed})
     # A fixed entry might make fusion impossible, so only the plain heuristic tries it.
     if kernel == "tiled" and not fixed and is_large and _fuses(problem, config):
@@ -87,13 +90,19 @@ def _tiled(problem: Problem, profile: Profile) -> dict[str, Any]:
 
 def _fuses(problem: Problem, config: Config) -> bool:
     """Fusing saves the spectra's traffic, but a work-group reads the whole weight for few items."""
-    if not problem.has_modes or problem.target is None or problem.weights == "separable":
+    if (
+        not problem.has_modes
+        or problem.target is None
+        or problem.weights in ("separable", "corners")
+    ):
         return False
     most: dict[str, int] = MEASURED["fuse_up_to"]
     modes, length = problem.windows[-1].modes, problem.source_grid[-1]
     for layout in (problem.layouts[problem.source], problem.layouts[problem.target]):
         if layout.shape[-1] != length or layout.strides[-1] != 1:
             return False
+    if may_vary(length, problem.rank):  # each length would have a program of its own
+        return False
     complex_length = length // 2 if problem.is_real else length
     if modes > most["modes"] or length % WARP or complex_length > most["complex_length"]:
         return False
@@ -123,9 +132,14 @@ def explain(problem: Problem, config: Config) -> str:
     if not problem.has_modes:
         return "No mode is kept, so nothing of the input reaches the result."
     modes = " x ".join(str(window.modes) for window in problem.windows)
-    if not config.specialised and config.fusion == "none":
+    passes = passes_over(problem, problem.source, config.fuses_fft)[1]
+    full = next(filter(None, (chosen_full_fft(fft, config) for fft in passes)), None)
+    if not (full or config.specialised) and config.fusion == "none":
         return f"Direct DFTs, whose programs serve every shape, give the {modes} kept modes."
     ffts = f"Truncated FFTs of radix up to {config.radix} give the {modes} kept modes"
+    if full:
+        method = " in Bluestein's method" if full.is_bluestein else ""
+        ffts = f"Full FFTs of length {full.length}{method} give the {modes} kept modes"
     if config.is_serial:
         return f"{ffts}, for {config.vector} lines at once in the lanes of a vector."
     cgemm = {

@@ -15,7 +15,7 @@ def lower(problem: Problem, config: Config, profile: Profile) -> Schedule:
     """The batch's last slice comes first, since each may borrow the start of the result."""
     config.check(profile)
     # A device without doubles can read such parameters, but not write their gradients.
-    for name in ("weight", "bias"):
+    for name in ("weight", "weight0", "bias"):
         gradient = problem.arrays.get(f"d{name}")
         if gradient and gradient.dtype == "float64" and not profile.fp64:
             raise UnsupportedError(

@@ -1,42 +1,55 @@
 """The launch of one FFT pass: the truncated FFT, or the padded inverse FFT."""
 
-import math
-
-from portable_kernels.ops.spectral.planner import radix
-from portable_kernels.ops.spectral.planner.config import MEASURED
+from portable_kernels.ops.spectral.planner import axis_arguments, fft_tiling, full_passes, radix
+from portable_kernels.ops.spectral.planner.config import MEASURED, Config
 from portable_kernels.ops.spectral.planner.context import Context
 from portable_kernels.ops.spectral.planner.fft_pass import FftPass
-from portable_kernels.ops.spectral.planner.fft_tiling import tile_for
-from portable_kernels.ops.spectral.planner.problem import Problem
+from portable_kernels.ops.spectral.planner.full_fft import FullFft, full_fft
 from portable_kernels.planning.arithmetic import ceil_div, clamp
-from portable_kernels.planning.plan import Scalar, whole
+from portable_kernels.planning.plan import whole
 from portable_kernels.planning.prelude import Team
 
-_MOST_RANK = 4
 _MOST_TILES = 4  # that a GPU's work-group computes with one table of twiddles
 _LEAST_WAVES = 8  # of work-groups that should be left after that
 
 
 def launch(context: Context, fft: FftPass, *, adds_bias: bool = False) -> None:
     """An inverse FFT can add the bias if its spectrum is [*modes, batch, channels]."""
+    if full := chosen_full_fft(fft, context.config):
+        full_passes.launch(context, fft, full, adds_bias)
+    else:
+        _launch_pruned(context, fft, adds_bias)
+
+
+def chosen_full_fft(fft: FftPass, config: Config) -> FullFft | None:
+    """None if the pass takes the pruned FFT."""
+    if config.fft == "pruned" or (config.fft == "auto" and not config.specialised):
+        return None
+    full = full_fft(fft.length, fft.modes, fft.signal.is_real, fft.complex_bytes, config)
+    if full is None or config.fft == "full":
+        return full
+    own = fft_tiling.radix_for(fft, config, config.radix)
+    pruned = radix.instructions(own, fft.length, fft.modes, fft.signal.is_real)
+    return full if full.instructions(fft.modes, config) < pruned else None
+
+
+def _launch_pruned(context: Context, fft: FftPass, adds_bias: bool) -> None:
     config, problem, signal = context.config, context.problem, fft.signal
-    tile = tile_for(fft, config)
-    may_pair = config.specialised and tile.vector == 1
+    tile = fft_tiling.tile_for(fft, config)
+    is_direct = tile.radix == 1 and fft_tiling.is_shared(fft, config)
+    may_pair = config.specialised and tile.vector == 1 and not is_direct
     paired = not tile.is_real or (may_pair and fft.is_paired(tile.radix))
     constants = {
         **tile.constants(fft.length, fft.lowest, paired=paired),
         "LEAKS": fft.leaks,
-        "RADIX_TWIDDLES": radix.twiddles_text(tile.radix, problem.real),
-        "RANK": len(fft.line_sizes) if config.specialised else _MOST_RANK,
+        "ROOTS": radix.roots_text([tile.radix], problem.real),
+        "RANK": len(fft.line_sizes) if config.specialised else axis_arguments.LINE_AXES,
         "UNIT_STEP": fft.has_unit_step and (config.specialised or config.is_serial),
     }
     dtypes = {"x": signal.dtype, "y": signal.dtype, "spectrum": problem.real}
-    files = [*radix.fft_files(tile.radix), "lines", "signal_cpu" if config.is_serial else "signal"]
-    # AXIS_PARAMETERS and LINES_PARAMETERS
-    sizes = (*fft.line_sizes, 1, 1)[: _MOST_RANK - 1]
-    strides = (*fft.line_strides, 0, 0, 0)[:_MOST_RANK]
-    scalars = axis_arguments(context, fft)
-    scalars += context.builder.indices(signal.start, fft.lines, *sizes, *strides)
+    moves = ["pruned_tile_cpu", "signal_cpu"] if config.is_serial else ["signal"]
+    files = [*radix.fft_files(tile.radix), "lines", *moves]
+    scalars = axis_arguments.axis(context, fft) + axis_arguments.lines(context, fft)
 
     tiles = ceil_div(fft.lines, tile.lines * tile.vector)
     if fft.is_inverse:
@@ -45,11 +58,8 @@ def launch(context: Context, fft: FftPass, *, adds_bias: bool = False) -> None:
         tiles *= tile.chunks(fft.length)
         per_group = _tiles_per_group(context, tiles)
         groups = ceil_div(tiles, per_group)
-        dtypes["bias"], constants["BIAS_REALS"], bias_stride = bias_of(problem, adds_bias)
-        biased_lines = problem.batch * problem.outputs
-        first_biased = problem.zero_mode(slice(1, None)) * biased_lines
-        scalars += whole(per_group)
-        scalars += context.builder.indices(bias_stride, problem.outputs, first_biased, biased_lines)
+        dtypes["bias"], constants["BIAS_REALS"], bias = axis_arguments.bias(context, adds_bias)
+        scalars += whole(per_group) + bias
     else:
         kernel, arrays = "spectral_truncated_fft", [signal.name, fft.spectrum.name]
         files += ["truncated_fft", "truncated_fft_kernel"]
@@ -65,27 +75,6 @@ def launch(context: Context, fft: FftPass, *, adds_bias: bool = False) -> None:
     program = context.program(files, constants, dtypes, team, vector=tile.vector, registers=cap)
     numbers = tile.local_numbers(is_inverse=fft.is_inverse)
     context.launch(kernel, program, groups, arrays, scalars, numbers)
-
-
-def axis_arguments(context: Context, fft: FftPass) -> list[Scalar]:
-    """AXIS_PARAMETERS of `twiddles.cl`."""
-    problem = context.problem
-    length = (problem.target_grid if fft.is_inverse else problem.source_grid)[fft.axis]
-    doubled = problem.is_real and fft.axis == problem.rank - 1 and fft.is_grid_of_y
-    nyquist = 0 if length % 2 else length // 2
-    return [
-        *whole(length, fft.lowest, fft.modes, nyquist, doubled),
-        *context.builder.reals(1 if fft.is_grid_of_y else 1 / length, math.pi / 2 / length),
-        *context.builder.indices(fft.step),
-    ]
-
-
-def bias_of(problem: Problem, adds: bool) -> tuple[str, int, int]:
-    """The dtype of the bias's real numbers, BIAS_REALS of `bias.cl`, and the bias's stride."""
-    if not adds or not problem.has("bias"):
-        return problem.real, 0, 0
-    bias = problem.arrays["bias"]
-    return bias.dtype, bias.reals, bias.strides[0]
 
 
 def _tiles_per_group(context: Context, tiles: int) -> int:

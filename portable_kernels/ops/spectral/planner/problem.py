@@ -8,7 +8,11 @@ from typing import Literal, NamedTuple
 from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.layout import ALIGNMENT, COMPONENTS, Layout
 
-Weights = Literal["per mode", "shared", "separable"]
+MOST_RANK = 4
+"""The axes of a grid."""
+Weights = Literal["per mode", "shared", "separable", "corners"]
+"""With "corners", the arrays weight0, weight1 and so on each have one corner of the spectrum. Bit a
+of the number says that the frequencies along axis a are the negative ones."""
 Convention = Literal["numpy", "neuralop", "neuralop shifted"]
 """Where the frequencies lie. Of a weight with more modes than the grid holds, neuraloperator takes
 the middle, rounded down. Its release 2.0.0 is also shifted: along a full axis of odd length, each

@@ -43,6 +43,9 @@ def _moves(problem: Problem, config: Config, profile: Profile) -> Moves:
 def _sizes(config: Config, width: str) -> Moves:
     if not config.specialised:
         yield {"specialised": True}
+    if config.any_length:  # the tuned length is known
+        yield {"any_length": False}
+    yield from each("fft", ("pruned", "full"))
     yield from each("radix", (17, 8, 32, 10))
     yield from scaled(config, width, "sum_bytes", "columns", "groups", "tile_rows", "tile_columns")
 

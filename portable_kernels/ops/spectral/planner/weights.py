@@ -4,12 +4,12 @@ Every spectrum here is [*modes, batch, channels]. `cgemm_operands.cl` describes 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from portable_kernels.ops.spectral.planner.cgemm import Cgemm, CgemmTile, Matrix, tile_for
 from portable_kernels.ops.spectral.planner.context import Context
-from portable_kernels.ops.spectral.planner.problem import Problem
+from portable_kernels.ops.spectral.planner.problem import MOST_RANK, Problem
 from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.plan import Scalar
 from portable_kernels.planning.prelude import Team, cgemm_tile
@@ -19,6 +19,7 @@ _SERIAL_TILE_K = 64
 _DOT_GROUP, _DOT_LANES = 128, 32
 _BY_MODE, _BY_OUTER, _BY_K = range(3)
 _WORKSPACE = "split-K workspace"
+Modes = tuple[int, ...]
 
 
 def weight_matrix(problem: Problem, name: str) -> Matrix:
@@ -40,21 +41,38 @@ def apply_weight(context: Context, source: str, target: str) -> None:
     modes, rows = _modes_and_rows(problem)
     a = Matrix.packed(source, problem.real, modes, rows, problem.inputs)
     c = Matrix.packed(target, problem.real, modes, rows, problem.outputs)
-    weight = weight_matrix(problem, "weight")._replace(conjugate=problem.is_backward)
-    gemm = Cgemm(a, weight, c, modes, rows, problem.outputs, problem.inputs)
     if not problem.has_modes:  # a sum with K = 0 writes zeros
-        _dot(context, gemm._replace(a=c, k=0))
-    elif problem.weights == "separable":
-        _dot(context, gemm._replace(k=1), 0, 0)
-    else:
-        _multiply(context, gemm if problem.is_backward else gemm._replace(b=weight.transposed()))
+        _dot(context, Cgemm(c, c, c, modes, rows, problem.outputs, 0))
+        return
+    for name, first, own in _corners(problem, modes):
+        weight = weight_matrix(problem, name)._replace(conjugate=problem.is_backward)
+        matrices = a.starting_at(first), weight, c.starting_at(first)
+        gemm = Cgemm(*matrices, own, rows, problem.outputs, problem.inputs)
+        if problem.weights == "separable":
+            _dot(context, gemm._replace(k=1), 0, 0)
+        else:
+            _multiply(
+                context, gemm if problem.is_backward else gemm._replace(b=weight.transposed())
+            )
+
+
+def _corners(problem: Problem, modes: Modes) -> Iterator[tuple[str, Modes, Modes]]:
+    """Each array of the weight, the index of its first mode in a spectrum, and its modes."""
+    if problem.weights != "corners":
+        yield "weight", (0,) * len(modes), modes
+        return
+    halves = [count // 2 for count in modes[:-1]]
+    for number in range(2 ** len(halves)):
+        first = [0 if number >> axis & 1 else half for axis, half in enumerate(halves)]
+        yield f"weight{number}", (*first, 0), (*halves, modes[-1])
 
 
 def gradients(context: Context, dy_spectrum: str) -> None:
     """Those of the weight and the bias that the call has, from the spectra of x and of dy."""
     problem = context.problem
-    if problem.has("dweight"):
-        _weight_gradient(context, dy_spectrum)
+    for name, first, own in _corners(problem, _modes_and_rows(problem)[0]):
+        if problem.has(f"d{name}"):
+            _weight_gradient(context, dy_spectrum, f"d{name}", first, own)
     if problem.has("dbias"):  # the sum of frequency zero over the batch
         dbias, channels = problem.arrays["dbias"], problem.inputs
         start = 2 * problem.zero_mode() * problem.batch * channels
@@ -64,17 +82,20 @@ def gradients(context: Context, dy_spectrum: str) -> None:
         _dot(context, gemm, 2 * channels, is_real=dbias.is_real)
 
 
-def _weight_gradient(context: Context, dy_spectrum: str) -> None:
-    problem, shape = context.problem, context.problem.layouts["dweight"].shape
-    c, (modes, k) = weight_matrix(problem, "dweight"), _modes_and_rows(problem)
+def _weight_gradient(
+    context: Context, dy_spectrum: str, name: str, first: Modes, modes: Modes
+) -> None:
+    problem, shape = context.problem, context.problem.layouts[name].shape
+    c, (kept, k) = weight_matrix(problem, name), _modes_and_rows(problem)
     m, n, *all_modes = (1, *shape) if problem.weights == "separable" else shape
     if not problem.has_modes or tuple(all_modes) != modes:  # a dropped mode's gradient is zero
         whole = c._replace(start=0)
         _dot(context, Cgemm(whole, whole, whole, tuple(all_modes), m, n, 0))
     if not problem.has_modes:
         return
-    a = Matrix.packed("spectrum", problem.real, modes, k, shape[0])._replace(conjugate=True)
-    b = Matrix.packed(dy_spectrum, problem.real, modes, k, n)
+    a = Matrix.packed("spectrum", problem.real, kept, k, shape[0]).starting_at(first)
+    a = a._replace(conjugate=True)
+    b = Matrix.packed(dy_spectrum, problem.real, kept, k, n).starting_at(first)
     if problem.weights == "separable":
         gemm = Cgemm(a._replace(outer=0), b._replace(outer=0), c, modes, 1, n, k)
         _dot(context, gemm, a.outer, b.outer)
@@ -176,8 +197,9 @@ def _program(
 ) -> Program:
     a, b, c = gemm.a, gemm.b, gemm.c
     is_flat = context.config.specialised and all(each.is_flat(gemm.modes) for each in (a, b, c))
-    common = {"CONJUGATE_A": a.conjugate, "CONJUGATE_B": b.conjugate, "FLAT_MODES": is_flat}
-    files, dtypes = ["cgemm_operands", *files], {"a": a.dtype, "b": b.dtype, "c": c.dtype}
+    axes = 1 if is_flat else len(gemm.modes) if context.config.specialised else MOST_RANK
+    common = {"CONJUGATE_A": a.conjugate, "CONJUGATE_B": b.conjugate, "MODE_AXES": axes}
+    files, dtypes = ["modes", "cgemm_operands", *files], {"a": a.dtype, "b": b.dtype, "c": c.dtype}
     return context.program(files, {**constants, **common}, dtypes, team, **options)
 
 
@@ -185,8 +207,8 @@ def _arguments(
     context: Context, gemm: Cgemm, split_size: int = 0, split_stride: int = 0
 ) -> tuple[list[str], list[Scalar]]:
     """The arrays and the scalars of CGEMM_PARAMETERS."""
-    middle, inner = (1, 1, *gemm.modes)[-2:]
-    values = [gemm.mode_count, middle, inner, gemm.m, gemm.n, gemm.k, split_size]
+    inner_modes = (1, 1, 1, *gemm.modes)[-3:]
+    values = [gemm.mode_count, *inner_modes, gemm.m, gemm.n, gemm.k, split_size]
     for matrix in (gemm.a, gemm.b, gemm.c):
         values += [matrix.start, *matrix.strides()]
     return [gemm.a.name, gemm.b.name, gemm.c.name], context.builder.indices(*values, split_stride)
