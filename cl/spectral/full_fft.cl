@@ -25,6 +25,7 @@ typedef struct {
   long radices;    // four bits for each pass hold its radix less one, from the first on
   int passes, outer_passes;
   int block;        // the length that the outer passes leave
+  int together;     // the numbers, in whole blocks, that go through the inner passes together
   int points;       // complex numbers in a line
   int bin_step;     // from the bin of one frequency to that of the next
   int lines_shift;  // a tile has 2 to this power lines, or packs of lines
@@ -32,7 +33,8 @@ typedef struct {
 
 #define FFT_PARAMETERS                                                                  \
   int fft_length, int fft_multiplier, int fft_shift, real fft_unit_angle, long radices, \
-      int passes, int outer_passes, int block, int points, int bin_step, int lines_shift
+      int passes, int outer_passes, int block, int together, int points, int bin_step,  \
+      int lines_shift
 #define FFT                                        \
   {{fft_length, 0, 0, 0, 0, 0, fft_unit_angle, 0}, \
    {fft_length, fft_multiplier, fft_shift},        \
@@ -40,6 +42,7 @@ typedef struct {
    passes,                                         \
    outer_passes,                                   \
    block,                                          \
+   together,                                       \
    points,                                         \
    bin_step,                                       \
    lines_shift}
@@ -49,6 +52,7 @@ typedef struct {
 #else
 #define TILE_MEMORY __local
 #endif
+#define LOADS (FEW_REGISTERS ? 4 : 8)  // that a work-item has in flight
 #define COPIES_BLOCKS (IN_WORKSPACE && GROUP_SIZE > 1)
 
 // The gaps keep strides of 16 and 256 on different banks, or in different sets of a cache.

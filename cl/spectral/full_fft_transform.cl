@@ -17,7 +17,7 @@
 INLINE void transform(TILE_MEMORY Complex* tile, GROUP_MEMORY Complex* copy, const Fft fft,
                       const __global pair* filter, const int steps, const bool is_adjoint) {
   const uint length = fft.length.size, all = length << fft.lines_shift;
-  const uint count = IN_WORKSPACE ? fft.block : all;
+  const uint count = IN_WORKSPACE ? fft.together : all;
   tile_barrier();
   if (IN_WORKSPACE && (steps & IN_FREQUENCY))
     tile_passes(tile, 0, all, fft, 0, fft.outer_passes, length, fft.block, false);
@@ -26,9 +26,14 @@ INLINE void transform(TILE_MEMORY Complex* tile, GROUP_MEMORY Complex* copy, con
 #if COPIES_BLOCKS
     __local Complex* const work = copy;
     const uint first = 0;
-    UNROLL_SOME
-    for (uint place = thread_id(); place < count; place += GROUP_SIZE)
-      copy[PADDED(place)] = tile[PADDED(start + place)];
+    NO_UNROLL
+    for (uint place = thread_id(); place < count; place += LOADS * GROUP_SIZE) {
+      Complex z[LOADS];
+      EACH(k, LOADS) z[k] = tile[PADDED(start + min(place + k * GROUP_SIZE, count - 1))];
+      EACH(k, LOADS) {
+        if (place + k * GROUP_SIZE < count) copy[PADDED(place + k * GROUP_SIZE)] = z[k];
+      }
+    }
     tile_barrier();
 #else
     TILE_MEMORY Complex* const work = tile;

@@ -2,8 +2,6 @@
 //
 // Constants: PAIRED and ACROSS, as for signal.cl.
 
-#define LOADS (FEW_REGISTERS ? 4 : 8)  // that a work-item has in flight
-
 // The line and the point of a task. Neighbouring tasks touch neighbouring memory.
 INLINE int2 line_and_point(const Fft fft, uint task) {
   if (ACROSS) return (int2)(task & ((1 << fft.lines_shift) - 1), task >> fft.lines_shift);

@@ -33,4 +33,4 @@ def test_the_spectral_cgemm(fusion):
     specs = pk.Spec((4096, 64, 128), "complex64"), pk.Spec((64, 64), "complex64")
     config = {"fusion": fusion, "matrix_units": True}
     plan = pk.plan("spectral_conv", *specs, modes=64, device="h100", config=config)
-    assert sum("mma.sync" in _llvm(launch.program) for launch in plan.launches) == 1
+    assert sum("mma." in _llvm(launch.program) for launch in plan.launches) == 1

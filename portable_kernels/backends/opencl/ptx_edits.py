@@ -17,7 +17,7 @@ def edited(ptx: bytes, program: Program) -> bytes:
         if targets != 1 or _HIDDEN not in ptx:
             raise DeviceError(
                 "this driver's PTX cannot be given Hopper's matrix instructions; pass "
-                "config={'warp_groups': False}"
+                "config={'warp_groups': False}, or to spectral_conv {'matrix_units': False}"
             )
         ptx = ptx.replace(_HIDDEN, b"")
     return ptx

@@ -22,6 +22,9 @@ _MOST_PARTIALS = 2**28  # in the split-K workspace, whose offsets then fit 32 bi
 _SERIAL_LEAST_M = 256  # which pays for packing the weight
 _SECTOR_MODES = 4  # the weight's modes in one sector of a GPU's memory
 _LEAST_FOR_MMA = 2**15  # multiplications for each work-group that the device holds
+TALL_K, TALL_N, _TALL_M = 16, 32, 64  # one step of `cgemm_tall.cl`
+_TALL_MEMORY = 2**15  # bytes; a longer K would take too many registers
+_LEAST_TALL_SIDE = 24
 FMA_ITEM_TILES = ((8, 4), (4, 4), (4, 2), (2, 2), (2, 1))
 _MMA_ITEM_TILES = ((4, 8), (4, 4), (2, 4))
 
@@ -157,6 +160,25 @@ def tile_for(gemm: Cgemm, config: Config) -> CgemmTile:
         config.local_memory // (tile.local_numbers * gemm.complex_bytes),
     )
     return tile._replace(k_steps=even_share(ceil_div(gemm.k, _K_STEP), most_steps))
+
+
+def tall_rows(gemm: Cgemm, config: Config) -> int:
+    """The M of a work-group that keeps its part of the weight in local memory, or else 0."""
+    has_mma = config.matrix_units and gemm.complex_bytes == 8 and config.specialised
+    fits = 2 * round_up(gemm.k, TALL_K) * TALL_N * gemm.complex_bytes <= min(
+        config.local_memory, _TALL_MEMORY
+    )
+    if (
+        not (has_mma and fits and config.group_size >= SMALL_GROUP)
+        or gemm.may_split
+        or gemm.k % 2
+        or gemm.n % 2
+    ):
+        return 0
+    if min(gemm.k, gemm.n) < _LEAST_TALL_SIDE or gemm.m < _TALL_M * config.tile_rows // 64:
+        return 0
+    parts = max(config.groups // 2 // (gemm.mode_count * ceil_div(gemm.n, TALL_N)), 1)
+    return round_up(ceil_div(gemm.m, parts), _TALL_M)
 
 
 def _candidates(gemm: Cgemm, config: Config) -> Iterator[CgemmTile]:

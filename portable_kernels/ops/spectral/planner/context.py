@@ -53,7 +53,7 @@ class Context:
         """`dtypes` has that of each array's real numbers. The options are the builder's."""
         paths = [f"spectral/{file}.cl" if isinstance(file, str) else file for file in files]
         common = {
-            "TENSOR_CORES": bool(options.get("mma_tiles")),
+            "TENSOR_CORES": bool(options.get("mma_tiles") or options.get("mma_fragments")),
             "FEW_REGISTERS": self.config.has_few_registers,
         }
         return self.builder.program(
@@ -61,6 +61,7 @@ class Context:
             {**constants, **common},
             team.with_most_registers(self.builder.profile),
             arrays=[ArrayAccess(*a, "UNALIGNED", "UNALIGNED", pairs=True) for a in dtypes.items()],
+            awaits=True,
             **options,
         )
 

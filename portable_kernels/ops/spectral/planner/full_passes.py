@@ -87,7 +87,7 @@ class _Tile:
         self.local_numbers = padded_size(self.capacity)
         if self.in_workspace:
             size = padded_size(full.length) * complex_bytes * config.vector
-            resident = ceil_div(config.groups, 8 if config.is_serial else 1)
+            resident = ceil_div(config.groups, 8 if config.is_serial else 2)
             self.groups = clamp(_MOST_WORKSPACE // size, 1, min(self.groups, resident))
             context.builder.reserve(_WORKSPACE, self.groups * size)
 
@@ -126,7 +126,12 @@ class _Tile:
             *self.context.builder.reals(math.pi / 2 / full.length),
             Scalar("long", packed),
             *whole(
-                len(radices), len(full.outer), math.prod(full.inner), full.points, full.bin_step
+                len(radices),
+                len(full.outer),
+                math.prod(full.inner),
+                full.together,
+                full.points,
+                full.bin_step,
             ),
             *whole(self.lines.bit_length() - 1),
         ]

@@ -27,7 +27,9 @@ def instructions(radix: int, length: int, modes: int, is_real: bool) -> float:
     factors, points = factors_of(radix), 2 if is_real else 1  # in a column's complex number
     butterflies = sum(f if f % 2 == 0 else f + 2 for f in factors) + 3 * len(factors[1:])
     columns = math.ceil(length // radix / points)
-    return columns * (radix * (butterflies + 4) + modes * _COMPLEX_FMA * points)
+    return columns * (
+        radix * (butterflies + 4) + modes * _COMPLEX_FMA * (points if radix > 1 else 1)
+    )
 
 
 def best_radix(

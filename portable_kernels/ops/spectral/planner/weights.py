@@ -7,15 +7,24 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from portable_kernels.ops.spectral.planner.cgemm import Cgemm, CgemmTile, Matrix, tile_for
+from portable_kernels.ops.spectral.planner.cgemm import (
+    TALL_K,
+    TALL_N,
+    Cgemm,
+    CgemmTile,
+    Matrix,
+    tall_rows,
+    tile_for,
+)
+from portable_kernels.ops.spectral.planner.config import SMALL_GROUP
 from portable_kernels.ops.spectral.planner.context import Context
 from portable_kernels.ops.spectral.planner.problem import MOST_RANK, Problem
 from portable_kernels.planning.arithmetic import ceil_div
 from portable_kernels.planning.plan import Scalar
-from portable_kernels.planning.prelude import Team, cgemm_tile
+from portable_kernels.planning.prelude import Team, cgemm_tile, has_wgmma
 from portable_kernels.planning.program import Constants, Part, Program
 
-_SERIAL_TILE_K = 64
+_SERIAL_TILE_K = _PREFETCHED_K = 64
 _DOT_GROUP, _DOT_LANES = 128, 32
 _BY_MODE, _BY_OUTER, _BY_K = range(3)
 _WORKSPACE = "split-K workspace"
@@ -113,6 +122,10 @@ def _modes_and_rows(problem: Problem) -> tuple[tuple[int, ...], int]:
 def _multiply(context: Context, gemm: Cgemm) -> None:
     """The CGEMM, and then the sum of its splits."""
     config, problem, result = context.config, context.problem, gemm.c
+    is_aligned = gemm.a.name not in problem.layouts or not problem.layouts[gemm.a.name].misalignment
+    if is_aligned and (rows := tall_rows(gemm, config)):
+        _multiply_tall(context, gemm, rows)
+        return
     tile = tile_for(gemm, config)
     split_size = tile.split_size(gemm, config)
     splits, split_stride = ceil_div(gemm.k, split_size), 2 * gemm.results
@@ -136,6 +149,22 @@ def _multiply(context: Context, gemm: Cgemm) -> None:
         context.launch("spectral_cgemm", program, groups, arrays, scalars, tile.local_numbers)
     if splits > 1:
         _dot(context, gemm._replace(a=gemm.c, c=result, k=splits), split_stride)
+
+
+def _multiply_tall(context: Context, gemm: Cgemm, rows: int) -> None:
+    """With `cgemm_tall.cl`, whose work-groups each take so many rows."""
+    tiles = ceil_div(gemm.k, TALL_K)
+    constants = {"B_TILE_K": TALL_K, "B_TILE_N": TALL_N, "K_TILES": tiles}
+    constants |= {"USE_3XTF32": True, "PRODUCTS": 15}
+    mma = "wgmma" if has_wgmma(context.builder.profile) and context.config.items > 1 else "mma_sync"
+    team = Team(SMALL_GROUP)
+    program = _program(context, gemm, ["cgemm_tall"], constants, team, mma_fragments=mma)
+    groups = gemm.mode_count * ceil_div(gemm.n, TALL_N) * ceil_div(gemm.m, rows)
+    arrays, scalars = _arguments(context, gemm)
+    scalars += context.builder.indices(rows)
+    context.launch(
+        "spectral_cgemm_tall", program, groups, arrays, scalars, 2 * tiles * TALL_K * TALL_N
+    )
 
 
 def _dot(
@@ -164,6 +193,9 @@ def _tiled_program(context: Context, gemm: Cgemm, tile: CgemmTile) -> Program:
         "TILE_M": tile.m,
         "TILE_N": tile.n,
         "K_STEPS": tile.k_steps,
+        "PREFETCHED_K": 0
+        if gemm.may_split or tile.tile_count(gemm) > context.config.groups
+        else _PREFETCHED_K,
         "PAIRED_C": tile.uses_mma and is_temporary and gemm.n % 2 == 0,
         "ITEM_M": tile.item_m,
         "ITEM_N": tile.item_n,
