@@ -15,8 +15,14 @@
 INLINE uint tap_bits(const Index at, const Axes window) {
   uint bits = 0;
   EACH(along, RANK) {
-    int tap = 0;  // one axis at most moves in each direction
-    EACH(axis, RANK + 1) tap = window.steps[along].of[axis] ? at.of[axis] : tap;
+    // One axis at most moves in each direction. Written as a loop, this choice makes NVIDIA's
+    // assembler put the next loads before the MMAs, which costs 15%.
+    const int* const steps = window.steps[along].of;
+    const int tap = steps[0]       ? at.of[0]
+                    : steps[1]     ? at.of[1]
+                    : steps[2]     ? at.of[2]
+                    : steps[INNER] ? at.of[INNER]
+                                   : 0;
     bits |= 1u << (along * AXIS_BITS + tap);
   }
   return bits;

@@ -7,7 +7,7 @@
 // Further constants: TENSOR_CORES. A_ORDER, B_ORDER and C_ORDER name the index that neighbouring
 // work-items differ in, which is the one with the smallest stride, so that accesses coalesce. The
 // pitches avoid bank conflicts. PAIRED_C says that columns 2 j and 2 j + 1 of c take one aligned
-// store. PREFETCHED_K is how much of b, if that is the weight, is asked for before a is ready.
+// store.
 
 #define BY_MODE 0
 #define BY_OUTER 1  // the row in a, the column in b and c
@@ -88,15 +88,6 @@ KERNEL spectral_cgemm(CGEMM_PARAMETERS) {
   const uint block = C_ORDER == BY_MODE ? team / TILE_MODES : team % BLOCKS;
   const int mode = C_ORDER == BY_MODE ? team % TILE_MODES : team / BLOCKS;
   const int row = block / BLOCKS_ACROSS * BLOCK_ROWS, column = block % BLOCKS_ACROSS * BLOCK_STEP;
-
-  NO_UNROLL
-  for (index first = start; first < min(end, start + PREFETCHED_K); first += K_STEP) {
-    EACH_TASK(it, B_COUNT) {
-      if (first + b_element(it).k < end)
-        prefetch_line(START(b, const b_bits) + (b_offsets[it] + first * b_inner));
-    }
-  }
-  await_earlier_launch();
 
   pair sums[ITEM_M][ITEM_N];
   pair a_next[K_STEPS][ITERATIONS(A_COUNT)], b_next[K_STEPS][ITERATIONS(B_COUNT)];

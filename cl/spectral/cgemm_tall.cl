@@ -38,6 +38,10 @@ KERNEL spectral_cgemm_tall(CGEMM_PARAMETERS, index tile_m) {
   __global float* const c = START(c, float) + mode_start(sizes, c_strides, origin.mode);
   sizes.m_count = min(m_count, origin.row + tile_m);
 
+  const int own_rows = thread_id() / WARP_SIZE * MMA_M;
+  float4 next[K_TILES][FRAGMENT_K / 2][2];
+  EACH(tile, K_TILES)
+    fetch_a(next[tile], a, sizes, a_outer, origin.row + own_rows, tile * B_TILE_K);
   pair weights[ITERATIONS(K_TILES * TILE_NUMBERS)];  // issues all loads before the first use
   EACH_TASK(it, K_TILES * TILE_NUMBERS) {
     const uint position = task_at(it) % B_TILE_K, column = task_at(it) / B_TILE_K % B_TILE_N;
@@ -51,12 +55,6 @@ KERNEL spectral_cgemm_tall(CGEMM_PARAMETERS, index tile_m) {
                CONJUGATE_B ? pair_conj(weights[it]) : weights[it]);
   }
   fence_b_tile();
-  await_earlier_launch();
-
-  const int own_rows = thread_id() / WARP_SIZE * MMA_M;
-  float4 next[K_TILES][FRAGMENT_K / 2][2];
-  EACH(tile, K_TILES)
-    fetch_a(next[tile], a, sizes, a_outer, origin.row + own_rows, tile * B_TILE_K);
   group_barrier();
   NO_UNROLL
   for (index first = origin.row; first < sizes.m_count; first += GROUP_ROWS) {

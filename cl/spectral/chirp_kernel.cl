@@ -9,7 +9,6 @@ KERNEL spectral_chirp(OUTPUT(workspace), OUTPUT(tables), AXIS_PARAMETERS(chirp),
   AXIS(chirp);
   const Fft fft = FFT;
   __global pair* const tables = START(tables, pair);
-  await_earlier_launch();
   EACH_OF_GROUP(place, fft_length) {
     const int t = chirp.lowest + place;
     const pair w = place < chirp.modes ? pair_conj(twiddle_at(chirp, t, t)) : 0;

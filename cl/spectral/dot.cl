@@ -20,7 +20,6 @@ KERNEL spectral_dot(CGEMM_PARAMETERS, index a_k_stride, index b_k_stride) {
   const __global b_bits* const b =
       START(b, const b_bits) + mode_start(sizes, b_strides, mode) + i * b_outer + j * b_inner;
 
-  await_earlier_launch();
   pair sum = 0, compensation = 0;
   UNROLL_SOME
   for (index l = lane_id(); l < k_count; l += LANES) {

@@ -90,11 +90,12 @@ INLINE uint place_of(const Fft fft, int frequency) {
 INLINE void twist(Complex* z, const int radix, const Axis circle, int point) {
   pair w[16];
   w[1] = twiddle_at(circle, point, 1);
-  if (radix > 4) w[4] = twiddle_at(circle, point, 4);
+  if (radix > 8) w[4] = twiddle_at(circle, point, 4);
   UNROLL
   for (int r = 1; r < 16; r++) {
     if (r >= radix) continue;
     const int low = r < 4 ? 1 : r % 4 ? r % 4 : 4;
+    if (r == 4 && radix <= 8) w[4] = pair_mul(w[2], w[2]);
     if (r != low) w[r] = pair_mul(w[r - low], w[low]);
     z[r] = complex_mul(z[r], w[r]);
   }

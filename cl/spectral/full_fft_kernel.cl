@@ -130,7 +130,6 @@ KERNEL spectral_full_fft(UNALIASED_INPUT(source), INPUT(bias), UNALIASED_INPUT(t
   const Fft fft = FFT;
   const __global pair *const filter = START(tables, const pair), *const chirp = filter + fft_length;
   const int tile_lines = VECTOR << lines_shift;
-  await_earlier_launch();
   NO_UNROLL
   for (index first = (index)group_id() * tile_lines; first < line_count;
        first += (index)groups * tile_lines) {

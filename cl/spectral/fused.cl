@@ -118,7 +118,6 @@ KERNEL spectral_fused(UNALIASED_INPUT(x), UNALIASED_INPUT(weight), INPUT(bias), 
       START(weight, const weight_bits) + weight_start +
       offset_of_mode(work.other, other_modes, other_strides, 3);
   fill_twiddles(twiddles, FUSES_FFT ? from : to, from.lowest, 0);
-  await_earlier_launch();
 
   Accumulators acc;
   EACH_ACCUMULATOR(b, f, t) acc.of[b][f][t] = 0;

@@ -47,8 +47,6 @@ KERNEL spectral_padded_ifft(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y),
   const int chunks = CEIL_DIV(row_points(axis), CHUNK_POINTS);
   const index start = (index)group_id() * tiles;
   const index end = min(CEIL_DIV(line_count, TILE_LINES) * chunks, start + tiles);
-  if (!refills) fill_twiddles(twiddles, axis, axis.lowest, 0);
-  await_earlier_launch();
 
   NO_UNROLL
   for (index number = start; number < end; number++) {
@@ -62,7 +60,9 @@ KERNEL spectral_padded_ifft(UNALIASED_INPUT(spectrum), INPUT(bias), OUTPUT(y),
     NO_UNROLL
     for (int block = 0; block < all_modes; block += MODES) {
       load_modes(spectrum, bias, lines, axis, refills ? 0 : first, block, modes);
-      if (refills) fill_twiddles(twiddles, axis, axis.lowest + block, first);
+      if (refills || number == start) {
+        fill_twiddles(twiddles, axis, axis.lowest + block, refills ? first : 0);
+      }
       group_barrier();
       padded_ifft(y, lines, axis, first, modes, twiddles, tile, totals, block + MODES >= all_modes);
       group_barrier();

@@ -26,7 +26,6 @@ KERNEL spectral_truncated_fft(UNALIASED_INPUT(x), OUTPUT(spectrum), AXIS_PARAMET
   const index start = (index)(group_id() / blocks) * tiles * TILE_LINES;
   const index end = min(line_count, start + (index)tiles * TILE_LINES);
   fill_twiddles(twiddles, axis, axis.lowest + block, 0);
-  await_earlier_launch();
 
   NO_UNROLL
   for (index first = start; first < end; first += TILE_LINES) {

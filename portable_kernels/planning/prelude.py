@@ -133,15 +133,13 @@ def assemble(
     atomics: bool = False,
     complexes: bool = False,
     sigmoid: bool = False,
-    awaits: bool = False,
     mma_tiles: tuple[int, int] | None = None,
     mma_fragments: Literal["mma_sync", "wgmma"] | None = None,
 ) -> Program:
     """The kernel `files` behind the prelude that suits the device.
 
     `mma_tiles` asks for tensor cores on two tiles in local memory, with so many rows and columns
-    of accumulators in a work-item. `mma_fragments` asks for them with A in registers. `awaits`
-    says that every kernel calls `await_earlier_launch`.
+    of accumulators in a work-item. `mma_fragments` asks for them with A in registers.
     """
     ptx = profile.subgroups == "ptx"
     headers = ["base"]
@@ -160,9 +158,6 @@ def assemble(
     if sigmoid:
         own = "_ptx" if ptx else "" if profile.is_gpu else "_cpu"
         headers.append(f"sigmoid{own}" if real == "float" else "sigmoid")
-    overlaps = awaits and ptx and profile.compute_capability >= _HOPPER
-    if awaits:
-        headers.append("overlap_ptx" if overlaps else "overlap")
     if block_io:
         headers.append("block_intel")
     standard = profile.subgroup_standard if team.uses_subgroups else "CL1.2"
@@ -211,7 +206,6 @@ def assemble(
         assumed_subgroup=team.subgroup if khronos else 0,
         registers=_register_limit(registers, team) if ptx and registers else 0,
         for_hopper=mma_fragments == "wgmma",
-        overlaps=overlaps,
     )
 
 

@@ -38,8 +38,6 @@ class Program(NamedTuple):
     """For PTX, the most registers that a work-item may get, or 0."""
     for_hopper: bool = False
     """Its PTX hides instructions that only the target sm_90a has."""
-    overlaps: bool = False
-    """Its kernels may start before the plan's last launch has ended, since they await that."""
     module: str = ""
     """A SPIR-V file under `sycl/` in place of the parts. The constants specialise it."""
     subgroup: int = 0

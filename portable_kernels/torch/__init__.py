@@ -14,6 +14,7 @@ except ImportError as _error:
     ) from _error
 
 from portable_kernels.core.tensors import custom_op as _custom_op  # noqa: F401
+from portable_kernels.torch import corner_ops as _corner_ops  # noqa: F401
 from portable_kernels.torch import spectral_ops as _spectral_ops  # noqa: F401
 
 # isort: split

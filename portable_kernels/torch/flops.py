@@ -50,6 +50,21 @@ def _spectral_backward(*arguments: Any, out_shape: Sequence[Shape]) -> int:
     return products * _mixing(dy[0], weight, modes, separable, grid, dy[2:])
 
 
+def _corners(signal: Shape, weight: Shape) -> int:
+    return int(2 ** (len(signal) - 3) * 2 * signal[0] * math.prod(weight))
+
+
+def _corner_forward(*arguments: Any, out_shape: Sequence[Shape]) -> int:
+    return _corners(*arguments[:2])
+
+
+def _corner_backward(*arguments: Any, out_shape: Sequence[Shape]) -> int:
+    dy, spectrum, weight = arguments[:3]
+    return (int(arguments[10]) + (spectrum is not None)) * _corners(dy, weight)
+
+
+register_flop_formula(_ops._corner_spectral_conv)(_corner_forward)
+register_flop_formula(_ops._corner_spectral_conv_backward)(_corner_backward)
 for _form in FORMS:
     for _name, _count in ((_form.name, _conv_forward), (f"{_form.name}_backward", _conv_backward)):
         register_flop_formula(getattr(_ops, _name))(partial(_count, _form.is_transposed))

@@ -17,8 +17,8 @@ from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.ops.spectral.api import listed_sizes, torch_settings
 from portable_kernels.ops.spectral.arguments import check_sizes
 from portable_kernels.ops.spectral.op import spectral_conv
-from portable_kernels.ops.spectral.planner.problem import Convention
-from portable_kernels.torch import fallback, spectral_fft
+from portable_kernels.ops.spectral.planner.problem import MOST_RANK, Convention
+from portable_kernels.torch import fallback, spectral_fft, spectral_sizes
 from portable_kernels.torch.neuralop_probe import DenseView
 from portable_kernels.torch.spectral_ops import _converted_spectral_conv
 
@@ -29,9 +29,6 @@ except ImportError:
 
 _NORM_POWERS = {"forward": 0.0, "ortho": 0.5, "backward": 1.0, None: 1.0}
 _HALVES = (torch.float16, torch.bfloat16)
-_MOST_MODES_ON_CPU, _MOST_MODES_ON_GPU = 257, 513
-"""Along an axis. Our work for each point grows with the kept modes, and an FFT's does not."""
-_MANY_POINTS = 2**17  # from which any CPU runtime wins
 
 
 class _Dense(nn.Module):  # type: ignore[misc]
@@ -84,8 +81,12 @@ class SpectralConv(_Base):  # type: ignore[misc]
         init_std: float | str = "auto",
         fft_norm: str = "forward",
         device: Any = None,
+        *,
+        enforce_hermitian_symmetry: bool = True,
     ) -> None:
+        """The last argument is that of neuraloperator's main branch. It always holds here."""
         nn.Module.__init__(self)
+        self.enforce_hermitian_symmetry = enforce_hermitian_symmetry
         is_listed = isinstance(n_modes, Sequence) or getattr(n_modes, "ndim", 0) > 0
         self.order = len(n_modes) if is_listed else 1  # type: ignore[arg-type]
         self.in_channels, self.out_channels = in_channels, out_channels
@@ -170,8 +171,11 @@ class SpectralConv(_Base):  # type: ignore[misc]
         """The original cannot be batched, or exported for any grid, so those take the kernels."""
         if self._is_half(x):
             return True
-        is_few = max(self.n_modes) <= (_MOST_MODES_ON_CPU if x.is_cpu else _MOST_MODES_ON_GPU)
-        return fallback.is_wanted(x, lambda _: is_few or fallback.is_transformed(), in_exports=True)
+
+        def is_faster(x: Any) -> bool:
+            return fallback.is_transformed() or spectral_sizes.is_faster(x, self.n_modes)
+
+        return fallback.is_wanted(x, is_faster, in_exports=True)
 
     def _is_half(self, x: Any) -> bool:
         """Such types `torch.fft` has only on a GPU, and only for powers of two."""
@@ -179,7 +183,7 @@ class SpectralConv(_Base):  # type: ignore[misc]
 
     def _suits_any_cpu(self, x: Any) -> bool:
         is_indirect = torch.compiler.is_compiling() or fallback.is_transformed()
-        return self._is_half(x) or is_indirect or (self.order > 1 and x.numel() >= _MANY_POINTS)
+        return self._is_half(x) or is_indirect or spectral_sizes.suits_any_cpu(x)
 
     def _result(self, x: Any, shape: Any, convolve: Callable[..., Any], device: str | None) -> Any:
         grid = x.shape[2:]
@@ -344,8 +348,8 @@ def lacking(layer: Any) -> str | None:
     for name, known in choices.items():
         if getattr(layer, name) not in known:
             return f"{name}={getattr(layer, name)!r} must be one of {', '.join(map(repr, known))}"
-    if not 1 <= layer.order <= 3:
-        return f"n_modes has {layer.order} axes, and the kernels transform one to three"
+    if not 1 <= layer.order <= MOST_RANK:
+        return f"n_modes has {layer.order} axes, and the kernels transform one to four"
     if layer.complex_data and layer.fno_block_precision != "full":
         return (
             f"fno_block_precision={layer.fno_block_precision!r} with complex_data=True would need "

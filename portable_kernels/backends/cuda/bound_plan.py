@@ -17,19 +17,13 @@ from portable_kernels.planning.plan import Launch, LaunchSizes, Plan, Schedule
 _SLOT = 8  # bytes that each argument has in a kernel's parameter block
 _CODES = {"int": "i4x", "long": "q", "float": "f4x", "double": "d"}
 # A CUlaunchConfig starts with the sizes of the grid and of a block, and has its stream at byte 32.
-# The address and the number of its attributes follow that.
 _GRID, _STREAM_AT, _CONFIG_SIZE = struct.Struct("6I"), 32, 56
-_STREAM_SERIALIZATION = (
-    driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-)
-_OVERLAP = ctypes.create_string_buffer(struct.pack("i4xi60x", int(_STREAM_SERIALIZATION), 1))
-"""The `CUlaunchAttribute` that lets a kernel start before the one before it has ended."""
 
 
 class Kernel:
     """A function, and one piece of memory with its launch's `CUlaunchConfig` and parameters."""
 
-    def __init__(self, module: Module, function: Any, launch: Launch, overlaps: bool) -> None:
+    def __init__(self, module: Module, function: Any, launch: Launch) -> None:
         self.module, self._local_size = module, (*launch.local_size, 1, 1)[:3]
         self._first_scalar = _CONFIG_SIZE + _SLOT * 2 * len(launch.arrays)
         self._block = ctypes.create_string_buffer(self._first_scalar + _SLOT * len(launch.scalars))
@@ -37,18 +31,16 @@ class Kernel:
         start = ctypes.addressof(self._block)
         places = range(start + _CONFIG_SIZE, start + len(self._block), _SLOT)
         parameters = (ctypes.c_void_p * len(places))(*places)
-        arrays = struct.Struct("3Q" + "Q8x" * len(launch.arrays))  # each offset is zero
+        arrays = struct.Struct("Q16x" + "Q8x" * len(launch.arrays))  # each offset is zero
         pick = itemgetter(*launch.arrays)
         self.steps = (
-            ctypes.addressof(_OVERLAP) if overlaps else 0,
-            int(overlaps),
             pick if launch.arrays[1:] else lambda addresses: (pick(addresses),),
             partial(arrays.pack_into, self._block, _STREAM_AT),
             partial(
                 launch_function(), self._block, ctypes.c_void_p(int(function)), parameters, None
             ),
         )
-        """Its attributes, what picks its arrays' addresses, what stores both, and what launches."""
+        """What picks its arrays' addresses, what stores a stream and those, and what launches."""
 
     def resize(self, sizes: LaunchSizes) -> None:
         """Takes the grid and the scalars of the next launches."""
@@ -91,8 +83,8 @@ class BoundPlan:
                 for kernel, own in zip(self._kernels, sizes or _planned(self.plan)):
                     kernel.resize(own)
                 self._sizes = sizes
-            for attributes, count, pick, store, start in self._steps:
-                store(stream, attributes, count, *pick(arrays))
+            for pick, store, start in self._steps:
+                store(stream, *pick(arrays))
                 if error := start():
                     check((driver.CUresult(error),))
 

@@ -15,8 +15,6 @@ from portable_kernels.errors import UnsupportedError
 from portable_kernels.planning.plan import Launch, Plan, Schedule
 from portable_kernels.planning.program import Program
 
-_GRAPHS_WITH_OVERLAP = 12030  # the first driver whose graphs capture dependent launches
-
 
 class Compiler:
     """The programs of one GPU."""
@@ -49,14 +47,10 @@ class Compiler:
 
     def bind(self, plan: Plan | Schedule, large_buffers: bool = False) -> BoundPlan:
         """Builds the kernels. Raises `UnlaunchableError` if one cannot run as planned."""
-        may_overlap = self._version >= _GRAPHS_WITH_OVERLAP
-        kernels = [
-            self._kernel(launch, may_overlap and number > 0 and launch.program.overlaps)
-            for number, launch in enumerate(plan.launches)
-        ]
+        kernels = [self._kernel(launch) for launch in plan.launches]
         return BoundPlan(plan, kernels, self._index, self._context)
 
-    def _kernel(self, launch: Launch, overlaps: bool) -> Kernel:
+    def _kernel(self, launch: Launch) -> Kernel:
         most = driver.CUfunction_attribute
         with self._lock, outside_capture(), entered(self._context):
             module = self._modules.get(launch.program)
@@ -65,7 +59,7 @@ class Compiler:
                 driver.cuFuncGetAttribute(most.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function)
             )
         check_group_limit(launch, self.profile, limit)
-        return Kernel(module, function, launch, overlaps)
+        return Kernel(module, function, launch)
 
     def locator(self) -> str:
         """Torch's number for the GPU."""

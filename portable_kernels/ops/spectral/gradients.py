@@ -27,7 +27,7 @@ def attach_gradients(forward: Operator, backward: Operator, *more: str) -> None:
             settings = (saved.grid, saved.modes, saved.separable, "x" in wanted, bias_dtype, *rest)
             dx, dweight, dbias = backward(dy, weight, spectrum, *settings, **place)
         if dspectrum is not None and saved.keeps_spectrum and "x" in wanted:
-            part = _adjoint_fft(dspectrum, saved.grid, saved.is_complex, place)
+            part = adjoint_fft(dspectrum, saved.grid, saved.is_complex, place)
             dx = part if dx is None else dx + part
         return {"x": dx, "weight": dweight, "bias": dbias}
 
@@ -54,7 +54,7 @@ def attach_gradients(forward: Operator, backward: Operator, *more: str) -> None:
         if ddweight is not None:
             factors = _inverting_factors(spectrum, saved.grid, dy.is_complex())
             if "dy" in wanted:
-                x = _adjoint_fft(spectrum * factors, saved.grid, dy.is_complex(), place)
+                x = adjoint_fft(spectrum * factors, saved.grid, dy.is_complex(), place)
                 terms.append(convolved(x, ddweight, False)[0])
             if "spectrum" in wanted:
                 found["spectrum"] = convolved(pulled(ddweight, None)[0], weight, True)[1] * factors
@@ -81,7 +81,7 @@ def _mirrored_columns(spectrum: Any, grid: Sequence[int]) -> slice:
     return slice(1, min(spectrum.shape[-3], (grid[-1] + 1) // 2))
 
 
-def _adjoint_fft(spectrum: Any, grid: Sequence[int], is_complex: bool, place: Any) -> Any:
+def adjoint_fft(spectrum: Any, grid: Sequence[int], is_complex: bool, place: Any) -> Any:
     """The adjoint of the truncated FFT: the response to an impulse, with the spectrum as weight."""
     import torch
 

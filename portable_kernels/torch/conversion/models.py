@@ -19,7 +19,7 @@ Model = TypeVar("Model")
 _KINDS = {
     "norm": None,
     "roi_align": "torchvision.ops",
-    "spectral": "neuralop.layers.spectral_convolution",
+    "spectral": None,
     "complex_conv": None,
 }
 """Each names a module beside this one, and any slow import without which no such layer exists."""

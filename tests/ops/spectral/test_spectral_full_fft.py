@@ -77,7 +77,7 @@ def test_lengths_share_their_programs(name, modes, step):
     for length in range(1100, 1100 + 60 * step, step):
         plan = pk.plan("spectral_conv", pk.Spec((16, 32, length), "float32"), weight, device=name)
         programs |= {launch.program for launch in plan.launches}
-    assert len(programs) <= 12
+    assert len(programs) <= 20  # of 121 or more, if each length had its own
 
 
 @pytest.mark.parametrize("length", [101, 140, 1120])

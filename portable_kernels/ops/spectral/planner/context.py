@@ -61,7 +61,6 @@ class Context:
             {**constants, **common},
             team.with_most_registers(self.builder.profile),
             arrays=[ArrayAccess(*a, "UNALIGNED", "UNALIGNED", pairs=True) for a in dtypes.items()],
-            awaits=True,
             **options,
         )
 

@@ -24,6 +24,7 @@ _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
 _CHUNK = 32  # columns, unless the lines are few and long
 _PADDING = 1.15  # the most that larger tasks may add to the work
 _SHARED_RADICES = (16, 10)
+_SHARED_CHUNKS = 8  # in a line, for the choice of a shared tile
 _NARROW_CHUNK = 8  # columns, in the shared tile for short lines
 _GENERAL_SIDE = 16  # columns, modes and lines of the tile that serves every shape
 
@@ -32,7 +33,7 @@ def tile_for(fft: FftPass, config: Config) -> FftTile:
     """The largest tile that fits the memory and leaves enough work-groups."""
     if not config.specialised:
         return _general(fft, config)
-    radix = radix_for(fft, config, config.radix)
+    radix = _radix_for(fft, config, config.radix)
     most_modes = _MOST_SERIAL_MODES if config.is_serial else _MOST_MODES
     choose = _serial if config.is_serial else _tiled
     columns = config.columns
@@ -48,7 +49,7 @@ def tile_for(fft: FftPass, config: Config) -> FftTile:
         elif most_modes > radix:
             most_modes //= 2
         elif radix > 1:
-            radix = radix_for(fft, config, radix - 1)
+            radix = _radix_for(fft, config, radix - 1)
         else:
             raise InputError(f"local_memory={config.local_memory} holds no tile; allow more")
 
@@ -58,11 +59,17 @@ def is_shared(fft: FftPass, config: Config) -> bool:
     return config.any_length and fft.may_vary
 
 
-def radix_for(fft: FftPass, config: Config, longest: int) -> int:
-    """The pruned FFT's. A shared program for real lines has whole pairs in its rows."""
-    is_real, among = fft.signal.is_real, _SHARED_RADICES if is_shared(fft, config) else ()
-    even = fft.leaks or (is_real and bool(among))
-    return best_radix(fft.length, fft.modes, is_real, longest, even, among)
+def _radix_for(fft: FftPass, config: Config, longest: int) -> int:
+    """Shared programs have two radices, with whole pairs in a row, or else the direct DFT.
+
+    Lengths with no prime factor above 5 are rare unless they were chosen, so they may have any.
+    """
+    line = (fft.length, fft.modes, fft.signal.is_real, longest)
+    if is_shared(fft, config):
+        radix = best_radix(*line, fft.signal.is_real, _SHARED_RADICES)
+        if radix > 1 or pow(2 * 3 * 5, fft.length.bit_length(), fft.length):
+            return radix
+    return best_radix(*line, fft.leaks)
 
 
 def _fits(tile: FftTile, fft: FftPass, config: Config) -> bool:
@@ -101,7 +108,9 @@ def outline(
     if chunked:
         wanted = even_share(columns, most_columns)
         if shared:
-            wanted = min(most_columns, _CHUNK if columns > 3 * _NARROW_CHUNK else _NARROW_CHUNK)
+            is_short = columns <= 3 * _NARROW_CHUNK
+            wide = _CHUNK if radix > 1 else most_columns
+            wanted = min(most_columns, _NARROW_CHUNK if is_short else wide)
         columns = round_up(wanted, multiple)
         width = 2 * columns
     blocks = ceil_div(fft.modes, max(most_modes, radix))
@@ -156,8 +165,14 @@ def _tiled(
             tile, size = chunk(radix, min(columns, 8), modes // 2), config.group_size
         tile = with_column_tasks(tile, points)
         iterations, tiles_per_line = 1, tile.chunks(fft.length)
+        if is_shared(fft, config):
+            tiles_per_line = _SHARED_CHUNKS
     else:
-        if radix % 16 == 0 and fft.signal.layout.size < config.groups * size * radix:
+        if (
+            radix % 16 == 0
+            and fft.signal.layout.size < config.groups * size * radix
+            and not is_shared(fft, config)
+        ):
             radix //= 2  # for twice the work-items
         tile = chunk(radix, min(columns, _CHUNK), modes)
         if tile.chunked and fft.lines < config.groups * size // _CHUNK:

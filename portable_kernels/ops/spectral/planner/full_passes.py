@@ -7,6 +7,7 @@ from portable_kernels.ops.spectral.planner import axis_arguments, radix
 from portable_kernels.ops.spectral.planner.config import SMALL_GROUP
 from portable_kernels.ops.spectral.planner.context import Context
 from portable_kernels.ops.spectral.planner.fft_pass import FftPass
+from portable_kernels.ops.spectral.planner.fft_tiling import is_shared
 from portable_kernels.ops.spectral.planner.full_fft import (
     FullFft,
     capacity,
@@ -29,10 +30,11 @@ def launch(context: Context, fft: FftPass, full: FullFft, adds_bias: bool) -> No
     source, target = (fft.spectrum, signal) if fft.is_inverse else (signal, fft.spectrum)
     tables = _tables(context, fft, full) if full.is_bluestein else source.name
     bias_dtype, bias_reals, bias = axis_arguments.bias(context, adds_bias)
+    may_pair = not (config.is_serial or is_shared(fft, config))
     constants = {
         "INVERSE": fft.is_inverse,
         "IS_REAL": signal.is_real,
-        "PAIRED": not signal.is_real or (not config.is_serial and fft.is_paired(1)),
+        "PAIRED": not signal.is_real or (may_pair and fft.is_paired(1)),
         "ACROSS": fft.lies_across,
         "UNIT_STEP": config.is_serial and fft.has_unit_step,
         "LEAKS": fft.leaks,

@@ -10,6 +10,7 @@ from portable_kernels.planning.plan import whole
 from portable_kernels.planning.prelude import Team
 
 _MOST_TILES = 4  # that a GPU's work-group computes with one table of twiddles
+_MANY_LINES = 16  # for each work-group, which then share twiddles and sectors
 _LEAST_WAVES = 8  # of work-groups that should be left after that
 
 
@@ -28,8 +29,10 @@ def chosen_full_fft(fft: FftPass, config: Config) -> FullFft | None:
     full = full_fft(fft.length, fft.modes, fft.signal.is_real, fft.complex_bytes, config)
     if full is None or config.fft == "full":
         return full
-    own = fft_tiling.radix_for(fft, config, config.radix)
+    own = fft_tiling.tile_for(fft, config).radix
     pruned = radix.instructions(own, fft.length, fft.modes, fft.signal.is_real)
+    if not config.is_serial and fft.lines >= _MANY_LINES * config.groups:
+        pruned *= MEASURED["pruned_cost_with_many_lines"]
     return full if full.instructions(fft.modes, config) < pruned else None
 
 

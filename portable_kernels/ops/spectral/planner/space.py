@@ -23,7 +23,7 @@ def _bucket(problem: Problem) -> str:
         f"{exact(window.modes for window in problem.windows)} modes",
         problem.weights,
     ]
-    if problem.has("dweight"):
+    if problem.has("dweight") or problem.has("dweight0"):
         facts.append("dweight")
     return ", ".join(facts + arrangement(problem.layouts[problem.source]))
 

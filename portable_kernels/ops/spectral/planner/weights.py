@@ -24,7 +24,7 @@ from portable_kernels.planning.plan import Scalar
 from portable_kernels.planning.prelude import Team, cgemm_tile, has_wgmma
 from portable_kernels.planning.program import Constants, Part, Program
 
-_SERIAL_TILE_K = _PREFETCHED_K = 64
+_SERIAL_TILE_K = 64
 _DOT_GROUP, _DOT_LANES = 128, 32
 _BY_MODE, _BY_OUTER, _BY_K = range(3)
 _WORKSPACE = "split-K workspace"
@@ -156,7 +156,7 @@ def _multiply_tall(context: Context, gemm: Cgemm, rows: int) -> None:
     tiles = ceil_div(gemm.k, TALL_K)
     constants = {"B_TILE_K": TALL_K, "B_TILE_N": TALL_N, "K_TILES": tiles}
     constants |= {"USE_3XTF32": True, "PRODUCTS": 15}
-    mma = "wgmma" if has_wgmma(context.builder.profile) and context.config.items > 1 else "mma_sync"
+    mma = "wgmma" if has_wgmma(context.builder.profile) else "mma_sync"
     team = Team(SMALL_GROUP)
     program = _program(context, gemm, ["cgemm_tall"], constants, team, mma_fragments=mma)
     groups = gemm.mode_count * ceil_div(gemm.n, TALL_N) * ceil_div(gemm.m, rows)
@@ -193,9 +193,6 @@ def _tiled_program(context: Context, gemm: Cgemm, tile: CgemmTile) -> Program:
         "TILE_M": tile.m,
         "TILE_N": tile.n,
         "K_STEPS": tile.k_steps,
-        "PREFETCHED_K": 0
-        if gemm.may_split or tile.tile_count(gemm) > context.config.groups
-        else _PREFETCHED_K,
         "PAIRED_C": tile.uses_mma and is_temporary and gemm.n % 2 == 0,
         "ITEM_M": tile.item_m,
         "ITEM_N": tile.item_n,

@@ -1,0 +1,106 @@
+"""`convert` on the layer of the original FNO code and its copies."""
+
+import copy
+import io
+
+import harness
+import pytest
+from corner_harness import Corners
+from spectral_harness import assert_close
+from torch_harness import kernels_run, on_each, operators_run, torch
+
+import portable_kernels as pk
+
+modules = harness.need("portable_kernels.torch")
+GRIDS = {
+    1: ((5,), (18,)),
+    2: ((3, 4), (7, 6)),
+    3: ((2, 3, 2), (4, 7, 9)),
+    4: ((2, 1, 2, 3), (5, 3, 4, 6)),
+}
+
+
+def _pair(rank, place="cpu", as_pairs=False):
+    torch.manual_seed(0)
+    modes, grid = GRIDS[rank]
+    theirs = Corners(3, 4, modes, as_pairs).to(place)
+    return theirs, modules.convert(copy.deepcopy(theirs)), torch.randn(2, 3, *grid, device=place)
+
+
+def _gradients(layer, x, order=1):
+    leaves = [x.clone().requires_grad_(), *layer.parameters()]
+    results = [layer(leaves[0])]
+    for _ in range(order):
+        loss = sum(result.abs().square().sum() for result in results)
+        results = torch.autograd.grad(loss, leaves, create_graph=True)
+    return tuple(map(pk.to_numpy, results))
+
+
+@on_each
+@pytest.mark.parametrize("rank", GRIDS)
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_it_gives_the_layers_results_and_derivatives(place, rank, order):
+    theirs, ours, x = _pair(rank, place, as_pairs=rank % 2 == 0)
+    with kernels_run():
+        found = _gradients(ours, x, order)
+    assert_close(found, _gradients(theirs, x, order))
+
+
+def test_no_weight_is_copied():
+    _, ours, x = _pair(3, as_pairs=True)
+    with torch.profiler.profile() as profile:
+        ours(x).sum().backward()
+    names = {event.name for event in profile.events()}
+    assert "portable_kernels::_corner_spectral_conv_backward" in names
+    assert not names & {"aten::cat", "aten::stack"}
+
+
+def test_one_weight_alone_is_trained():
+    theirs, ours, x = _pair(2)
+    for layer in (theirs, ours):
+        layer.weights1.requires_grad_(False)
+        layer(x).square().sum().backward()
+    assert ours.weights1.grad is None
+    assert_close(ours.weights2.grad, pk.to_numpy(theirs.weights2.grad))
+
+
+def test_it_survives_a_pickle_a_compiler_and_revert():
+    theirs, ours, x = _pair(2)
+    torch.save(ours, stored := io.BytesIO())
+    loaded = torch.load(io.BytesIO(stored.getvalue()), weights_only=False)
+    for layer in (loaded, torch.compile(ours, backend="aot_eager", fullgraph=True)):
+        with kernels_run():
+            assert_close(_gradients(layer, x, 0), _gradients(theirs, x, 0))
+    assert ours.state_dict().keys() == theirs.state_dict().keys()
+    assert type(modules.revert(ours)) is Corners
+
+
+@pytest.mark.parametrize("change", ["overlap", "attribute", "double"])
+def test_other_calls_stay_the_layers_own(change):
+    theirs, ours, x = _pair(2, as_pairs=True)
+    for layer in (theirs, ours):
+        layer.gain = 2 if change == "attribute" else 1
+        layer.to(torch.float64 if change == "double" else torch.float32)
+    x = {"overlap": x[:, :, :5], "attribute": x, "double": x.double()}[change]
+    with operators_run() as calls:
+        assert torch.equal(ours(x), theirs(x))
+    assert not calls
+
+
+class _Dropping(Corners):
+    def forward(self, x):
+        return torch.nn.functional.dropout(super().forward(x), 0.1, self.training)
+
+
+class _Clamping(Corners):
+    def forward(self, x):
+        return super().forward(x).clamp(-100, 100)
+
+
+@pytest.mark.parametrize("kind", [_Dropping, _Clamping, Corners])
+def test_a_layer_that_computes_more_is_left(kind):
+    layer = kind(2, 2, (3, 3)).eval()
+    layer.gain = 1.001 if kind is Corners else 1
+    (row,) = modules.explain(layer)
+    assert (row.kind, row.converted) == ("spectral", False)
+    assert "does not just mix" in row.reason
