@@ -119,7 +119,7 @@ def test_half_precision_off_powers_of_two(precision, bias):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"n_modes": (4, 4, 4, 4)}, "4 axes"),
+        ({"n_modes": (4, 4, 4, 4, 4)}, "5 axes"),
         ({"n_modes": (4, -1)}, "n_modes="),
         ({"max_n_modes": (4, 4, 4)}, "max_n_modes="),
         ({"separable": True}, "2 and 3"),
@@ -155,7 +155,7 @@ def test_convert_leaves_what_it_cannot_replace():
     class Own(Stock):
         pass
 
-    layers = [Own(2, 2, 4), Stock(2, 2, (2, 2, 2, 2))]
+    layers = [Own(2, 2, 4), Stock(2, 2, (2, 2, 2, 2, 2))]
     assert [type(layer) for layer in convert(torch.nn.ModuleList(layers))] == [Own, Stock]
 
 

@@ -16,8 +16,8 @@ WANTED = reference.spectral_conv(X, WEIGHT, BIAS)
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"x": X[0, 0]}, "one to three axes"),
-        ({"x": X[..., None, None]}, "one to three axes"),
+        ({"x": X[0, 0]}, "one to four axes"),
+        ({"x": X[..., None, None, None]}, "one to four axes"),
         ({"x": X.astype(int)}, "x has dtype int64.*complex64"),
         ({"x": X[:, :2]}, "2 channels.*weight takes 3"),
         ({"x": X.tolist()}, "x is a builtins.list"),

@@ -26,7 +26,9 @@ def _sizes(most):
 @st.composite
 def calls(draw, dtypes):
     rank = draw(st.integers(1, 4))
-    sizes = st.tuples(*[_sizes((70_000, 600, 130, 40)[rank - 1])] * rank)
+    sizes = st.tuples(
+        *[_sizes((70_000, 600, 130)[rank - 1]) if rank < 4 else st.integers(1, 32)] * rank
+    )
     batch, inputs, outputs = (draw(_sizes(most)) for most in (3000, 300, 300))
     dtype, grid, modes = draw(st.sampled_from(dtypes)), draw(sizes), draw(sizes)
     x = pk.Spec((batch, inputs, *grid), ALL_DTYPES[dtype], channels_last=draw(st.booleans()))

@@ -119,11 +119,11 @@ class _GemmLaunches:
 
     def _winograd(self, common: Constants) -> None:
         rows, columns = [winograd.PairedAxis(), *self.paired_axes][-2:]
-        constants = {"HAS_ROWS": len(self.paired_axes) == 2}
+        constants: dict[str, int] = {"HAS_ROWS": len(self.paired_axes) == 2}
         constants |= {"ROWS_ALONG": rows.along, "COLUMNS_ALONG": columns.along}
         scalars = []
         for axis in (rows, columns):
-            for key, stride in zip("XWY", axis, strict=False):
+            for key, stride in zip("XWY", (axis.x, axis.w, axis.y), strict=True):
                 scalars += arguments.offset(self.builder, stride, self.stride_sets[key])
             scalars += whole(axis.step, axis.lone)
         self._serial({**common, **constants}, scalars)
