@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from portable_kernels.backends.arrays import torch_internals
 from portable_kernels.ops.complex_conv import api
+from portable_kernels.ops.complex_conv.planner.config import MEASURED
 from portable_kernels.torch import fallback
 
 PLAIN = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -34,6 +35,7 @@ _SETTINGS = (
 # The kernels save traffic, and the vendors' real ones have faster arithmetic. So these limit the
 # intensity: the products for each number that is read or written.
 _MOST_INTENSITY_ON_CPU, _MOST_INTENSITY_ON_GPU = 64, 320
+_WINOGRAD_CHANNELS = MEASURED["winograd_from"]["channels"]  # from which we have fewer products
 _FEW_PRODUCTS = 2**31  # which take a GPU less time than torch needs for its many launches
 
 
@@ -47,7 +49,9 @@ def _is_faster(layer: Any, x: Any, precision: str) -> bool:
         return False
     if x.is_cpu:
         is_depthwise = inputs == 1 and layer.groups > 1
-        return bool(intensity <= _MOST_INTENSITY_ON_CPU and not is_depthwise)
+        axes = zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
+        takes_winograd = (3, 1, 1) in list(axes) and min(inputs, outputs) >= _WINOGRAD_CHANNELS
+        return bool((intensity <= _MOST_INTENSITY_ON_CPU or takes_winograd) and not is_depthwise)
     if intensity <= _MOST_INTENSITY_ON_GPU or precision == "tf32":
         return True
     if x.is_cuda and x.dtype in (torch.complex64, torch.float32) and not _rounds_to_tf32():

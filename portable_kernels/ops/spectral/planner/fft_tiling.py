@@ -20,6 +20,7 @@ from portable_kernels.planning.arithmetic import (
 from portable_kernels.planning.layout import DTYPES
 
 _SECTOR = 32  # bytes that a GPU's memory moves at the least
+_CACHE_LINE = 128
 _MOST_MODES, _MOST_SERIAL_MODES = 128, 512  # in a block
 _CHUNK = 32  # columns, unless the lines are few and long
 _PADDING = 1.15  # the most that larger tasks may add to the work
@@ -208,8 +209,9 @@ def _is_staged(fft: FftPass, config: Config, radix: int) -> bool:
     # The L1 cache merges partial reads of a sector, but not partial writes.
     if fft.is_inverse:
         return fft.has_unit_step and row_bytes % _SECTOR != 0
-    is_narrow = row_bytes <= 2 * _SECTOR if fft.signal.is_real else row_bytes < 2 * _SECTOR
-    return fft.has_unit_step and is_narrow
+    # Lines that start on the same bank of that cache take turns.
+    has_conflicts = row_bytes * radix % _CACHE_LINE == 0
+    return fft.has_unit_step and row_bytes < (2 * _SECTOR if has_conflicts else _SECTOR // 2)
 
 
 def _with_parts(tile: FftTile, most_sums: int) -> FftTile:

@@ -59,7 +59,7 @@ def _launch_pruned(context: Context, fft: FftPass, adds_bias: bool) -> None:
         kernel, arrays = "spectral_padded_ifft", [fft.spectrum.name, "bias", signal.name]
         files += ["padded_ifft", "bias", "padded_ifft_kernel"]
         tiles *= tile.chunks(fft.length)
-        per_group = _tiles_per_group(context, tiles)
+        per_group = _tiles_per_group(context, tiles, are_chunks=tile.chunked)
         groups = ceil_div(tiles, per_group)
         dtypes["bias"], constants["BIAS_REALS"], bias = axis_arguments.bias(context, adds_bias)
         scalars += whole(per_group) + bias
@@ -80,7 +80,9 @@ def _launch_pruned(context: Context, fft: FftPass, adds_bias: bool) -> None:
     context.launch(kernel, program, groups, arrays, scalars, numbers)
 
 
-def _tiles_per_group(context: Context, tiles: int) -> int:
+def _tiles_per_group(context: Context, tiles: int, are_chunks: bool = False) -> int:
+    """The chunks of a line also share its modes in the cache, which is worth fewer waves."""
     if context.config.is_serial:
         return ceil_div(tiles, context.config.groups)
-    return clamp(tiles // (_LEAST_WAVES * context.config.groups), 1, _MOST_TILES)
+    waves = _LEAST_WAVES // 3 if are_chunks else _LEAST_WAVES
+    return clamp(tiles // (waves * context.config.groups), 1, _MOST_TILES)
