@@ -27,7 +27,12 @@ _ORDER = (
     "roi_align",
     "multi_scale_roi_align",
     "spectral_conv",
+    "complex_conv1d",
     "complex_conv2d",
+    "complex_conv3d",
+    "complex_conv_transpose1d",
+    "complex_conv_transpose2d",
+    "complex_conv_transpose3d",
     "grid_elasticity",
     "element_operator",
 )
@@ -71,12 +76,12 @@ class Blocks:
         """Each operator's speed-ups: their geometric mean, and from the least to the most."""
         columns = [(name, way) for name in self._runs for way in ("forward", "backward")]
         rows = []
-        for op in dict.fromkeys(map(_forward_op, self._results)):
+        for op in dict.fromkeys(map(_of_any_rank, self._results)):
             row = [f"`{op}`"]
             for name, way in columns:
-                own = op if way == "forward" else f"{op}_backward"
-                results = self._runs[name].results
-                row.append(_spread([r.speedup for r in results if r.op == own and r.speedup]))
+                results = [r for r in self._runs[name].results if _of_any_rank(r) == op]
+                own = [r for r in results if r.op.endswith("_backward") == (way == "backward")]
+                row.append(_spread([r.speedup for r in own if r.speedup]))
             rows.append(row)
         header = ["speed-up over the fastest baseline", *map(", ".join, columns)]
         return _table(header, rows)
@@ -174,6 +179,11 @@ class Blocks:
 
 def _forward_op(result: Result) -> str:
     return result.op.removesuffix("_backward")
+
+
+def _of_any_rank(result: Result) -> str:
+    """Convolutions of one, two and three axes share a row."""
+    return re.sub(r"\dd$", "Nd", _forward_op(result))
 
 
 def _wall_speedup(result: Result) -> float | None:

@@ -110,9 +110,9 @@ def train(model: Any, place: Any, size: int, steps: int, batch: int) -> float:
 def main() -> int:
     """0 if the converted network improves on its input, and reaches the stock network's loss."""
     place = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    size, width, batch = (64, 16, 4) if place.type == "cpu" else (256, 32, 8)
+    defaults = (96, 32, 80, 4) if place.type == "cpu" else (256, 32, 300, 8)
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in (("size", size), ("width", width), ("steps", 200), ("batch", batch)):
+    for name, default in zip(("size", "width", "steps", "batch"), defaults, strict=True):
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     options = parser.parse_args()
     if min(vars(options).values()) < 1 or options.size % 4:
@@ -123,10 +123,8 @@ def main() -> int:
     ours = convert(copy.deepcopy(stock))
     clean = images(TEST_IMAGES, options.size, torch.Generator().manual_seed(2))
     aliased, clean = undersampled(clean).to(place), clean.to(place)
-    converted = [row.converted for row in explain(ours)]
-    print(
-        f"{options.size} x {options.size} on {place}; {sum(converted)} of {len(converted)} layers converted"
-    )
+    count = sum(row.converted for row in explain(ours))
+    print(f"{options.size} x {options.size} on {place}, with {count} layers converted")
     losses = [loss_of(aliased, clean).item()]
     print(f"{'undersampled':>12}: test loss {losses[0]:.5f}")
     for name, model in (("stock", stock), ("converted", ours)):

@@ -36,6 +36,7 @@ _SETTINGS = (
 # intensity: the products for each number that is read or written.
 _MOST_INTENSITY_ON_CPU, _MOST_INTENSITY_ON_GPU = 64, 320
 _WINOGRAD_CHANNELS = MEASURED["winograd_from"]["channels"]  # from which we have fewer products
+_PRODUCTS_PER_THREAD = 2**27  # which outlast the spinning of torch's threads on a CPU
 _FEW_PRODUCTS = 2**31  # which take a GPU less time than torch needs for its many launches
 
 
@@ -47,16 +48,17 @@ def _is_faster(layer: Any, x: Any, precision: str) -> bool:
     )
     if fallback.is_transformed():
         return False
+    products = fallback.local_elements(x) * outputs * taps // (1 if layer.transposed else phases)
     if x.is_cpu:
-        is_depthwise = inputs == 1 and layer.groups > 1
+        if intensity <= _MOST_INTENSITY_ON_CPU:
+            return bool(inputs > 1 or layer.groups == 1)
         axes = zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
         takes_winograd = (3, 1, 1) in list(axes) and min(inputs, outputs) >= _WINOGRAD_CHANNELS
-        return bool((intensity <= _MOST_INTENSITY_ON_CPU or takes_winograd) and not is_depthwise)
+        return bool(takes_winograd and products >= _PRODUCTS_PER_THREAD * torch.get_num_threads())
     if intensity <= _MOST_INTENSITY_ON_GPU or precision == "tf32":
         return True
     if x.is_cuda and x.dtype in (torch.complex64, torch.float32) and not _rounds_to_tf32():
         return True
-    products = fallback.local_elements(x) * outputs * taps // (1 if layer.transposed else phases)
     return bool(products <= _FEW_PRODUCTS)
 
 

@@ -4,6 +4,7 @@ import copy
 
 import harness
 import pytest
+from corner_harness import Corners
 from neuralop_harness import Stock
 from torch_harness import torch
 
@@ -36,6 +37,7 @@ LAYERS = {
         [(32, 32)],
     ),
     "SpectralConv": lambda: (Stock(2, 3, (4, 4)), torch.randn(2, 2, 7, 8)),
+    "corners": lambda: (Corners(2, 3, (2, 2)), torch.randn(2, 2, 7, 8)),
     "Conv2d": lambda: (nn.Conv2d(2, 3, 2, dtype=torch.cfloat), complexes(1, 2, 4, 4)),
     "ConvTranspose1d": lambda: (
         nn.ConvTranspose1d(2, 3, 2, 2, dtype=torch.cfloat),

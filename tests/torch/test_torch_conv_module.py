@@ -3,6 +3,8 @@
 import copy
 import io
 import re
+import subprocess
+import sys
 
 import harness
 import pytest
@@ -171,6 +173,16 @@ def test_what_would_change_is_left_alone(monkeypatch):
     assert [type(layer) for layer in modules.convert(model).modules()] == before
     monkeypatch.setattr(library, "apply_complex", lambda r, i, x: r(x.real) + 1j * i(x.imag))
     assert type(modules.convert(plain)) is library.ComplexConv2d
+
+
+@pytest.mark.slow
+def test_the_example_undoes_undersampling():
+    """It exits with 1 unless the converted network improves on its input, as the stock one does."""
+    script = harness.ROOT / "examples" / "train_unet.py"
+    command = [sys.executable, script, "--size", "32", "--width", "8", "--steps", "150"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("ms a step") == 2
 
 
 class _EachPart(nn.Module):

@@ -21,7 +21,9 @@ from portable_kernels.torch import convert
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
 
-@pytest.mark.parametrize("name", [name for name in LAYERS if name != "SpectralConv"])
+@pytest.mark.parametrize(
+    "name", [name for name in LAYERS if name not in ("SpectralConv", "corners")]
+)
 def test_scripts_traces_and_exports_hold_standard_operators(name, monkeypatch):
     original, ours, arguments = make(name)
     made = []

@@ -213,6 +213,8 @@ def test_empty_dimensions(best, shape, outputs, modes, output_shape, weights):
     [
         ((100, 70, 32), 51, (9,), "per mode", {"groups": 1}),
         ((70, 700, 16), 64, (4,), "per mode", {"groups": 1}),
+        ((333, 50, 16), 42, (5,), "per mode", {"groups": 8}),  # the weight stays in local memory
+        ((90, 64, 16), 64, (8,), "shared", {"fusion": "none"}),
         ((600, 33, 16), 30, (8,), "shared", {"groups": 8, "fusion": "none"}),
         ((9, 43, 128), 72, (64,), "shared", {"fusion": "full"}),
         ((9, 40, 64), 33, (16,), "shared", {"fusion": "output"}),
