@@ -63,8 +63,13 @@ MAIN_CASES = [min(typical(cases), key=elements) for cases in CASES.values()]
 """The smallest typical case of each operator. Most tests take it, and so share its programs."""
 
 
+SIBLINGS = {"complex_conv1d", "complex_conv3d", *(f"complex_conv_transpose{n}d" for n in "123")}
+"""Their tests here are slow ones, since `complex_conv2d` has the same code."""
+
+
 def param(case, *more, slow=False):
     name = "-".join([case.op, case.name, *map(str, more)])
+    slow = slow or case.forward_op in SIBLINGS
     return pytest.param(case, *more, id=name, marks=pytest.mark.slow if slow else ())
 
 

@@ -12,29 +12,29 @@
 #define AXIS_BITS (31 / RANK)
 #define K_PAST_END 0x80000000u  // every m has this bit, so a k that has it is never loaded
 
+INLINE int4 as_vector(const Index at) {
+  return (int4)(at.of[0], at.of[1], at.of[2], RANK > 2 ? at.of[INNER] : 0);
+}
+
 INLINE uint tap_bits(const Index at, const Axes window) {
   uint bits = 0;
   EACH(along, RANK) {
     // One axis at most moves in each direction. Written as a loop, this choice makes NVIDIA's
     // assembler put the next loads before the MMAs, which costs 15%.
-    const int* const steps = window.steps[along].of;
-    const int tap = steps[0]       ? at.of[0]
-                    : steps[1]     ? at.of[1]
-                    : steps[2]     ? at.of[2]
-                    : steps[INNER] ? at.of[INNER]
-                                   : 0;
+    const int4 steps = as_vector(window.steps[along]), own = as_vector(at);
+    const int tap = steps.x ? own.x : steps.y ? own.y : steps.z ? own.z : steps.w ? own.w : 0;
     bits |= 1u << (along * AXIS_BITS + tap);
   }
   return bits;
 }
 
-INLINE uint outside_bits(const Gemm* p, const Pixel first, const Axes window) {
+INLINE uint outside_bits(const Pixel image, const Pixel first, const Axes window) {
   uint bits = 0;
   EACH(along, RANK) {
     uint step = 0;
     EACH(axis, RANK + 1) step += window.steps[along].of[axis];
     EACH(tap, K_TAPS + M_TAPS) {
-      bits |= (first.of[along] + tap * step >= p->image.of[along]) << (along * AXIS_BITS + tap);
+      bits |= (first.of[along] + tap * step >= image.of[along]) << (along * AXIS_BITS + tap);
     }
   }
   return bits;
@@ -49,7 +49,7 @@ typedef struct {
 INLINE MIndex decode_m(const Gemm* p, int group, int m) {
   const Index at = unflatten(min(m, p->m_axes.count - 1), p->m_axes);
   const Pixel pixel = pixel_at(at, p->m_axes, p->origin);
-  const uint bits = M_TAPS ? tap_bits(at, p->m_axes) : outside_bits(p, pixel, p->k_axes);
+  const uint bits = M_TAPS ? tap_bits(at, p->m_axes) : outside_bits(p->image, pixel, p->k_axes);
   const MIndex found = {p->x.start + (index)group * p->x.group + offset_to(at, p->x.own), pixel,
                         bits | K_PAST_END};
   return found;
@@ -72,7 +72,7 @@ INLINE KIndex decode_k(const Gemm* p, int k, int end) {
   const int flat = k < end ? k : 0;
   const Index at = unflatten(flat, p->k_axes);
   const Pixel zero = {{0}};
-  const uint bits = M_TAPS ? outside_bits(p, pixel_at(at, p->k_axes, p->origin), p->m_axes)
+  const uint bits = M_TAPS ? outside_bits(p->image, pixel_at(at, p->k_axes, p->origin), p->m_axes)
                            : tap_bits(at, p->k_axes);
   const KIndex found = {FLAT_K_IN_X ? (index)flat * p->x_k.of[INNER] : offset_to(at, p->x_k),
                         FLAT_K_IN_W ? (index)flat * p->w.own.of[INNER] : offset_to(at, p->w.own),
@@ -89,8 +89,9 @@ INLINE pair element_of(const Operand* array, const int parts, Offset line, Offse
 
 // Without x_sign, so that nothing waits for the load until signed_x.
 INLINE pair load_x(const Gemm* p, const MIndex m, const KIndex k) {
+  const Pixel image = p->image;  // indexed through p, Intel's compiler would keep it in memory
   bool inside = true;
-  EACH(along, RANK) inside &= (uint)(m.pixel.of[along] + k.pixel.of[along]) < p->image.of[along];
+  EACH(along, RANK) inside &= (uint)(m.pixel.of[along] + k.pixel.of[along]) < image.of[along];
   pair value = 0;
   if (HAS_WINDOW ? !(m.bits & k.bits) : k.live & (inside | !PADDED))
     value = element_of(&p->x, X_PARTS, m.x, k.x);

@@ -26,15 +26,15 @@ typedef struct {
   int passes, outer_passes;
   int block;        // the length that the outer passes leave
   int together;     // the numbers, in whole blocks, that go through the inner passes together
-  int points;       // complex numbers in a line
+  Divisor points;   // complex numbers in a line
   int bin_step;     // from the bin of one frequency to that of the next
   int lines_shift;  // a tile has 2 to this power lines, or packs of lines
 } Fft;
 
-#define FFT_PARAMETERS                                                                  \
-  int fft_length, int fft_multiplier, int fft_shift, real fft_unit_angle, long radices, \
-      int passes, int outer_passes, int block, int together, int points, int bin_step,  \
-      int lines_shift
+#define FFT_PARAMETERS                                                                          \
+  int fft_length, int fft_multiplier, int fft_shift, real fft_unit_angle, long radices,         \
+      int passes, int outer_passes, int block, int together, int points, int points_multiplier, \
+      int points_shift, int bin_step, int lines_shift
 #define FFT                                        \
   {{fft_length, 0, 0, 0, 0, 0, fft_unit_angle, 0}, \
    {fft_length, fft_multiplier, fft_shift},        \
@@ -43,7 +43,7 @@ typedef struct {
    outer_passes,                                   \
    block,                                          \
    together,                                       \
-   points,                                         \
+   {points, points_multiplier, points_shift},      \
    bin_step,                                       \
    lines_shift}
 

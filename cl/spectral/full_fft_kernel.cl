@@ -18,13 +18,14 @@ INLINE bool has_partners(const Axis axis, const Fft fft) {
 }
 
 INLINE uint mode_tasks(const Axis axis, const Fft fft) {
-  const int modes = has_partners(axis, fft) ? min(axis.modes, fft.points / 2 + 1) : axis.modes;
+  const int modes =
+      has_partners(axis, fft) ? min(axis.modes, (int)fft.points.size / 2 + 1) : axis.modes;
   return modes << fft.lines_shift;
 }
 
 INLINE ModeTask mode_task(const Lines lines, const Axis axis, const Fft fft, uint task) {
   const int line = task & ((1 << fft.lines_shift) - 1), mode = task >> fft.lines_shift;
-  const int frequency = axis.lowest + mode, partner = fft.points - mode;
+  const int frequency = axis.lowest + mode, partner = (int)fft.points.size - mode;
   const bool is_paired = has_partners(axis, fft) && mode < partner && partner < axis.modes;
   const uint start = line * fft.length.size, place = start + place_of(fft, frequency);
   const uint mirror = IS_REAL ? start + place_of(fft, -frequency) : place;

@@ -5,8 +5,8 @@
 // The line and the point of a task. Neighbouring tasks touch neighbouring memory.
 INLINE int2 line_and_point(const Fft fft, uint task) {
   if (ACROSS) return (int2)(task & ((1 << fft.lines_shift) - 1), task >> fft.lines_shift);
-  const uint line = quotient(task, fft.length);
-  return (int2)(line, task - line * fft.length.size);
+  const uint line = quotient(task, fft.points);
+  return (int2)(line, task - line * fft.points.size);
 }
 
 INLINE index point_offset(const Lines lines, const Axis axis, int line, int point) {
@@ -15,13 +15,13 @@ INLINE index point_offset(const Lines lines, const Axis axis, int line, int poin
 
 INLINE void read_lines(const __global x_bits* x, const Lines lines, const Axis axis, const Fft fft,
                        const __global pair* chirp, TILE_MEMORY Complex* tile) {
-  const uint all = fft.length.size << fft.lines_shift;
+  const uint all = fft.points.size << fft.lines_shift;
   NO_UNROLL
   for (uint first = thread_id(); first < all; first += LOADS * GROUP_SIZE) {
     pair z[LOADS], w[LOADS];
     EACH(k, LOADS) {
-      const int2 own = line_and_point(fft, first + k * GROUP_SIZE);
-      const int point = min(own.y, fft.points - 1);
+      const int2 own = line_and_point(fft, min(first + k * GROUP_SIZE, all - 1));
+      const int point = own.y;
       const __global x_bits* const p = x + point_offset(lines, axis, own.x, point);
       const index second = 2 * point + 1 < axis.length ? axis.point_step : 0;
       z[k] = PAIRED ? x_load_pair(p) : (pair)(x_load_one(p), x_load_one(p + second));
@@ -31,9 +31,12 @@ INLINE void read_lines(const __global x_bits* x, const Lines lines, const Axis a
       const int2 own = line_and_point(fft, first + k * GROUP_SIZE);
       if (!PAIRED && 2 * own.y + 1 >= axis.length) z[k].y = 0;
       if (BLUESTEIN) z[k] = pair_mul(z[k], w[k]);
-      if (first + k * GROUP_SIZE < all)
-        tile[PADDED(own.x * fft.length.size + own.y)] = own.y < fft.points ? z[k] : 0;
+      if (first + k * GROUP_SIZE < all) tile[PADDED(own.x * fft.length.size + own.y)] = z[k];
     }
+  }
+  for (uint line = 0; fft.points.size < fft.length.size && line < 1 << fft.lines_shift; line++) {
+    const uint first = line * fft.length.size + fft.points.size;
+    EACH_OF_GROUP(place, fft.length.size - fft.points.size) tile[PADDED(first + place)] = 0;
   }
 }
 
@@ -41,9 +44,9 @@ INLINE void read_lines(const __global x_bits* x, const Lines lines, const Axis a
 INLINE void write_lines(__global y_bits* y, const Lines lines, const Axis axis, const Fft fft,
                         const __global pair* chirp, TILE_MEMORY Complex* tile) {
   UNROLL_SOME
-  for (uint task = thread_id(); task < fft.length.size << fft.lines_shift; task += GROUP_SIZE) {
+  for (uint task = thread_id(); task < fft.points.size << fft.lines_shift; task += GROUP_SIZE) {
     const int2 own = line_and_point(fft, task);
-    if (own.y >= fft.points || !line_exists(lines, own.x)) continue;
+    if (!line_exists(lines, own.x)) continue;
     const pair found = tile[PADDED(own.x * fft.length.size + own.y)];
     const pair z = pair_conj(BLUESTEIN ? pair_mul(found, chirp[own.y]) : found);
     __global y_bits* const p = y + point_offset(lines, axis, own.x, own.y);

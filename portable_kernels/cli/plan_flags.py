@@ -69,7 +69,9 @@ def stand_ins(
     own, keywords = _flags_of(op), {}
     for name, text in options.items():
         if text is not None and name not in own:
-            raise InputError(f"{_option(name)} is for {' and '.join(_takers()[name])}")
+            *others, last = _takers()[name]
+            takers = f"{', '.join(others)} and {last}" if others else last
+            raise InputError(f"{_option(name)} is for {takers}")
         if text is not None:
             keywords[name] = _parse(_option(name), text, own[name].types)
     if op.flags:

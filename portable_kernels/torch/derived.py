@@ -72,10 +72,10 @@ def original_behind(layer: Any) -> Any:
 
 def forward_trying(attempt: Callable[[Any, Any], Any], original: Any) -> Any:
     """A `forward` that gives `attempt(layer, x)` for one tensor, unless that is None."""
-    name = list(inspect.signature(original.forward).parameters)[1]
+    names = list(inspect.signature(original.forward).parameters)[1:2]
 
     def tried(layer: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        x = arguments[0] if arguments else keywords.get(name)
+        x = arguments[0] if arguments else next(map(keywords.get, names), None)
         is_plain = len(arguments) + len(keywords) == 1 and isinstance(x, torch.Tensor)
         return attempt(layer, x) if is_plain else None
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _FEW_MODES = 129  # along an axis, which the pruned FFT wins at any length
-_LONGEST_ON_GPU, _LONGEST_ON_CPU = 5700, 2**18
+_LONGEST_ON_GPU, _LONGEST_ON_CPU = 5700, 2**17
 """Complex numbers in a line, up to which the full FFT wins: on a GPU, they fit local memory."""
 _MANY_POINTS = 2**17  # from which any CPU runtime wins
 

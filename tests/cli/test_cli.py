@@ -88,7 +88,7 @@ def test_a_wrong_result_fails(cli, monkeypatch):
     [
         ("plan softmax --shape 4,4", "no operator 'softmax'"),
         ("plan rms_norm --shape 4,4 --modes 2", "--modes is for spectral_conv"),
-        ("plan rms_norm --shape 4,4 --stride 2", "--stride is for complex_conv2d"),
+        ("plan rms_norm --shape 4,4 --stride 2", "--stride is for complex_conv1d, complex_conv2d"),
         ("plan complex_conv2d --shape 4,4", "input has shape"),
         ("plan spectral_conv --shape 4,4,8,8 --modes 2,2,2", "--modes="),
         ("plan rms_norm --shape 4,a", "--shape '4,a'"),

@@ -87,20 +87,47 @@ def test_other_calls_stay_the_layers_own(change):
     assert not calls
 
 
-class _Dropping(Corners):
-    def forward(self, x):
-        return torch.nn.functional.dropout(super().forward(x), 0.1, self.training)
+def _with(step):
+    """A class whose result goes through `step(layer, x, y)`, from a method that `forward` calls."""
+
+    class Changed(Corners):
+        def forward(self, x):
+            return self.finish(x, super().forward(x))
+
+        finish = step
+
+    return Changed
 
 
-class _Clamping(Corners):
-    def forward(self, x):
-        return super().forward(x).clamp(-100, 100)
+_MORE = {
+    "dropout": (lambda self, x, y: torch.dropout(y, 0.1, self.training), "just mix"),
+    "noise": (lambda self, x, y: y + self.training * 0.01 * torch.randn_like(y), "just mix"),
+    "a clamp": (lambda self, x, y: y.clamp(-100, 100), "just mix"),
+    "a factor": (lambda self, x, y: 1.001 * y, "just mix"),
+    "another gradient": (lambda self, x, y: y + x - x.detach(), "just mix"),
+    "a side effect": (lambda self, x, y: setattr(self, "last", y) or y, "just mix"),
+    "a log": (lambda self, x, y: self.log.append(1) or y, "just mix"),
+    "a mask": (lambda self, x, y: y * self.mask, "attribute mask"),
+    "a function": (lambda self, x, y: self.act(y), "attribute act"),
+    "large grids": (lambda self, x, y: y / 2 if x.shape[-1] > 64 else y, "compares"),
+}
 
 
-@pytest.mark.parametrize("kind", [_Dropping, _Clamping, Corners])
-def test_a_layer_that_computes_more_is_left(kind):
-    layer = kind(2, 2, (3, 3)).eval()
-    layer.gain = 1.001 if kind is Corners else 1
-    (row,) = modules.explain(layer)
-    assert (row.kind, row.converted) == ("spectral", False)
-    assert "does not just mix" in row.reason
+@pytest.mark.parametrize("name", _MORE)
+def test_a_layer_that_computes_more_is_left(name):
+    step, words = _MORE[name]
+    model = torch.nn.Sequential(*(_with(s)(2, 2, (3, 3)) for s in (lambda self, x, y: y, step)))
+    for layer in model.eval():
+        layer.log, layer.mask, layer.act = [], torch.ones(1), torch.clone
+    with torch.inference_mode():
+        plain, changed = modules.explain(modules.convert(model))
+    assert (plain.converted, changed.converted) == (True, False)
+    assert words in changed.reason
+    assert not model[1].log
+
+
+def test_an_export_takes_any_batch():
+    theirs, ours, x = _pair(2)
+    program = torch.export.export(ours, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    x = torch.randn(2000, *x.shape[1:])
+    assert_close(program.module()(x), pk.to_numpy(theirs(x)))

@@ -52,8 +52,10 @@ class Settings(NamedTuple):
 def check_sizes(name: str, value: Any, rank: int, least: int, words: str = "") -> list[int]:
     """A number for each axis, from as many or from one."""
     numbers = whole_numbers(value, least, LONGEST_AXIS)
-    if len(numbers) in (1, rank):
-        return numbers * (rank // len(numbers))
+    if len(numbers) == 1:
+        return [numbers[0] for _ in range(rank)]
+    if len(numbers) == rank:
+        return numbers
     counts = ("one whole number", "one or two whole numbers", "one or three whole numbers")
     raise InputError(
         f"{name}={value!r} must be {counts[rank - 1]} from {least} to {LONGEST_AXIS:,}{words}"
@@ -143,8 +145,8 @@ def _size(axis: int, size: int, taps: int, settings: Settings) -> int:
         full = (size - 1) * stride + window + settings.output_padding[axis]
         if full < 2 * padding:
             raise InputError(
-                f"padding={padding} takes {2 * padding} {unit[axis]} from a result of {full}; "
-                "pass a larger input or less padding"
+                f"input has {size} {unit[axis]}, which with padding={padding} would give a result "
+                f"of {full - 2 * padding}; pass a larger input or less padding"
             )
         return full - 2 * padding
     if size + 2 * padding < window:

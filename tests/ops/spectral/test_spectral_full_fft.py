@@ -22,8 +22,16 @@ def config(request, best):
     return FULL | {"kernel": request.param}
 
 
-@pytest.mark.parametrize("lengths", [SMOOTH, ROUGH], ids=["smooth", "rough"])
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("complex64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("lengths", "dtype"),
+    [
+        pytest.param(ROUGH, "float32", id="rough"),
+        pytest.param(SMOOTH, "float32", id="smooth", marks=pytest.mark.slow),
+        pytest.param(
+            st.sampled_from([15, 61, 256, 1000]), "complex64", id="complex", marks=pytest.mark.slow
+        ),
+    ],
+)
 def test_any_share_of_the_modes(best, config, lengths, dtype):
     @harness.examples(25)
     @given(
@@ -54,12 +62,14 @@ def test_layouts_and_dtypes(best, config, shape, modes, dtype, arrange):
     verify(layer(shape, 4, modes, dtype)[0], best, config=config, arrange=arrange, shift=1)
 
 
-@pytest.mark.parametrize("length", [pytest.param(30_000, marks=pytest.mark.slow), 8191])
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [30_000, 8191])
 def test_lines_beyond_local_memory(best, config, length):
     arrays, _ = layer((3, 2, length), 2, (length // 2 + 1,))
     verify(arrays, best, config=config | {"groups": 4}, backward=False)
 
 
+@pytest.mark.slow
 def test_each_device_takes_it_for_many_modes(device):
     (x, weight, bias), _ = layer((5, 7, 2053), 4, (900,))
     assert "Bluestein" in pk.plan("spectral_conv", x, weight, device=device).reason
@@ -67,6 +77,13 @@ def test_each_device_takes_it_for_many_modes(device):
     y = pk.spectral_conv(x, weight, bias, device=device)
     assert np.isnan(y[1]).all()
     assert_close(np.delete(y, 1, 0), reference.spectral_conv(np.delete(x, 1, 0), weight, bias))
+
+
+@pytest.mark.parametrize("name", ["cpu", "arc-b580"])
+@pytest.mark.parametrize("length", [441_001, 2**21, 2**24 - 3])
+def test_many_modes_of_a_very_long_line_are_not_summed_directly(name, length):
+    specs = pk.Spec((1, 2, length), "float32"), pk.Spec((2, 2, length // 2), "complex64")
+    assert "Full FFTs" in pk.plan("spectral_conv", *specs, device=name).reason
 
 
 @pytest.mark.parametrize("name", ["cpu", "h100", "arc-b580"])

@@ -30,7 +30,14 @@ def fused():
     both_passes((2, 3, 20), 2, (6,), "complex64", "shared", fusion="output", group_size=32)
 
 
-@pytest.mark.parametrize("calls", [unfused, fused])
+def full():
+    config = {"fft": "full", "group_size": 32, "groups": 2, "local_memory": 2**14}
+    both_passes((3, 1, 60), 2, (31,), "float32", "shared", **config)
+    both_passes((1, 2, 37), 1, (19,), "float32", "shared", **config)
+    both_passes((1, 1, 1031), 1, (1000,), "complex64", "shared", **config)  # in the workspace
+
+
+@pytest.mark.parametrize("calls", [unfused, fused, full])
 def test_there_is_no_race_or_overrun(calls):
     assert_clean(calls, uninitialised=False)
 

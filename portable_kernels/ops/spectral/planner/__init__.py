@@ -5,7 +5,7 @@ along each axis. The backward pass is the same from dy to dx, with the adjoint w
 scaling at the other end. `lower.py` puts the launches in order.
 
 Tiles follow from the config alone and never from the profile, so a config gives the same tiles on
-any device. GPUs and CPUs share the FFT's source; `pruned_fft.cl` and `full_fft.cl` have the methods.
+any device. GPUs and CPUs share the FFT's source; see `pruned_fft.cl` and `full_fft.cl`.
 """
 
 from portable_kernels.ops.spectral.planner import heuristic, lower

@@ -40,8 +40,7 @@ class Config:
     fft: Annotated[str, ("auto", "pruned", "full")]
     """The "pruned" FFT costs more with each kept mode, and the "full" one does not.
 
-    "auto" picks the cheaper for each pass. A fused FFT is always pruned, and so is that of a line
-    whose full tile would take over 64 MiB.
+    "auto" picks the cheaper for each pass. A fused FFT is always pruned.
     """
     radix: Annotated[int, range(1, 33)]
     """The longest FFT in registers. A pass takes a factor of its length; 1 is the direct DFT."""

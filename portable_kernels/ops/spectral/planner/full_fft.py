@@ -17,7 +17,6 @@ _SMOOTH_RADICES = (
 _BLUESTEIN_RADICES = (16, 12, 10, 8, 4, 2)
 _BLUESTEIN_FACTORS = (1, 3, 5, 9, 15, 25)  # its length is one of these times a power of two
 _SERIAL_RADIX = 15  # a butterfly of 16 would fill a CPU's 32 registers
-_LARGEST_TILE = 2**26  # bytes in the workspace for one work-group
 _SERIAL_BLOCK = 2**15  # bytes, for a CPU's first-level cache
 
 
@@ -56,10 +55,8 @@ def capacity(config: Config, complex_bytes: int) -> int:
 
 
 @lru_cache(256)
-def full_fft(
-    length: int, modes: int, is_real: bool, complex_bytes: int, config: Config
-) -> FullFft | None:
-    """The cheapest for a line that keeps so many modes. None if its tile would be too large."""
+def full_fft(length: int, modes: int, is_real: bool, complex_bytes: int, config: Config) -> FullFft:
+    """The cheapest for a line that keeps so many modes."""
     points, is_odd = (ceil_div(length, 2), length % 2 == 1) if is_real else (length, False)
     longest = capacity(config, complex_bytes)
     most = _SERIAL_RADIX if config.is_serial else max(config.radix, 8)
@@ -80,7 +77,7 @@ def full_fft(
         sizes = [odd << (ceil_div(least, odd) - 1).bit_length() for odd in _BLUESTEIN_FACTORS]
         options = filter(None, (option(size, _BLUESTEIN_RADICES, True) for size in sizes))
         best = min(options, key=lambda fft: fft.instructions(modes, config))
-    return best if best.length * complex_bytes * config.vector <= _LARGEST_TILE else None
+    return best
 
 
 @lru_cache(4096)

@@ -19,7 +19,8 @@ from portable_kernels.planning.prelude import Team
 from portable_kernels.planning.program import Constants, Part, Program
 
 _WORKSPACE = "FFT workspace"
-_MOST_WORKSPACE = 2**26  # bytes
+MOST_WORKSPACE = 2**26
+"""In bytes, unless one work-group needs more."""
 _SMALL_TILE = 2048  # complex numbers, for which a smaller work-group suffices
 
 
@@ -90,7 +91,7 @@ class _Tile:
         if self.in_workspace:
             size = padded_size(full.length) * complex_bytes * config.vector
             resident = ceil_div(config.groups, 8 if config.is_serial else 2)
-            self.groups = clamp(_MOST_WORKSPACE // size, 1, min(self.groups, resident))
+            self.groups = clamp(MOST_WORKSPACE // size, 1, min(self.groups, resident))
             context.builder.reserve(_WORKSPACE, self.groups * size)
 
     def program(
@@ -132,7 +133,7 @@ class _Tile:
                 len(full.outer),
                 math.prod(full.inner),
                 full.together,
-                full.points,
+                *divisor(full.points),
                 full.bin_step,
             ),
             *whole(self.lines.bit_length() - 1),

@@ -23,6 +23,7 @@ _SMALL = 2**19  # multiplications in direct DFTs, which then take less time than
 _GPU_GROUP, _GPU_MEMORY = 256, 48 * 2**10
 _ALIGNMENT_ROOM = 64  # bytes that a compiler may put between local arrays
 _LARGE_TEMPORARY = 2**25  # bytes
+_VERY_LONG = 2**20  # points
 _SHAPING = {"radix", "columns", "staged", "tile_rows", "tile_columns", "sum_bytes", "matrix_units"}
 
 
@@ -71,6 +72,8 @@ def _radix(problem: Problem) -> int:
 
 def _serial(problem: Problem, profile: Profile) -> dict[str, Any]:
     vector = clamp(2 * profile.vector_bytes // problem.complex_bytes, 4, 16)
+    if max(problem.source_grid + problem.target_grid) > _VERY_LONG:
+        vector = 4  # such lines are few, and a full FFT's tile holds one in each lane
     entries = {"radix": _radix(problem), "vector": vector, "groups": 8 * profile.compute_units}
     return {**MEASURED["config"]["serial"], **entries}
 

@@ -11,6 +11,7 @@ from portable_kernels.planning.prelude import Team
 
 _MOST_TILES = 4  # that a GPU's work-group computes with one table of twiddles
 _MANY_LINES = 16  # for each work-group, which then share twiddles and sectors
+_WORTH_MEMORY = 4  # the gain for which one tile may exceed the usual workspace
 _LEAST_WAVES = 8  # of work-groups that should be left after that
 
 
@@ -27,12 +28,14 @@ def chosen_full_fft(fft: FftPass, config: Config) -> FullFft | None:
     if config.fft == "pruned" or (config.fft == "auto" and not config.specialised):
         return None
     full = full_fft(fft.length, fft.modes, fft.signal.is_real, fft.complex_bytes, config)
-    if full is None or config.fft == "full":
+    if config.fft == "full":
         return full
     own = fft_tiling.tile_for(fft, config).radix
     pruned = radix.instructions(own, fft.length, fft.modes, fft.signal.is_real)
     if not config.is_serial and fft.lines >= _MANY_LINES * config.groups:
         pruned *= MEASURED["pruned_cost_with_many_lines"]
+    if full.length * fft.complex_bytes * config.vector > full_passes.MOST_WORKSPACE:
+        pruned /= _WORTH_MEMORY
     return full if full.instructions(fft.modes, config) < pruned else None
 
 
