@@ -56,7 +56,8 @@ typedef struct {
 #define COPIES_BLOCKS (IN_WORKSPACE && GROUP_SIZE > 1)
 
 // The gaps keep strides of 16 and 256 on different banks, or in different sets of a cache.
-#define PADDED(place) ((place) + ((place) >> 4) + ((place) >> 8))
+// A length without such strides is faster with no gaps.
+#define PADDED(place) ((place) + (HAS_GAPS ? ((place) >> 4) + ((place) >> 8) : 0))
 
 #define EACH_OF_GROUP(task, count) \
   NO_UNROLL                        \

@@ -21,14 +21,13 @@ INLINE void read_lines(const __global x_bits* x, const Lines lines, const Axis a
     pair z[LOADS], w[LOADS];
     EACH(k, LOADS) {
       const int2 own = line_and_point(fft, min(first + k * GROUP_SIZE, all - 1));
-      const int point = own.y;
-      const __global x_bits* const p = x + point_offset(lines, axis, own.x, point);
-      const index second = 2 * point + 1 < axis.length ? axis.point_step : 0;
+      const __global x_bits* const p = x + point_offset(lines, axis, own.x, own.y);
+      const index second = 2 * own.y + 1 < axis.length ? axis.point_step : 0;
       z[k] = PAIRED ? x_load_pair(p) : (pair)(x_load_one(p), x_load_one(p + second));
-      if (BLUESTEIN) w[k] = chirp[point];
+      if (BLUESTEIN) w[k] = chirp[own.y];
     }
     EACH(k, LOADS) {
-      const int2 own = line_and_point(fft, first + k * GROUP_SIZE);
+      const int2 own = line_and_point(fft, min(first + k * GROUP_SIZE, all - 1));
       if (!PAIRED && 2 * own.y + 1 >= axis.length) z[k].y = 0;
       if (BLUESTEIN) z[k] = pair_mul(z[k], w[k]);
       if (first + k * GROUP_SIZE < all) tile[PADDED(own.x * fft.length.size + own.y)] = z[k];

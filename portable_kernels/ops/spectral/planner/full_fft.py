@@ -43,7 +43,7 @@ class FullFft(NamedTuple):
 
 
 def padded_size(count: int) -> int:
-    """PADDED of `full_fft.cl`."""
+    """PADDED of `full_fft.cl`, with its gaps."""
     return count + count // 16 + count // 256
 
 

@@ -7,6 +7,7 @@ from portable_kernels.ops.spectral.planner import axis_arguments, radix
 from portable_kernels.ops.spectral.planner.config import SMALL_GROUP
 from portable_kernels.ops.spectral.planner.context import Context
 from portable_kernels.ops.spectral.planner.fft_pass import FftPass
+from portable_kernels.ops.spectral.planner.fft_tile import BANK_NUMBERS
 from portable_kernels.ops.spectral.planner.fft_tiling import is_shared
 from portable_kernels.ops.spectral.planner.full_fft import (
     FullFft,
@@ -31,7 +32,7 @@ def launch(context: Context, fft: FftPass, full: FullFft, adds_bias: bool) -> No
     source, target = (fft.spectrum, signal) if fft.is_inverse else (signal, fft.spectrum)
     tables = _tables(context, fft, full) if full.is_bluestein else source.name
     bias_dtype, bias_reals, bias = axis_arguments.bias(context, adds_bias)
-    may_pair = not (config.is_serial or is_shared(fft, config))
+    may_pair = not (config.is_serial or (full.is_bluestein and is_shared(fft, config)))
     constants = {
         "INVERSE": fft.is_inverse,
         "IS_REAL": signal.is_real,
@@ -108,6 +109,9 @@ class _Tile:
         common = {
             "BLUESTEIN": self.full.is_bluestein,
             "IN_WORKSPACE": self.in_workspace,
+            "HAS_GAPS": self.full.length % BANK_NUMBERS == 0
+            or self.full.is_bluestein
+            or config.is_serial,
             "CAPACITY": self.capacity,
         }
         parts = [Part("prelude/divide.cl"), *butterflies, "full_fft", *passes, "full_fft_transform"]
