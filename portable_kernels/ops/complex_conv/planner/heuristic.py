@@ -26,6 +26,7 @@ SHORT_K = 24  # below it, the error of 3xTF32 would be twice float32's
 _LONG_K = 4096
 _HALF_MMA_TILE = 16  # half the N of the narrowest tile on tensor cores
 SERIAL_MOST_N = 256  # the sums of such a tile and the packed x fit a CPU's L2 cache
+_WINOGRAD_LONGEST = 2**13  # the K whose sum stays accurate without split-K
 _DIRECT_MOST_N = 4
 DIRECT_LONGEST_SPLIT = 2048  # the K of one work-item, whose blocks are short
 _DIRECT_GPU_GROUP, _DIRECT_CPU_GROUP = 256, 128
@@ -84,9 +85,7 @@ def _gains_by_pairs(gemm: Gemm, profile: Profile, entries: Entries) -> bool:
     pairs, axes = winograd.in_pairs(gemm)
     least: dict[str, int] = MEASURED["winograd_from"]
     is_large = min(pairs.k, pairs.n) >= least["channels"] and pairs.m >= least["m"]
-    fills = (
-        pairs.tile_count(64, 64) >= profile.compute_units and pairs.k <= DIRECT_LONGEST_SPLIT * 4
-    )
+    fills = pairs.tile_count(64, 64) >= profile.compute_units and pairs.k <= _WINOGRAD_LONGEST
     return bool(axes) and is_large and fills
 
 
@@ -152,16 +151,14 @@ def _direct(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) ->
     entries.setdefault("splits", splits)
 
 
-def _serial(
-    gemm: Gemm, problem: Problem, profile: Profile, entries: Entries, tiles_per_core: int = 8
-) -> None:
+def _serial(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) -> None:
     """The largest N that leaves each core several tiles, since all of a tile's N shares x."""
     is_thin = gemm.n <= 2  # its few accumulators leave registers for a larger M
     size = profile.line_bytes if is_thin else profile.vector_bytes
     vector: int = entries.setdefault("vector", clamp(2 * size // problem.complex_bytes, 4, 16))
     tile_m = entries.setdefault("tile_places", vector * (4 if size == 64 else 2))
     item_n = entries.setdefault("item_filters", 1 if is_thin else 6)
-    filling, n = tiles_per_core * profile.compute_units, max(gemm.n, 1)
+    filling, n = 4 * profile.compute_units, max(gemm.n, 1)
     n_tiles = min(ceil_div(filling, gemm.tile_count(tile_m, n)), ceil_div(n, 64))
     n_tiles = max(n_tiles, ceil_div(n, SERIAL_MOST_N))
     tile_n = min(round_up(ceil_div(n, n_tiles), item_n), SERIAL_MOST_N)
@@ -176,7 +173,7 @@ def _winograd(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) 
     pairs, axes = winograd.in_pairs(gemm)
     entries.setdefault("depth", 64 // len(axes))
     entries.setdefault("splits", 1)
-    _serial(pairs, problem, profile, entries, tiles_per_core=3)
+    _serial(pairs, problem, profile, entries)
 
 
 def candidates(problem: Problem, profile: Profile) -> Iterator[Mapping[str, Any]]:
