@@ -155,7 +155,7 @@ class Blocks:
                 cell.append((_number if unit == "ms" else _marked)(f["value"]))
         columns = list(dict.fromkeys(column for row in cells.values() for column in row))
         columns.sort(key=lambda column: column.startswith("CPU"))
-        rows = [[key, *(" ms, ".join(row[c]) for c in columns)] for key, row in cells.items()]
+        rows = [[key, *(", ".join(row[c]) for c in columns)] for key, row in cells.items()]
         return _table(["model", *columns], rows)
 
     def calls(self, cases: Sequence[str]) -> str:
@@ -171,9 +171,7 @@ class Blocks:
                     formats.get(unit, _ratio)(f["value"])
                 )
         shapes = list(dict.fromkeys(shape for row in cells.values() for shape in row))
-        rows = [
-            [*key, *(" µs, ".join(row.get(s, [])) for s in shapes)] for key, row in cells.items()
-        ]
+        rows = [[*key, *(", ".join(row.get(s, [])) for s in shapes)] for key, row in cells.items()]
         return _table(["device", "case", "call", *shapes], rows)
 
 

@@ -1,5 +1,8 @@
 """Every kernel, design, form and layout of the complex convolution, between guard bands."""
 
+import threading
+from functools import partial
+
 import harness
 import numpy as np
 import pytest
@@ -58,6 +61,20 @@ def test_winograd_is_planned_for_a_cpu_and_takes_pairs(cpu, kernel):
     large = pk.Spec((2**12, *x.shape[1:]), "complex64")
     assert pk.plan(name, large, weight, padding=1, device=cpu).config["kernel"] == "winograd"
     verify(arrays, cpu, config={"kernel": "winograd"}, padding=1)
+
+
+def test_winograd_fits_the_smallest_stack_that_the_manual_allows(cpu):
+    """An overflow would end this process."""
+    arrays, found = layer((1, 40, 9, 9), 20, (3, 3)), []
+    run = partial(pk.complex_conv2d, *arrays, device=cpu, config={"kernel": "winograd"})
+    run()  # the compiler needs more
+    before = threading.stack_size(2**20)
+    try:
+        (thread := threading.Thread(target=lambda: found.append(run()))).start()
+    finally:
+        threading.stack_size(before)
+    thread.join()
+    assert_close(found[0], reference.complex_conv2d(*arrays))
 
 
 def test_winograd_keeps_a_nan_to_its_windows(cpu):

@@ -14,6 +14,8 @@ MEASURED = read_json(__package__, "measured.json")
 KERNELS = ("matrix", "tiled", "direct", "serial", "winograd")
 DESIGNS = ("epilogue", "reordered", "unified")
 OPEN = "auto"
+SERIAL_MOST_N = {"serial": 256, "winograd": 132}
+"""The sums of such a tile and the packed x fit a CPU's L2 cache, and a thread's stack of 1 MiB."""
 _Size: TypeAlias = Annotated[int, range(2**14 + 1)]
 
 
@@ -165,7 +167,7 @@ class Config:
                 design=("unified",),
                 splits=(1,),
                 depth=range(1, 65),
-                tile_filters=range(1, 257),
+                tile_filters=range(1, SERIAL_MOST_N["winograd"] + 1),
             )
 
     def _check_multiple(self, key: str, most: int) -> None:

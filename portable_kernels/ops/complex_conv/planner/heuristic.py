@@ -8,7 +8,7 @@ from typing import Any
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.complex_conv.planner import mma_tiling, winograd
-from portable_kernels.ops.complex_conv.planner.config import MEASURED, Config
+from portable_kernels.ops.complex_conv.planner.config import MEASURED, SERIAL_MOST_N, Config
 from portable_kernels.ops.complex_conv.planner.gemm import Gemm
 from portable_kernels.ops.complex_conv.planner.problem import Problem
 from portable_kernels.planning.arithmetic import (
@@ -25,7 +25,6 @@ _SMALL = 2**22  # multiplications, which then take less time than their launch
 SHORT_K = 24  # below it, the error of 3xTF32 would be twice float32's
 _LONG_K = 4096
 _HALF_MMA_TILE = 16  # half the N of the narrowest tile on tensor cores
-SERIAL_MOST_N = 256  # the sums of such a tile and the packed x fit a CPU's L2 cache
 _WINOGRAD_LONGEST = 2**13  # the K whose sum stays accurate without split-K
 _DIRECT_MOST_N = 4
 DIRECT_LONGEST_SPLIT = 2048  # the K of one work-item, whose blocks are short
@@ -159,9 +158,10 @@ def _serial(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) ->
     tile_m = entries.setdefault("tile_places", vector * (4 if size == 64 else 2))
     item_n = entries.setdefault("item_filters", 1 if is_thin else 6)
     filling, n = 4 * profile.compute_units, max(gemm.n, 1)
+    most_n = SERIAL_MOST_N[entries["kernel"]]
     n_tiles = min(ceil_div(filling, gemm.tile_count(tile_m, n)), ceil_div(n, 64))
-    n_tiles = max(n_tiles, ceil_div(n, SERIAL_MOST_N))
-    tile_n = min(round_up(ceil_div(n, n_tiles), item_n), SERIAL_MOST_N)
+    n_tiles = max(n_tiles, ceil_div(n, most_n))
+    tile_n = min(round_up(ceil_div(n, n_tiles), item_n), most_n)
     tiles = gemm.tile_count(tile_m, entries.setdefault("tile_filters", tile_n))
     entries.setdefault("item_places", tile_m)
     entries.setdefault("depth", 128)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from portable_kernels.device.profile import Profile
+from portable_kernels.errors import InputError
 from portable_kernels.ops.complex_conv.planner import arguments, heuristic, mma_tiling, winograd
-from portable_kernels.ops.complex_conv.planner.config import MEASURED, Config
+from portable_kernels.ops.complex_conv.planner.config import MEASURED, SERIAL_MOST_N, Config
 from portable_kernels.ops.complex_conv.planner.gemm import Gemm, Offset, is_flat
 from portable_kernels.ops.complex_conv.planner.problem import Problem
 from portable_kernels.planning.arithmetic import ceil_div
@@ -25,6 +26,7 @@ _REDUCE_GPU_GROUP, _REDUCE_CPU_RESULTS = 128, 256
 _LEAST_WINDOW = 3  # smaller ones share its program
 _WINDOW_BITS = 31  # for the taps of all axes
 _TILED_BLOCK, _DIRECT_BLOCK = 256, 32  # the K that is summed separately in float32
+_MOST_PACKED = 3 * 2**17  # bytes of x in the planes of Winograd's kernel
 _SWIZZLE_BLOCK = 4  # the values of k that stay together in the MMA's B tile
 
 
@@ -118,6 +120,13 @@ class _GemmLaunches:
         self._launch_tiles("direct", program, team.local_values(1, 1))
 
     def _winograd(self, common: Constants) -> None:
+        config = self.config
+        plane = config.depth * config.tile_places * self.problem.complex_bytes // 2
+        if 3 * 4 ** len(self.paired_axes) * plane > _MOST_PACKED:
+            raise InputError(
+                f"depth={config.depth} with tile_places={config.tile_places} would pack too much "
+                "of x for a thread's stack; lower either"
+            )
         rows, columns = [winograd.PairedAxis(), *self.paired_axes][-2:]
         constants: dict[str, int] = {"HAS_ROWS": len(self.paired_axes) == 2}
         constants |= {"ROWS_ALONG": rows.along, "COLUMNS_ALONG": columns.along}
@@ -132,7 +141,7 @@ class _GemmLaunches:
         config = self.config
         constants = {
             **common,
-            "TILE_N": max(config.tile_filters, heuristic.SERIAL_MOST_N),
+            "TILE_N": max(config.tile_filters, SERIAL_MOST_N[config.kernel]),
             "ITEM_N": config.item_filters,
             "MASK": "long" if self.problem.is_double else "int",
         }
