@@ -1,5 +1,7 @@
 """No operator has a race, an overrun or an uninitialised read that Oclgrind finds."""
 
+from dataclasses import replace
+
 import contract_harness as contract
 import oclgrind_harness
 import pytest
@@ -14,6 +16,8 @@ def simulate(name):
     with contract.own_registry():
         cases = [contract.shrunk(case, LONGEST) for case in contract.CASES[name]]
         case = min(cases, key=lambda case: contract.elements(case, SIZE))
+        if case.forward_op in contract.SIBLINGS:  # a transposed layer's result has many pixels
+            case = replace(case, outputs=LONGEST, small_image=4)
         arrays = contract.arguments(case, size=SIZE)
         contract.assert_agrees(case, contract.run(case, arrays), arrays)
 

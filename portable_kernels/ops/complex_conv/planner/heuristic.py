@@ -129,8 +129,8 @@ def _direct(gemm: Gemm, problem: Problem, profile: Profile, entries: Entries) ->
     divides_k = profile.is_gpu and gemm.k >= size and is_short
     table: dict[str, int] = MEASURED["direct"]["item_m_by_row_bytes"]
     item_m = table.get(str(problem.complex_bytes * tile_n), 2)
-    if profile.has_intel_threads and len(gemm.image) > 2:  # or a third axis would spill
-        item_m = min(item_m, 4)
+    if profile.has_intel_threads and (len(gemm.image) > 2 or gemm.k > SHORT_K):
+        item_m = min(item_m, 4)  # a third axis, or the sums of a block of K, would spill
     if divides_k:
         item_m = even_share(m, min(item_m, 4))
     elif shortage >= 1 / 2:
