@@ -1,11 +1,6 @@
-// The design's fields, a float for each cube: the filter, the projection, the sensitivities and
-// the update by optimality criteria.
+// The filter, the projection, the compliance's sensitivities and the update by optimality criteria.
 //
-// `regions` has a byte for each cube. Fields have room around them, so a pack that hangs over an
-// end can be read. The filter's `taps` are the offsets within its radius, with their weights.
-
-#define DESIGNED 0
-#define SOLID 1
+// The filter's `taps` are the offsets within its radius, with their weights.
 
 typedef struct {
   int x, y, z;
@@ -48,16 +43,11 @@ INLINE pack convolve(const __global float* field, const __global Tap* taps, int 
   return sum;
 }
 
-#define EACH_PACK_OF_CUBES(item)                                   \
-  const int3 cubes = SIZE_OF(cubes);                               \
-  const int3 packs = (int3)(cubes.xy, (cubes.z - 1) / VECTOR + 1); \
-  EACH(item, count_of(packs))
-
 // The projection is a tanh about a half, scaled to keep 0 and 1. Leaves the partial sums of the
-// volume.
+// volume. With `skips_void`, a mean is over the design space alone, and `totals` has its weights.
 KERNEL filter_design(UNALIASED_INPUT(design), UNALIASED_INPUT(taps), UNALIASED_INPUT(regions),
-                     OUTPUT(density), OUTPUT(slopes), OUTPUT(partials), SIZE(cubes), int count,
-                     float beta) {
+                     UNALIASED_INPUT(totals), OUTPUT(density), OUTPUT(slopes), OUTPUT(partials),
+                     SIZE(cubes), int count, int skips_void, float beta) {
   SUM_SCRATCH;
   const float height = beta > 0 ? 0.5f / tanh(beta / 2) : 0;
   pack volume = 0;
@@ -65,7 +55,9 @@ KERNEL filter_design(UNALIASED_INPUT(design), UNALIASED_INPUT(taps), UNALIASED_I
     const int3 at = coordinates_of(item, packs) * (int3)(1, 1, VECTOR);
     const index e = index_of(at, cubes);
     pack weights, slope = 1;
-    pack rho = convolve(IN(design, float), IN(taps, Tap), count, at, cubes, &weights) / weights;
+    pack rho = convolve(IN(design, float), IN(taps, Tap), count, at, cubes, &weights);
+    if (skips_void) weights = PACK_AT(totals, e);
+    rho /= weights;
     if (beta > 0) {
       // With d = exp(-2 |t|), tanh |t| is (1 - d) / (1 + d), and its slope 4 d / (1 + d)^2. The
       // floor on d keeps the ratio of two sensitivities defined.
@@ -74,7 +66,7 @@ KERNEL filter_design(UNALIASED_INPUT(design), UNALIASED_INPUT(taps), UNALIASED_I
       slope = height * beta * 4 * d / ((1 + d) * (1 + d));
     }
     const pack region = regions_at(IN(regions, uchar) + e);
-    rho = region == DESIGNED ? clamp(rho, 0.0f, 1.0f) : region == SOLID ? (pack)1 : 0;
+    rho = region == DESIGNED ? clamp(rho, 0.0f, 1.0f) : region == VOID ? (pack)0 : 1;
     store_live(START(density, float) + e, rho, cubes.z - at.z);
     store_live(START(slopes, float) + e, region == DESIGNED ? slope / weights : 0, cubes.z - at.z);
     volume += lane_numbers() < cubes.z - at.z ? rho : 0;
@@ -94,30 +86,22 @@ KERNEL filter_transpose(UNALIASED_INPUT(field), UNALIASED_INPUT(taps), OUTPUT(re
   }
 }
 
-// Adds one load case's share of minus the compliance's derivative, times `slopes`, to
-// `sensitivities`. A work-item takes VECTOR consecutive cubes. The displacements are made relative
-// while wide.
-KERNEL add_sensitivities(UNALIASED_INPUT(u), UNALIASED_INPUT(density), UNALIASED_INPUT(slopes),
-                         OUTPUT(sensitivities), SIZE(cubes), float lambda, float mu, float penalty,
-                         float factor) {
+KERNEL multiply_fields(UNALIASED_INPUT(factors), OUTPUT(field), index count) {
+  EACH(item, (count - 1) / VECTOR + 1)
+    PUT_PACK(field, item * VECTOR, PACK_AT(field, item * VECTOR) * PACK_AT(factors, item * VECTOR));
+}
+
+// Adds one load case's share of minus the compliance's derivative for the densities.
+KERNEL add_sensitivities(UNALIASED_INPUT(u), UNALIASED_INPUT(density), OUTPUT(gradient),
+                         SIZE(cubes), float lambda, float mu, float penalty, float factor) {
   EACH_PACK_OF_CUBES(item) {
     const int3 at = coordinates_of(item, packs) * (int3)(1, 1, VECTOR);
     const index e = index_of(at, cubes);
-    const __global wide* const origin = IN(u, wide) + 3 * index_of(at, cubes + 1);
     pack corners[3][8];
-    EACH_AXIS(c) UP_TO(k, 8) {
-      const __global wide* const corner = origin + 3 * index_of(corner_at(k), cubes + 1);
-      PackParts apart;
-      UP_TO(j, VECTOR) apart.part[j] = narrowed(wide_add(corner[3 * j + c], -origin[3 * j + c]));
-      corners[c][k] = apart.whole;
-    }
+    read_corners(IN(u, wide), at, cubes, corners);
     const pack energy = fmax(cube_work((Material){lambda, mu}, corners, corners), 0.0f);
-    const pack rho = PACK_AT(density, e);
-    const pack rate = penalty == 3 ? 3 * rho * rho : penalty * pow(rho, (pack)(penalty - 1));
-    // Only the live lanes are read, since other work-items are writing the rest.
-    const PackParts sensitivity = {factor * rate * energy * PACK_AT(slopes, e)};
-    for (int k = 0; k < min(cubes.z - at.z, VECTOR); k++)
-      START(sensitivities, float)[e + k] += sensitivity.part[k];
+    const pack rate = stiffness_slope(PACK_AT(density, e), penalty);
+    add_live(START(gradient, float) + e, factor * rate * energy, cubes.z - at.z);
   }
 }
 
@@ -133,30 +117,26 @@ KERNEL move_design(UNALIASED_INPUT(design), UNALIASED_INPUT(sensitivities),
     const pack x = PACK_AT(design, e), gradient = PACK_AT(volume_gradient, e),
                limit_share = PACK_AT(move_limits, e);
     const pack limit = limit_share != 0 ? move * fabs(limit_share) : move;
-    const pack wanted = x * sqrt(PACK_AT(sensitivities, e)) * (factor * rsqrt(gradient));
+    const pack wanted =
+        x * sqrt(fmax(PACK_AT(sensitivities, e), 0.0f)) * (factor * rsqrt(gradient));
     const pack moved = clamp(wanted, fmax(x - limit, 0.0f), fmin(x + limit, 1.0f));
     PUT_PACK(next, e, regions_at(IN(regions, uchar) + e) == DESIGNED && gradient > 0 ? moved : x);
   }
 }
 
 // A variable that turns back gets a shorter move, and one that keeps its direction a longer one.
-#define SHRINK 0.5f
-#define GROW 1.1f
-#define LEAST_SHARE 1e-3f
-
 KERNEL adapt_move_limits(UNALIASED_INPUT(design), UNALIASED_INPUT(next), OUTPUT(move_limits),
-                         index count) {
+                         index count, float shrink, float grow, float least) {
   EACH(item, (count - 1) / VECTOR + 1) {
     const index e = item * VECTOR;
     const pack step = PACK_AT(next, e) - PACK_AT(design, e), limit_share = PACK_AT(move_limits, e);
     const pack size =
-        limit_share == 0 ? 1 : fabs(limit_share) * (step * limit_share < 0 ? (pack)SHRINK : GROW);
-    PUT_PACK(move_limits, e,
-             step != 0 ? copysign(clamp(size, LEAST_SHARE, 1.0f), step) : limit_share);
+        limit_share == 0 ? 1 : fabs(limit_share) * (step * limit_share < 0 ? (pack)shrink : grow);
+    PUT_PACK(move_limits, e, step != 0 ? copysign(clamp(size, least, 1.0f), step) : limit_share);
   }
 }
 
-// `partials` gets each work-group's maximum.
+// Leaves the partial maxima.
 KERNEL largest_change(UNALIASED_INPUT(before), UNALIASED_INPUT(after), OUTPUT(partials),
                       index count) {
   __local float changes[LANES];
@@ -167,9 +147,5 @@ KERNEL largest_change(UNALIASED_INPUT(before), UNALIASED_INPUT(after), OUTPUT(pa
   }
   float largest = 0;
   UP_TO(k, VECTOR) largest = fmax(largest, change.part[k]);
-  changes[local_id()] = largest;
-  local_barrier();
-  if (local_id() > 0) return;
-  for (int lane = 1; lane < LANES; lane++) largest = fmax(largest, changes[lane]);
-  START(partials, float)[group_id()] = largest;
+  store_largest(largest, START(partials, float), changes);
 }

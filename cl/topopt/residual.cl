@@ -57,6 +57,11 @@ KERNEL subtract_loads(INPUT(unknowns), INPUT(loads), INPUT(u), OUTPUT(forces), O
   START(work, wide)[group_id()] = sum;
 }
 
+// The same for loads on every node, which are negated already.
+KERNEL add_dense_loads(UNALIASED_INPUT(loads), OUTPUT(forces), index count) {
+  EACH(i, count) START(forces, wide)[i] = wide_add(START(forces, wide)[i], IN(loads, wide)[i]);
+}
+
 // b = -forces, and the smoother's first guess for it. Leaves the partial sums of b . b and b . u.
 KERNEL store_residual(UNALIASED_INPUT(forces), UNALIASED_INPUT(u), UNALIASED_INPUT(weights),
                       OUTPUT(b), OUTPUT(guess), OUTPUT(partials), index pitch, float omega) {

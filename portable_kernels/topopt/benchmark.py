@@ -159,7 +159,7 @@ class Suite:
     def _scale(self) -> Iterator[Figure]:
         shape = self._shape(640, 320, 320)
         try:
-            memory.require(shape, 1, self._device)
+            memory.require(shape, memory.Needs(), self._device)
         except UnsupportedError:
             return
         before, marks = self._free_memory(), []

@@ -23,7 +23,12 @@ def topopt(
             metavar="PRESET-or-FILE.toml",
         ),
     ],
-    out: Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the results.", metavar="DIR")
+    ] = None,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Only draw the problem, and give its size.")
+    ] = False,
     shape: Annotated[
         str | None, typer.Option(help="The elements along each axis.", metavar="X,Y,Z")
     ] = None,
@@ -53,17 +58,20 @@ def topopt(
     device: output.RunDevice = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Find the stiffest structure for a given amount of material."""
+    """Find the stiffest part of a given volume, or the lightest within a stress."""
+    if out is None and not preview:
+        raise InputError("--out is missing; name the folder for the results")
     if resume and overwrite:
         raise InputError("--resume continues a run and --overwrite discards it; give only one")
     counts = None if shape is None else _shape(shape)
-    out = Path(os.path.expanduser(out))
+    out = Path(os.path.expanduser(out or "."))
     checkpoint = None
     try:
         try:
             # Without the picture's packages, a run would fail only at its end.
             importlib.import_module("portable_kernels.topopt.io.picture")
             from portable_kernels.cli.topopt import run
+            from portable_kernels.cli.topopt.preview import show_preview
             from portable_kernels.topopt.io.folder import claimed
         except ImportError as error:
             raise InputError(
@@ -80,6 +88,9 @@ def topopt(
             projection=projection,
             tol=tol,
         )
+        if preview:
+            show_preview(problem, job, chosen, out, as_json)
+            return
         with claimed(out, resume=resume, overwrite=overwrite) as checkpoint:
             outcome = run.execute(problem, job, chosen, checkpoint)
     except KeyboardInterrupt:
@@ -89,6 +100,8 @@ def topopt(
             advice = f"To continue, run the same command with --resume{instead}."
         print(f"Interrupted. {advice}", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
+    for warning in outcome.part.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     if as_json:
         output.show_json(outcome.to_json())
     else:

@@ -23,6 +23,7 @@ from portable_kernels.topopt.io.folder import CHECKPOINT, adopt
 from portable_kernels.topopt.io.load import read_job
 from portable_kernels.topopt.io.presets import PRESETS
 from portable_kernels.topopt.io.problem_file import radius_in_elements, radius_notes
+from portable_kernels.topopt.optimizer.stages import FIGURES
 
 _SECONDS_BETWEEN_LINES = 5.0
 _TYPES = {
@@ -57,6 +58,8 @@ def prepare(
             notes += radius_notes("--filter-radius", radius, problem.element_size)
     for note in notes:
         print(f"warning: {note}", file=sys.stderr)
+    if "volume_fraction" in given:  # which takes the place of a file's limits
+        options = {name: value for name, value in options.items() if name not in FIGURES}
     volume_fraction = given.pop("volume_fraction", volume_fraction)
     return Job(problem, volume_fraction, options | given), chosen
 
@@ -111,7 +114,10 @@ def _progress(total: int) -> Iterator[Callable[[Step], None]]:
 
 
 def _figures(step: Step) -> str:
-    return f"compliance {step.compliance:.5g}, change {step.change:.3f}, {step.cg_steps} CG steps"
+    figures = {"stress": step.max_von_mises, "displacement": step.max_displacement}
+    limited = "".join(f", {name} {value:.4g}" for name, value in figures.items() if value)
+    objective = f"volume {step.volume:.3f}" if limited else f"compliance {step.compliance:.5g}"
+    return f"{objective}{limited}, change {step.change:.3f}, {step.cg_steps} CG steps"
 
 
 def _option(name: str) -> str:

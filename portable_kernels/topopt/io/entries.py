@@ -2,65 +2,72 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
+from portable_kernels.topopt.geometry.kept_faces import KeptFaces
+from portable_kernels.topopt.geometry.rays import Floats
 from portable_kernels.topopt.io import schema
-from portable_kernels.topopt.io.domain import AXES, Block, Domain, Shape, spread
+from portable_kernels.topopt.io.domain import AXES, Shape, spread
+from portable_kernels.topopt.io.shapes import KINDS, Shapes, kind_of
 from portable_kernels.topopt.io.toml_file import label_of, naming
-from portable_kernels.topopt.part.corners import Mask, nodes_of
+from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.solver.problem import Problem
 
+_WIDENED = 0.02  # of the design space: what symmetry or extrusion may take without a note
 
-def problem_of(file: schema.ProblemFile, domain: Domain) -> Problem:
-    """Where the size does not fill the grid, the problem is padded with void."""
+
+class _Regions(NamedTuple):
+    space: Mask
+    """Without the voids."""
+    solid: Mask
+    walls: KeptFaces
+    solid_faces: KeptFaces
+
+
+class _Loads(NamedTuple):
+    forces: Floats
+    gravity: Floats
+    weights: list[float]
+    entries: list[tuple[str, int, NDArray[np.int64]]]
+
+
+def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) -> Problem:
+    """In version 1, a problem whose size does not fill the grid is padded with void."""
     if not file.support or not file.load:
         lacking = "load" if file.support else "support"
         raise InputError(f"there is no [[{lacking}]]; a problem needs at least one")
-    solid, void = _regions(file, domain)
-    in_material, cases, entries = nodes_of(~void), file.cases, []
-    fixed = np.zeros((*in_material.shape, 3), bool)
-    loads = np.zeros((len(cases), *fixed.shape))
-
-    def nodes_in(box: schema.Box) -> Block:
-        nodes = domain.nodes(box)
-        if not in_material[nodes].any():
-            raise InputError("it lies wholly inside a [[void]], which has no material")
-        return nodes
-
+    domain, cases, optimize = shapes.domain, file.cases, file.optimize
+    regions = _regions(file, shapes, mesh)
+    fixed = np.zeros((*np.add(domain.shape, 1), 3), bool)
     for number, support in enumerate(file.support, 1):
-        with naming(label_of("support", number, support.name)):
-            axes = [AXES.index(axis.lower()) for axis in support.axes]
-            fixed[nodes_in(support.box)][..., axes] = True
-    for number, load in enumerate(file.load, 1):
-        label, case = label_of("load", number, load.name), cases.index(str(load.case))
-        with naming(label):
-            if not any(load.force + load.moment):
-                raise InputError("it needs a force or a moment that is not zero, as [x, y, z]")
-            if load.case == "" and len(cases) > 1:
-                raise InputError("case is missing; if one load names its case, all must")
-            nodes = nodes_in(load.box)
-            carrying = in_material[nodes]
-            forces = spread(carrying, domain.element_size, load.force, load.moment)
-            if np.abs(forces[~fixed[nodes][carrying]]).sum() <= 1e-9 * np.abs(forces).sum():
-                raise InputError("it acts only on what a [[support]] holds, so bends nothing")
-        loads[case][nodes][carrying] += forces
-        entries.append((label, case, nodes))
+        with naming(label := label_of("support", number, support.name)):
+            axes = [axis in "".join(support.axes).lower() for axis in AXES]
+            fixed[shapes.nodes(support, label, regions.space)] |= axes
+    loads = _loads(file, shapes, regions.space, fixed)
+    more: dict[str, Any] = {}
+    if domain.has_true_faces:
+        more = {"design_space": regions.space, "origin": domain.origin, "weights": loads.weights}
+        more |= {"material_density": file.material.density, "gravity": loads.gravity}
+        more |= {key: getattr(optimize, key) for key in ("symmetry", "extrude", "print_direction")}
 
     def problem_on(shape: Shape) -> Problem:
         cubes, nodes = tuple(slice(n) for n in shape), tuple(slice(n + 1) for n in shape)
         problem = Problem(
             shape,
             fixed[nodes],
-            loads[:, *nodes] if len(cases) > 1 else loads[0][nodes],
+            loads.forces[:, *nodes] if len(cases) > 1 else loads.forces[0][nodes],
             young=file.material.young,
             poisson=file.material.poisson,
             element_size=domain.element_size,
-            solid=solid[cubes],
-            void=void[cubes],
+            solid=regions.solid[cubes],
+            void=~regions.space[cubes],
+            **more,
         )
-        problem._load_entries = entries
+        problem._load_entries = loads.entries
         if any(cases):
             problem._case_names = cases
         if domain.shape != domain.filled:
@@ -70,29 +77,118 @@ def problem_of(file: schema.ProblemFile, domain: Domain) -> Problem:
     problem = problem_on(domain.shape)
     if domain.shape != domain.filled:
         problem._unpadded = problem_on(domain.filled)
+    problem._title, problem._material = str(file.title), str(file.material.name)
+    rules = problem._manufacturing
+    problem._up = (1 if mesh is None else 2) if rules.print_axis is None else rules.print_axis
+    _keep_faces(problem, regions)
+    lost = np.count_nonzero(regions.space & problem._void | problem._solid & ~regions.solid)
+    if lost > _WIDENED * np.count_nonzero(regions.space):
+        shapes.notes.append(
+            "[optimize]: the design space and the regions were mirrored or extruded too, which "
+            f"makes {lost / np.count_nonzero(regions.space):.0%} more of it solid or void"
+        )
     return problem
 
 
-def _regions(file: schema.ProblemFile, domain: Domain) -> tuple[Mask, Mask]:
-    """The solid cubes, and the void ones with the padding."""
-    solids, voids = _blocks("solid", file.solid, domain), _blocks("void", file.void, domain)
-    for one, other in itertools.product(solids, voids):
-        pairs = zip(solids[one], voids[other], strict=True)
-        if all(max(a.start, b.start) < min(a.stop, b.stop) for a, b in pairs):
-            raise InputError(f"{one}: it overlaps {other}; make one box smaller")
-    solid, void = np.zeros(domain.shape, bool), np.ones(domain.shape, bool)
-    void[tuple(slice(n) for n in domain.filled)] = False
-    for block in solids.values():
-        solid[block] = True
-    for block in voids.values():
-        void[block] = True
-    return solid, void
+def _keep_faces(problem: Problem, regions: _Regions) -> None:
+    """Those that still part the regions, once these have been mirrored and extruded."""
+    rules, found = problem._manufacturing, []
+    for faces, cubes in ((regions.walls, ~problem._void), (regions.solid_faces, problem._solid)):
+        for axis in rules.mirrors:
+            faces = KeptFaces.joined([faces, faces.mirrored(axis, problem.shape[axis])])
+        found.append(faces.chosen(faces.between(cubes, ~cubes)) if len(faces.sides) else faces)
+    problem._walls, problem._solid_faces = found[0].innermost(), found[1].outermost()
 
 
-def _blocks(key: str, regions: Sequence[schema.Region], domain: Domain) -> dict[str, Block]:
-    """The elements of each region, by its label."""
-    blocks = {}
+def _regions(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) -> _Regions:
+    with naming("[domain]"):
+        space, outside = shapes.space(mesh)
+    solids, voids = _shapes_of("solid", file.solid, shapes), _shapes_of("void", file.void, shapes)
+    for one, other in itertools.product(solids, voids) if file.version == 1 else ():
+        if (solids[one][0] & voids[other][0]).any():
+            raise InputError(
+                f"{one}: it overlaps {other}; make one box smaller. In version 2, a void wins"
+            )
+    space, solid = space.copy(), np.zeros_like(space)
+    for cubes, _ in voids.values():
+        space &= ~cubes
+    for label, (cubes, _) in solids.items():
+        if not (cubes & space).any():
+            raise InputError(
+                f"{label}: all of it is void or outside the design space; move it, or make it "
+                "thicker than an element"
+            )
+        solid |= cubes & space
+    walls = KeptFaces.joined([outside, *(faces.inverted() for _, faces in voids.values())])
+    return _Regions(space, solid, walls, KeptFaces.joined([faces for _, faces in solids.values()]))
+
+
+def _shapes_of(
+    key: str, regions: Sequence[schema.Region], shapes: Shapes
+) -> dict[str, tuple[Mask, KeptFaces]]:
+    """The elements and the faces of each region, by its label."""
+    found = {}
     for number, region in enumerate(regions, 1):
         with naming(label := label_of(key, number, region.name)):
-            blocks[label] = domain.elements(region.box)
-    return blocks
+            found[label] = shapes.region(region, label)
+    return found
+
+
+def _loads(file: schema.ProblemFile, shapes: Shapes, space: Mask, fixed: Mask) -> _Loads:
+    cases, weights = file.cases, dict[int, float]()
+    loads = _Loads(np.zeros((len(cases), *fixed.shape)), np.zeros((len(cases), 3)), [], [])
+    for number, load in enumerate(file.load, 1):
+        with naming(label := label_of("load", number, load.name)):
+            chosen = range(len(cases)) if load.is_for_all else [cases.index(str(load.case))]
+            if load.case == "" and len(cases) > 1 and not load.is_for_all:
+                raise InputError("case is missing; if one load names its case, all must")
+            for case in chosen if load.weight else ():
+                if weights.setdefault(case, load.weight or 1) != load.weight:
+                    raise InputError(
+                        f"weight = {load.weight:g}, but another load gives its case "
+                        f"{weights[case]:g}; a case has one weight"
+                    )
+            if any(load.gravity):
+                _check_gravity(file, load)
+                loads.gravity[chosen] += load.gravity
+            if load.is_local or not any(load.gravity):
+                nodes, forces = _forces(load, label, shapes, space)
+                if (
+                    np.abs(forces[~fixed.reshape(-1, 3)[nodes]]).sum()
+                    <= 1e-9 * np.abs(forces).sum()
+                ):
+                    raise InputError("it acts only on what a [[support]] holds, so bends nothing")
+                np.add.at(loads.forces[chosen[0]].reshape(-1, 3), nodes, forces)
+                loads.entries.append((label, chosen[0], np.unique(nodes)))
+    return loads._replace(weights=[weights.get(case, 1.0) for case in range(len(cases))])
+
+
+def _check_gravity(file: schema.ProblemFile, load: schema.Load) -> None:
+    if file.material.density is None:
+        raise InputError(
+            "gravity needs the material's mass; give [material] a density, such as 7.85e-9 for "
+            "steel in mm, N and tonnes"
+        )
+    if not load.is_local and any(getattr(load, kind) is not None for kind in KINDS):
+        raise InputError("gravity acts on the whole part; leave its shape out")
+
+
+def _forces(
+    load: schema.Load, label: str, shapes: Shapes, space: Mask
+) -> tuple[NDArray[np.int64], Floats]:
+    """The flat numbers of the load's nodes, which may repeat, and the force on each."""
+    if not load.is_local:
+        raise InputError(
+            "it needs a force or a moment that is not zero, as [x, y, z], or a pressure or gravity"
+        )
+    size, nodes, forces = shapes.domain.element_size, [], []
+    if any(load.force + load.moment):
+        carrying = shapes.nodes(load, label, space)
+        nodes.append(np.flatnonzero(carrying))
+        forces.append(spread(carrying, size, load.force, load.moment, kind_of(load)))
+    if load.pressure:
+        faces = shapes.faces(load, label, space)
+        corners = tuple(faces.corners.reshape(-1, 3).T)
+        nodes.append(np.ravel_multi_index(corners, np.add(space.shape, 1)))
+        forces.append(faces.steps.repeat(4, axis=0) * (-load.pressure * size**2 / 4))
+    return np.concatenate(nodes), np.concatenate(forces)

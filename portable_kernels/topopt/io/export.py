@@ -42,22 +42,25 @@ def write_results(
         raise InputError(
             f'the picture cannot be drawn ({error}); pip install "portable-kernels[topopt]"'
         ) from None
-    part, size = part_of(problem, result.density, device), problem.element_size
+    part = part_of(problem, result.density, device)
     compliance = sum(case.compliance for case in part.cases)
     figure = f"compliance {compliance:.5g}" if part.carries_loads else "does not carry its loads"
-    grid = " x ".join(map(str, problem.shape))
-    words = (
-        os.fsencode(title).decode(errors="replace"),
-        f"{grid} elements, {part.volume_fraction:.0%} material, {figure}",
-    )
+    grid, mass = " x ".join(map(str, problem.shape)), f"mass {part.mass:.4g}, " if part.mass else ""
+    caption = f"{grid} elements, {part.volume_fraction:.0%} material, {mass}{figure}"
     make(folder, "folder")
-    paths, cubes = {kind: folder / name for kind, name in RESULTS.items()}, part._solid.cubes
+    paths, placing = (
+        {k: folder / name for k, name in RESULTS.items()},
+        (problem.element_size, problem.origin),
+    )
+    words = problem._title or title, caption
     replace_files(
         {
             paths["csv"]: lambda file: formats.write_history(file, result.history),
-            paths["vtk"]: lambda file: formats.write_vtk(file, result.density, part, size),
-            paths["stl"]: lambda file: formats.write_stl(file, part._surface, size),
-            paths["png"]: lambda file: write_picture(file, cubes, result.history, *words),
+            paths["vtk"]: lambda file: formats.write_vtk(file, result.density, part, problem),
+            paths["stl"]: lambda file: formats.write_stl(file, part._surface, *placing),
+            paths["png"]: lambda file: write_picture(
+                file, part, problem._up, result.history, *words
+            ),
         }
     )
     return part

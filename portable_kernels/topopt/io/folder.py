@@ -14,7 +14,7 @@ from portable_kernels.errors import InputError
 from portable_kernels.files import move
 
 RESULTS = {"vtk": "design.vtk", "stl": "design.stl", "png": "design.png", "csv": "history.csv"}
-CHECKPOINT = "checkpoint.npz"
+CHECKPOINT, PREVIEW = "checkpoint.npz", "preview.png"
 _LOCK = ".portable-kernels.lock"
 _PENDING = re.compile(r"checkpoint\.new([1-9][0-9]*)\.npz")
 

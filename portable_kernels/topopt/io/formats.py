@@ -11,16 +11,24 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
+from portable_kernels.topopt.geometry.rays import normals_of, unit
 from portable_kernels.topopt.optimizer.stages import Step
 from portable_kernels.topopt.part.analyse import Part
 from portable_kernels.topopt.part.surface import Surface
+from portable_kernels.topopt.solver.problem import Problem
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
 _FACETS_AT_ONCE = 2**18
+_TEXT_FACET = (
+    "facet normal %.6g %.6g %.6g\nouter loop\n"
+    + 3 * "vertex %.15g %.15g %.15g\n"
+    + "endloop\nendfacet"
+)
+_ROUNDING = 0.004  # in elements, of a coordinate. More could merge two vertices
 _LONGEST_NAME = 200  # VTK's reader has room for 255 characters
 
 
-def write_vtk(file: BinaryIO, density: NDArray[Any], part: Part, element_size: float) -> None:
+def write_vtk(file: BinaryIO, density: NDArray[Any], part: Part, problem: Problem) -> None:
     """An image in VTK's legacy binary format: the density, the part, and each case's fields."""
     stresses: dict[str, NDArray[Any]] = {"part": part._solid.cubes}
     displacements = {}
@@ -38,8 +46,8 @@ def write_vtk(file: BinaryIO, density: NDArray[Any], part: Part, element_size: f
         "BINARY",
         "DATASET STRUCTURED_POINTS",
         "DIMENSIONS " + " ".join(str(n + 1) for n in density.shape),
-        "ORIGIN 0 0 0",
-        "SPACING " + " ".join([repr(float(element_size))] * 3),
+        "ORIGIN " + " ".join(f"{length:.17g}" for length in problem.origin),
+        "SPACING " + " ".join([repr(problem.element_size)] * 3),
         f"CELL_DATA {density.size}",
         "SCALARS density float 1",
         "LOOKUP_TABLE default",
@@ -71,21 +79,35 @@ def _write_values(file: BinaryIO, array: NDArray[Any]) -> None:
     file.write(b"\n")
 
 
-def write_stl(file: BinaryIO, surface: Surface, element_size: float) -> None:
-    """Binary STL, in the units of `element_size`."""
-    vertices, triangles, _ = surface
-    file.write(struct.pack("<80sI", b"portable-kernels topopt", len(triangles)))
+def write_stl(
+    file: BinaryIO, surface: Surface, element_size: float, origin: Sequence[float] = (0, 0, 0)
+) -> None:
+    """Binary STL, unless the part lies so far from the origin that it needs text's digits."""
+    vertices, triangles = surface.vertices * element_size + origin, surface.triangles
+    is_text = np.spacing(np.float32(np.abs(vertices).max(initial=0))) > _ROUNDING * element_size
+    name = b"portable-kernels topopt"
+    file.write(b"solid %b\n" % name if is_text else struct.pack("<80sI", name, len(triangles)))
     for start in range(0, len(triangles), _FACETS_AT_ONCE):
         corners = vertices[triangles[start : start + _FACETS_AT_ONCE]]
-        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        normals = unit(normals_of(corners))
+        if is_text:
+            np.savetxt(file, np.hstack([normals, corners.reshape(-1, 9)]), _TEXT_FACET)
+            continue
         facets = np.zeros(len(corners), _FACET)
-        facets["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
-        facets["corners"] = corners * element_size
+        facets["normal"], facets["corners"] = normals, corners
         file.write(facets.tobytes())
+    file.write(b"endsolid %b\n" % name if is_text else b"")
 
 
 def write_history(file: BinaryIO, history: Sequence[Step]) -> None:
-    """A row for each iteration, under the names of `Step`'s fields."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([Step._fields, *history])
+    """A row for each iteration, under the names of the fields of `Step` that the run has."""
+    first, text = history[0]._asdict() if history else {}, io.StringIO()
+    names = [
+        name
+        for name in Step._fields
+        if first.get(name, Step._field_defaults.get(name, 0)) is not None
+    ]
+    writer = csv.DictWriter(text, names, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(step._asdict() for step in history)
     file.write(text.getvalue().encode())

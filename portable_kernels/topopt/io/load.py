@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from portable_kernels.device.discovery import Device
 from portable_kernels.errors import InputError, reporting_memory
@@ -13,8 +14,10 @@ from portable_kernels.topopt.optimizer.optimize import Job
 
 
 @reporting_memory
-def load(path_or_preset: str | os.PathLike[str], shape: Sequence[int] | None = None) -> Job:
-    """The problem and the settings of a TOML file, or of a preset.
+def load(
+    path_or_preset: str | os.PathLike[str] | Mapping[str, Any], shape: Sequence[int] | None = None
+) -> Job:
+    """The problem and the settings of a TOML file, of a dict of its tables, or of a preset.
 
     The presets are "cantilever", "mbb", "bridge" and "torsion". `shape` replaces the number of
     elements along x, y and z; a file's domain keeps its size, and its elements must stay cubes.
@@ -29,12 +32,14 @@ def load(path_or_preset: str | os.PathLike[str], shape: Sequence[int] | None = N
 def read_job(source: object, shape: object, device: Device | None) -> tuple[Job, list[str]]:
     """The job and its warnings. One too large for the `device` is refused before it has arrays."""
     counts = None if shape is None else check_grid(shape)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"path_or_preset={source!r} must be a path or a preset's name")
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise InputError(f"path_or_preset={source!r} must be a path, a dict or a preset's name")
     if isinstance(source, str) and source in PRESETS:
         return PRESETS[source].job(counts, device), []
     from portable_kernels.topopt.io import problem_file, toml_file  # which import msgspec
 
+    if isinstance(source, Mapping):
+        return problem_file.read(source, counts, device)
     path = Path(source)
     if not path.suffix and not os.path.exists(path):
         advice = toml_file.suggestion(str(path), PRESETS)

@@ -59,7 +59,7 @@ class Preset(NamedTuple):
         """On this shape, or else on its own."""
         shape, solid = shape or self.shape, None
         if device is not None:
-            memory.require(shape, 1, device)
+            memory.require(shape, memory.Needs(), device)
         unknowns = (*(n + 1 for n in shape), 3)
         fixed, loads = np.zeros(unknowns, bool), np.zeros(unknowns)
         self.set_conditions(fixed, loads)

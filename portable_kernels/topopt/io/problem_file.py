@@ -1,7 +1,7 @@
 """Turns a problem file into the arguments of `optimize`, and notes what looks like a mistake."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +10,50 @@ from portable_kernels.errors import InputError
 from portable_kernels.topopt.io import schema, toml_file
 from portable_kernels.topopt.io.domain import AXES, SLACK, Domain, Shape, read_domain
 from portable_kernels.topopt.io.entries import problem_of
+from portable_kernels.topopt.io.shapes import Shapes, read_mesh
 from portable_kernels.topopt.io.toml_file import label_of, naming
 from portable_kernels.topopt.optimizer.optimize import Job
-from portable_kernels.topopt.optimizer.stages import Rules, Stage
+from portable_kernels.topopt.optimizer.stages import FIGURES, Rules, Stage, defaults_for
+from portable_kernels.topopt.optimizer.start import earlier_design
 from portable_kernels.topopt.solver import memory
 
 
-def read(path: Path, shape: Shape | None, device: Device | None) -> tuple[Job, list[str]]:
+def read(
+    source: Path | Mapping[str, Any], shape: Shape | None, device: Device | None
+) -> tuple[Job, list[str]]:
     """As `read_job`."""
-    with naming(path):
-        file = toml_file.read(path)
-        domain = read_domain(file.domain, shape)
+    name, folder = (source, source.parent) if isinstance(source, Path) else ("the problem", Path())
+    with naming(name):
+        file, mesh = toml_file.read(source), None
+        if file.domain.mesh is not None:
+            with naming("[domain]"):
+                mesh = read_mesh(file.domain.mesh, folder)
+        domain = read_domain(file, shape, mesh)
         options, notes = _options(file, domain.element_size)
+    memory.check_limit(domain.shape)
     if device is not None:
-        memory.require(domain.shape, len(file.cases), device)
-    with naming(path):
-        job = Job(problem_of(file, domain), file.optimize.volume_fraction, options)
-    return job, [f"{path}: {note}" for note in (*domain.notes(), *notes, *_notes(file, domain))]
+        memory.require(domain.shape, memory.Needs(len(file.cases)), device)
+    with naming(name):
+        shapes = Shapes(domain, folder)
+        problem = problem_of(file, shapes, mesh)
+        if (start := file.optimize.start) is not None:
+            options["start"] = folder / start if isinstance(start, str | Path) else start
+            with naming("[optimize]"):
+                earlier_design(problem, options["start"])
+    notes = [*domain.notes(), *shapes.notes, *notes, *_notes(file, domain)]
+    return Job(problem, file.optimize.volume_fraction, options), [f"{name}: {n}" for n in notes]
 
 
 def _notes(file: schema.ProblemFile, domain: Domain) -> Iterator[str]:
     margin = (1 - SLACK) * domain.element_size
     for number, load in enumerate(file.load, 1):
-        for axis, size in enumerate(domain.size):
-            low, high = domain.ends(load.box, axis)
-            if low <= -margin or high >= size + margin:
+        for axis, (first, last) in enumerate(domain.bounds.T):
+            low, high = domain.ends(load.box or schema.Box(), axis)
+            if any(load.force + load.moment) and (low <= first - margin or high >= last + margin):
                 yield (
                     f"{label_of('load', number, load.name)}: its box has {AXES[axis]} = "
-                    f"[{low:.7g}, {high:.7g}], and the domain runs from 0 to {size:.7g}, so the "
-                    "whole load acts on the part inside"
+                    f"[{low:.7g}, {high:.7g}], and the domain runs from {first:.7g} to {last:.7g}, "
+                    "so the whole load acts on the part inside"
                 )
     for one, other in itertools.combinations(file.cases, 2):
         if one.casefold().split() == other.casefold().split():
@@ -51,8 +66,17 @@ def _notes(file: schema.ProblemFile, domain: Domain) -> Iterator[str]:
 def _options(file: schema.ProblemFile, element_size: float) -> tuple[dict[str, Any], list[str]]:
     """The keywords for `optimize`, and notes of likely mistakes."""
     optimize, notes = file.optimize, []
-    options = _given(optimize, "stop_change", "tol")
-    options["max_iterations"] = int(optimize.iterations)
+    options = _given(optimize, *FIGURES)
+    if options and optimize.volume_fraction is not None:
+        raise InputError(f"[optimize]: give volume_fraction or {' and '.join(options)}, not both")
+    if not options and optimize.volume_fraction is None:
+        raise InputError(
+            "[optimize]: volume_fraction is missing; it must be a number above 0 and at most 1. "
+            "Version 2 takes max_stress or max_displacement in its place"
+        )
+    defaults = defaults_for(bool(options), optimize.print_direction is not None)
+    options |= _given(optimize, "stop_change", "tol")
+    options["max_iterations"] = int(optimize.iterations or defaults.max_iterations)
     options["_rules"] = Rules(stops_on_plateau=optimize.stop_change is None, keeps_loads=True)
 
     def changed(stage: Stage, section: schema.Parameters, label: str) -> Stage:
@@ -65,10 +89,10 @@ def _options(file: schema.ProblemFile, element_size: float) -> tuple[dict[str, A
             notes.extend(radius_notes(f"{label}: filter_radius", length, element_size))
         return stage._replace(filter_radius=radius, **_given(section, "penalty", "move"))
 
-    stage = changed(Stage(1), optimize, "[optimize]")
+    stage = changed(Stage(1, filter_radius=defaults.filter_radius), optimize, "[optimize]")
     if not file.stage:
         options |= _given(stage, "filter_radius", "penalty", "move")
-        return options | {"projection": optimize.projection}, notes
+        return options | {"projection": defaults.projection} | _given(optimize, "projection"), notes
     if optimize.projection:
         raise InputError("[optimize]: leave projection out, since each [[stage]] has its own beta")
     stages, last_start = {1: stage}, 0

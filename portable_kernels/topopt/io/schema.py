@@ -1,14 +1,24 @@
 """The tables and keys of a problem file. A type's description is what a message asks for."""
 
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from portable_kernels.topopt.optimizer.stages import LARGEST_PENALTY
+from portable_kernels.topopt.optimizer.stages import FIGURES, LARGEST_PENALTY
 from portable_kernels.topopt.solver.problem import LARGEST_TOL
 
-VERSION = 1
+VERSION = 2
+LATER_KEYS = {
+    "": ["title"],
+    "domain": ["mesh", "origin"],
+    "material": ["name", "density"],
+    "optimize": [*FIGURES, "symmetry", "extrude", "print_direction", "start"],
+    **{key: ["cylinder", "sphere", "mesh"] for key in ("support", "solid", "void")},
+    "load": ["cylinder", "sphere", "mesh", "pressure", "gravity", "weight"],
+}
+"""Those that version 1 lacks, by their table."""
+BOX = "a table such as { x = 0, y = [10, 30] }, whose missing axes are whole"
 _MAX = sys.float_info.max
 
 Number = Annotated[float, Meta(ge=-_MAX, le=_MAX)]
@@ -41,6 +51,15 @@ _Word = Annotated[str, Meta(pattern=r"^[xyzXYZ]+\Z")]
 _Letters = Annotated[list[Literal["x", "y", "z", "X", "Y", "Z"]], Meta(min_length=1)]
 Axes = Annotated[_Word | _Letters, Meta(description='the held directions, such as "xyz" or "y"')]
 
+Pressure = Annotated[Number, Meta(description="a finite number, which pushes if it is above 0")]
+Planes = Annotated[
+    str, Meta(pattern=r"^[xyzXYZ]{0,3}\Z", description='the mirror planes\' normals, as in "xz"')
+]
+Axis = Annotated[str, Meta(pattern=r"^[xyzXYZ]\Z", description='"x", "y" or "z"')]
+Direction = Annotated[
+    str, Meta(pattern=r"^[+-]?[xyzXYZ]\Z", description='a direction such as "+z" or "-y"')
+]
+
 
 class Section(Struct, forbid_unknown_fields=True):
     """A TOML table."""
@@ -52,8 +71,21 @@ class Box(Section):
     z: Range | None = None
 
 
+class Cylinder(Section):
+    start: Vector
+    end: Vector
+    radius: Positive
+
+
+class Sphere(Section):
+    centre: Vector
+    radius: Positive
+
+
 class Domain(Section):
-    size: Size
+    size: Size | None = None
+    origin: Vector | None = None
+    mesh: Any = None
     element_size: Positive | None = None
     shape: Counts | None = None
 
@@ -61,6 +93,8 @@ class Domain(Section):
 class Material(Section):
     young: Positive = 1.0
     poisson: Poisson = 0.3
+    name: Name = ""
+    density: Positive | None = None
 
 
 class Parameters(Section, kw_only=True):
@@ -73,9 +107,15 @@ class Parameters(Section, kw_only=True):
 
 
 class Optimize(Parameters):
-    volume_fraction: Fraction
-    iterations: Count = 200
-    projection: Flag = False
+    volume_fraction: Fraction | None = None
+    max_stress: Positive | None = None
+    max_displacement: Positive | None = None
+    symmetry: Planes | None = None
+    extrude: Axis | None = None
+    print_direction: Direction | None = None
+    start: Any = None
+    iterations: Count | None = None
+    projection: Flag | None = None
     stop_change: Unsigned | None = None
     tol: Tolerance | None = None
 
@@ -89,10 +129,13 @@ class StageEntry(Parameters):
 
 class Region(Section, kw_only=True):
     name: Name = ""
-    box: Annotated[
-        Box,
-        Meta(description="a table such as { x = 0, y = [10, 30] }, whose missing axes are whole"),
-    ]
+    box: Annotated[Box, Meta(description=BOX)] | None = None
+    cylinder: (
+        Annotated[Cylinder, Meta(description="{ start = [x, y, z], end = [x, y, z], radius = r }")]
+        | None
+    ) = None
+    sphere: Annotated[Sphere, Meta(description="{ centre = [x, y, z], radius = r }")] | None = None
+    mesh: Any = None
 
 
 class Support(Region):
@@ -102,11 +145,25 @@ class Support(Region):
 class Load(Region):
     force: Vector = (0.0, 0.0, 0.0)
     moment: Vector = (0.0, 0.0, 0.0)
+    pressure: Pressure = 0.0
+    gravity: Vector = (0.0, 0.0, 0.0)
     case: Name = ""
+    weight: Positive | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it has a load that needs a shape."""
+        return any((*self.force, *self.moment, self.pressure))
+
+    @property
+    def is_for_all(self) -> bool:
+        """Gravity that names no case acts in every one."""
+        return self.case == "" and any(self.gravity) and not self.is_local
 
 
 class ProblemFile(Section, kw_only=True):
-    version: Count = VERSION
+    version: Count = 1
+    title: Name = ""
     domain: Domain
     material: Material = field(default_factory=Material)
     optimize: Optimize
@@ -119,4 +176,6 @@ class ProblemFile(Section, kw_only=True):
     @property
     def cases(self) -> list[str]:
         """The names of the load cases, in order."""
-        return list(dict.fromkeys(str(load.case) for load in self.load))
+        return list(dict.fromkeys(str(load.case) for load in self.load if not load.is_for_all)) or [
+            ""
+        ]

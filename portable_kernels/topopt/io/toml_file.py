@@ -5,19 +5,33 @@ import contextlib
 import difflib
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
+import numpy as np
 
 from portable_kernels.errors import InputError
-from portable_kernels.topopt.io.schema import VERSION, Box, Count, ProblemFile
+from portable_kernels.topopt.io.schema import (
+    LATER_KEYS,
+    VERSION,
+    Box,
+    Count,
+    Cylinder,
+    ProblemFile,
+    Sphere,
+)
+
+_SHAPES = {"box": Box, "cylinder": Cylinder, "sphere": Sphere}
 
 
-def read(path: Path) -> ProblemFile:
-    """Raises `InputError` for the first key that is unknown, missing or wrong."""
-    document = _parse(path)
+def read(source: Path | Mapping[str, Any]) -> ProblemFile:
+    """Raises `InputError` for the first key that is unknown, missing or wrong.
+
+    A mapping stands for a file's tables, and is of the latest version unless it names another.
+    """
+    document = _parse(source) if isinstance(source, Path) else {"version": VERSION} | _plain(source)
     version = document.get("version")
     if fits(version, Count) and document["version"] > VERSION:
         raise InputError(
@@ -25,9 +39,40 @@ def read(path: Path) -> ProblemFile:
             "upgrade portable-kernels"
         )
     try:
-        return msgspec.convert(document, ProblemFile)
+        file = msgspec.convert(document, ProblemFile)
     except msgspec.ValidationError:
         raise InputError(next(_faults(document, ProblemFile, ""))) from None
+    if file.version == 1 and (later := next(_later_keys(document), None)):
+        if version is not None:
+            raise InputError(
+                f"{later} needs version = 2 at the top of the file. There, volume_fraction is a "
+                "share of the domain without its voids"
+            )
+        file.version = VERSION
+    return file
+
+
+def _plain(value: Any) -> Any:
+    """With lists and Python's numbers for NumPy's."""
+    if isinstance(value, Mapping):
+        return {
+            key: item if key == "start" and np.ndim(item) > 1 else _plain(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _later_keys(document: dict[str, Any]) -> Iterator[str]:
+    """The keys that version 1 lacks."""
+    for name, keys in LATER_KEYS.items():
+        tables = document.get(name, []) if name else document
+        for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
+            label = (
+                f"[{name}]" if table is tables else label_of(name, number, table.get("name", ""))
+            )
+            yield from (f"{label}: {key}" if name else key for key in keys if key in table)
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -68,8 +113,8 @@ def _faults(table: dict[str, Any], struct: Any, label: str) -> Iterator[str]:
             if not isinstance(value, dict | None):
                 yield f"{key} must be one table, under the heading [{key}]"
             yield from _faults(value or {}, kind, f"[{key}]")
-        elif key == "box" and isinstance(value, dict):
-            yield from _faults(value, Box, f"{label}, box")
+        elif key in _SHAPES and isinstance(value, dict):
+            yield from _faults(value, _SHAPES[key], f"{label}, {key}")
         elif key in table:
             yield f"{prefix}{key} = {_spell(value)} must be {description(kind)}"
         else:

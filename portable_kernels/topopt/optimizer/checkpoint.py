@@ -1,17 +1,20 @@
 """The file from which an optimisation goes on, bit for bit.
 
-Version 2 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
-`problem` (a digest), `settings`, `converged`, `pairs`, `rules`, `retreats` (the rollbacks) and
-`best`, as in `Run`. `history` is float64 with a row for each `Step`. `variables`, `reaches` (the
-move limits) and `best_variables` are the float32 fields of `cl/topopt/design.cl`. `displacement0`
-and so on are each load case's displacement in the solver's units, as doubles or, with `pairs`, as
-two floats in each 8 bytes.
+Version 3 is a NumPy `.npz` archive without pickles. `header` is JSON with `format`, `version`,
+`problem` (a digest), `settings`, `converged`, `pairs`, `rules`, `retreats` (the rollbacks), `best`
+and `memory`, as in `Run`. `history` is float64 with a row for each `Step`, and NaN for None.
+`variables`, `reaches` (the move limits) and `best_variables` are the float32 fields of
+`cl/topopt/design.cl`, and each limit has one more, such as `max_stress_factors`.
+`displacement0` and so on are those of each load case and then each adjoint,
+in the solver's units, as doubles or, with `pairs`, as two floats in each 8 bytes.
 
-Version 1 lacks `rules`, which were all false, `retreats`, `best` and `best_variables`.
+Version 2 lacks `memory`, the limits among the `settings`, and the last two columns of `history`.
+Version 1 also lacks `rules`, which were all false, `retreats`, `best` and `best_variables`.
 """
 
 import hashlib
 import json
+import math
 import os
 import zipfile
 import zlib
@@ -24,15 +27,13 @@ from numpy.typing import NDArray
 from portable_kernels.backends.opencl.resident import Region
 from portable_kernels.errors import InputError
 from portable_kernels.files import replace_files
-from portable_kernels.topopt.optimizer.run import FORMED, Best, Run, Settings
-from portable_kernels.topopt.optimizer.stages import Rules, Stage, Step
-from portable_kernels.topopt.part.load_paths import bearing_cubes
+from portable_kernels.topopt.geometry.manufacturing import Manufacturing
+from portable_kernels.topopt.optimizer.run import Best, Run, Settings
+from portable_kernels.topopt.optimizer.stages import FIGURES, Rules, Stage, Step
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.workspace import joined
 
-_FORMAT, _VERSION = "portable-kernels topopt checkpoint", 2
-_FIELDS = {"variables": "variables", "reaches": "move_limits", "best_variables": "best"}
-"""The file's name for each field of `Design`."""
+_FORMAT, _VERSION = "portable-kernels topopt checkpoint", 3
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _MALFORMED = (KeyError, ValueError, TypeError)
 
@@ -51,6 +52,7 @@ class Checkpoint:
         self._digest = _digest(problem)
         self._settings = {
             "volume_fraction": settings.volume,
+            **{name: settings.limits.get(name) for name in FIGURES},
             "schedule": [list(stage) for stage in settings.stages],
             "stop_change": settings.stop_change,
         }
@@ -60,12 +62,12 @@ class Checkpoint:
         header = {"format": _FORMAT, "version": _VERSION, "problem": self._digest}
         header |= {"settings": self._settings, "pairs": not run.resident.profile.fp64}
         header |= {"converged": run.converged, "rules": run.rules}
-        header |= {"retreats": run.rollbacks, "best": run.best}
+        header |= {"retreats": run.rollbacks, "best": run.best, "memory": run.memory}
         arrays: dict[str, Any] = {"header": json.dumps(header)}
         arrays["history"] = np.array(run.history, np.float64)
         with run.resident.using():
-            for name, field in _FIELDS.items():
-                arrays[name] = run.design.read(getattr(run.design, field))
+            for name, field in run.fields.items():
+                arrays[name] = run.design.read(field)
             for number in range(len(run.solver.cases)):
                 arrays[f"displacement{number}"] = run.solver.read(number)
         replace_files({self._path: lambda file: np.savez(file, **arrays)})
@@ -86,20 +88,20 @@ class Checkpoint:
         with run.resident.using():
             for region, array in writes:
                 run.resident.write(region, array)
-            if run.rules.keeps_loads and len(run.history) >= FORMED:
-                run.design.keep_solid(bearing_cubes(run.problem))
 
     def _read(self, archive: Any, run: Run) -> list[tuple[Region, NDArray[Any]]]:
         """Sets what the run keeps on the host, and returns what is to go to its device."""
         header = json.loads(str(archive["header"]))
         if header["format"] != _FORMAT:
             raise ValueError
-        if header["version"] not in (1, _VERSION):
+        if header["version"] not in range(1, _VERSION + 1):
             raise self._refusal(
                 f"has format version {header['version']}, and this release reads up to {_VERSION}"
             )
         if header["version"] == 1:
             header |= {"rules": Rules(), "retreats": [], "best": None}
+        if header["version"] < 3:
+            header |= {"memory": {}, "settings": header["settings"] | dict.fromkeys(FIGURES)}
         if header["problem"] != self._digest:
             raise self._refusal("belongs to another problem")
         for name, value in self._settings.items():
@@ -107,15 +109,16 @@ class Checkpoint:
                 raise self._refusal(
                     f"was made with {_difference(name, header['settings'][name], value)}"
                 )
-        for row in archive["history"]:
-            typed = zip(Step.__annotations__.values(), row, strict=True)
-            run.history.append(Step(*(kind(value) for kind, value in typed)))
+        for row in archive["history"].tolist():
+            step = Step(*(None if math.isnan(value) else value for value in row))  # type: ignore
+            run.history.append(step._replace(iteration=int(row[0]), cg_steps=int(step.cg_steps)))
+        run.memory = header["memory"]
         run.converged, run.rules = bool(header["converged"]), Rules(*header["rules"])
         run.rollbacks = [Stage(*stage) for stage in header["retreats"]]
         run.best = header["best"] and Best(float(header["best"][0]), Stage(*header["best"][1]))
         writes = [
-            (getattr(run.design, field), _checked(archive[name], run.problem.shape, "float32"))
-            for name, field in _FIELDS.items()
+            (field, _checked(archive[name], run.problem.shape, "float32"))
+            for name, field in run.fields.items()
             if run.best or name != "best_variables"
         ]
         for number, case in enumerate(run.solver.cases):
@@ -163,4 +166,10 @@ def _digest(problem: Problem) -> str:
         digest.update(case.forces.data)
     for region in (problem._solid, problem._void):
         digest.update(np.packbits(region).data)
+    gravity = [case.cube_weight.tolist() for case in problem._cases]
+    later = [problem._has_design_space, problem._has_gravity, set(problem.weights) != {1}]
+    if any(later) or problem._manufacturing != Manufacturing():  # none of which version 2 has
+        digest.update(
+            json.dumps([later, gravity, problem.weights, problem._manufacturing]).encode()
+        )
     return digest.hexdigest()

@@ -1,8 +1,8 @@
-"""`optimize`: the stiffest design of a given volume, by SIMP with optimality criteria."""
+"""`optimize`: the stiffest design of a given volume, or the lightest within limits."""
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from os import PathLike
@@ -15,16 +15,26 @@ from portable_kernels.backends.opencl.resident import Resident
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import Error, InputError, reporting_memory
 from portable_kernels.topopt.optimizer.checkpoint import Checkpoint
-from portable_kernels.topopt.optimizer.design import even_design
-from portable_kernels.topopt.optimizer.run import Run, Settings
-from portable_kernels.topopt.optimizer.stages import Rules, Stage, Step, schedule_of
-from portable_kernels.topopt.part.analyse import carries_loads
+from portable_kernels.topopt.optimizer.lightest import Lightest
+from portable_kernels.topopt.optimizer.run import Run, Settings, Whole
+from portable_kernels.topopt.optimizer.stages import (
+    FIGURES,
+    Rules,
+    Stage,
+    Step,
+    defaults_for,
+    schedule_of,
+)
+from portable_kernels.topopt.optimizer.start import earlier_design
+from portable_kernels.topopt.optimizer.stiffest import Stiffest
+from portable_kernels.topopt.part.analyse import Part, carries_loads, part_of
 from portable_kernels.topopt.part.load_paths import check_loads
 from portable_kernels.topopt.solver import memory
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
 from portable_kernels.topopt.solver.solve import check_problem
 
 _TOP3D = Rules()
+_MARGIN = 1.05  # by which a part may pass a limit
 _LEAST_INTERVAL = 2.0  # seconds between two checkpoints
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 
@@ -33,7 +43,7 @@ class Job(NamedTuple):
     """The arguments of `optimize(job.problem, job.volume_fraction, **job.options)`."""
 
     problem: Problem
-    volume_fraction: float
+    volume_fraction: float | None
     options: dict[str, Any]
 
 
@@ -47,21 +57,31 @@ class Result:
     """Of that density, at the last iteration's penalty."""
     history: list[Step]
     converged: bool
-    """Whether the design has settled, and its solid part carries the loads."""
+    """Whether the design has settled, and its solid part carries the loads within any limits."""
     _has_settled: bool = field(default=False, repr=False)
     _rollbacks: Sequence[Stage] = field(default=(), repr=False)
     """The stages that the run went back to."""
+    _limits: Mapping[str, float] = field(default_factory=dict, repr=False)
+
+
+def missed_limits(part: Part, limits: Mapping[str, float]) -> dict[str, float]:
+    """The part's largest figure for each limit that it does not meet."""
+    largest = {name: np.max([case[FIGURES[name]] for case in part.cases]) for name in limits}
+    return {name: float(v) for name, v in largest.items() if not v <= _MARGIN * limits[name]}
 
 
 @reporting_memory
 def optimize(
     problem: Problem,
-    volume_fraction: float,
+    volume_fraction: float | None = None,
     *,
-    filter_radius: float = 1.5,
+    max_stress: float | None = None,
+    max_displacement: float | None = None,
+    start: Any = None,
+    filter_radius: float | None = None,
     penalty: float = 3.0,
-    projection: bool = False,
-    max_iterations: int = 200,
+    projection: bool | None = None,
+    max_iterations: int | None = None,
     callback: Callable[[Step], object] | None = None,
     checkpoint: str | PathLike[str] | None = None,
     device: DeviceLike = None,
@@ -74,38 +94,51 @@ def optimize(
 ) -> Result:
     """Minimises the compliance at a mean density of `volume_fraction`, solid regions included.
 
+    With `max_stress` or `max_displacement` in its place, it minimises the volume, and the result is
+    a solid part. `start` is the folder of an earlier run, or a density on any grid over the domain.
     It stops once no variable changes by more than `stop_change` in the last stage. `projection`
     sharpens the design in stages; a `schedule` sets the stages itself, in place of `projection`,
     `penalty`, `move` and `filter_radius`. `tol` is each solve's. `callback` gets each new `Step`.
     The run is saved in the file `checkpoint`, and goes on from there if that exists.
     """
-    volume = check_number("volume_fraction", volume_fraction, 0, 1)
+    volume, limits = _check_targets(volume_fraction, max_stress, max_displacement)
     tol = check_number("tol", tol, 0, LARGEST_TOL)
     stop_change = 0.0 if stop_change == 0 else check_number("stop_change", stop_change, 0)
-    _check_switches(projection, max_iterations, callback)
-    stages = schedule_of(Stage(1, penalty, 0.0, move, filter_radius), projection, schedule)
     check_problem(problem)
-    memory.require(problem.shape, len(problem._cases), device)
+    defaults = defaults_for(bool(limits), problem._manufacturing.print_axis is not None)
+    if schedule is not None:
+        defaults = defaults._replace(filter_radius=Stage(1).filter_radius, projection=False)
+    filter_radius = defaults.filter_radius if filter_radius is None else filter_radius
+    projection = defaults.projection if projection is None else projection
+    max_iterations = defaults.max_iterations if max_iterations is None else max_iterations
+    _check_switches(projection, max_iterations, callback)
+    plain = Stage(1, penalty, 0.0, move, filter_radius)
+    refines = start is not None
+    stages = schedule_of(plain, projection, schedule, has_limits=bool(limits), refines=refines)
+    memory.require(problem.shape, problem._needs(len(limits)), device)
     resident = Resident(device)
     whole, problem = problem, problem._unpadded or problem
     rules = _rules._replace(stops_on_plateau=_rules.stops_on_plateau and stop_change > 0)
-    settings = Settings(volume, stages, stop_change, tol, rules)
-    start = even_design(problem, volume)
+    settings = Settings(volume, stages, stop_change, tol, rules, limits)
+    earlier = earlier_design(problem, start) if refines else None
     check_loads(problem)
     file = None if checkpoint is None else Checkpoint(checkpoint, problem, settings)
+    kind = Lightest if limits else Whole if volume == 1 and problem._has_design_space else Stiffest
     with resident.using():
-        run = Run(problem, settings, resident, start)
+        run = kind(problem, settings, resident)
     if file is not None:
         file.restore(run)
-    if not run.history:
-        with resident.using():
-            run.design.fit_volume(stages, volume)
+    with resident.using():
+        run.resume() if run.history else run.begin(earlier)
 
     def result(density: NDArray[np.float32], compliance: float, has_settled: bool) -> Result:
         if whole is not problem:
             density = np.pad(density, [(0, n) for n in np.subtract(whole.shape, problem.shape)])
         converged = has_settled and carries_loads(whole, density)
-        return Result(density, compliance, run.history, converged, has_settled, run.rollbacks)
+        if converged and limits:
+            converged = not missed_limits(part_of(whole, density, device), limits)
+        history, rollbacks = run.history, run.rollbacks
+        return Result(density, compliance, history, converged, has_settled, rollbacks, limits)
 
     def report_best() -> None:
         """Gives the command a design to export, even if the device is lost later."""
@@ -133,7 +166,7 @@ def _iterate(
     before_saving: Callable[[], None],
 ) -> None:
     """The run is saved after its first iteration, then now and again, and when it stops."""
-    saved, due = len(run.history), 0.0
+    saved, due = len(run.history) - isinstance(run, Whole), 0.0
 
     def save() -> None:
         nonlocal saved, due
@@ -156,6 +189,16 @@ def _iterate(
             save()
             raise
     save()
+
+
+def _check_targets(volume: object, *values: object) -> tuple[float | None, dict[str, float]]:
+    pairs = zip(FIGURES, values, strict=True)
+    limits = {name: check_number(name, value, 0) for name, value in pairs if value is not None}
+    if limits and volume is not None:
+        raise InputError(f"give volume_fraction or {' and '.join(limits)}, not both")
+    if not limits and volume is None:
+        raise InputError("give a volume_fraction, or max_stress or max_displacement in its place")
+    return None if limits else check_number("volume_fraction", volume, 0, 1), limits
 
 
 def _check_switches(projection: object, max_iterations: object, callback: object) -> None:

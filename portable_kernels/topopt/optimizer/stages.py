@@ -14,6 +14,13 @@ LARGEST_PENALTY = 10
 _LEAST_BETA, _LARGEST_BETA = 0.01, 1024
 _CONTINUATION = ((1, 1.0, 0.2), (16, 2.0, 0.2), (31, 4.0, 0.2), (46, 8.0, 0.1), (61, 16.0, 0.05))
 """The start, beta and move of `projection=True`. A sharper projection needs shorter moves."""
+_WITHIN_LIMITS = tuple(
+    (16 + 5 * k if k else 1, 2 ** (k / 4), min(0.1, 0.02 * 2 ** ((16 - k) / 6))) for k in range(17)
+)
+"""The same under a limit. Each jump of beta raises the stress, so they are small."""
+_REFINING = 4.0  # the first beta of a run that starts from an earlier design
+FIGURES = {"max_stress": "max_von_mises", "max_displacement": "max_displacement"}
+"""Each limit's figure, in the order of the kinds in `limits.cl`."""
 
 
 class Stage(NamedTuple):
@@ -54,15 +61,37 @@ class Step(NamedTuple):
     """The largest true relative residual among them."""
     penalty: float
     beta: float
+    max_von_mises: float | None = None
+    """Of the grey design, under a limit on it."""
+    max_displacement: float | None = None
 
 
-def schedule_of(plain: Stage, projection: bool, schedule: object) -> list[Stage]:
+class Defaults(NamedTuple):
+    """The options whose defaults depend on the job."""
+
+    filter_radius: float
+    projection: bool
+    max_iterations: int
+
+
+def defaults_for(has_limits: bool, is_printed: bool) -> Defaults:
+    """Grey cubes would hide a stress or hold up an overhang, and thin members misjudge a stress."""
+    return Defaults(2.5, True, 300) if has_limits else Defaults(1.5, is_printed, 200)
+
+
+def schedule_of(
+    plain: Stage, projection: bool, schedule: object, *, has_limits: bool, refines: bool
+) -> list[Stage]:
     """The stages that the arguments of `optimize` stand for, checked and with plain numbers."""
     plain = _checked(plain)
     if schedule is None and projection:
+        rows = _WITHIN_LIMITS if has_limits else _CONTINUATION
+        rows = tuple(row for row in rows if row[1] >= _REFINING or not refines)
         return [
-            plain._replace(start=start, beta=beta, move=min(plain.move, move), damped=True)
-            for start, beta, move in _CONTINUATION
+            plain._replace(
+                start=start - rows[0][0] + 1, beta=beta, move=min(plain.move, move), damped=True
+            )
+            for start, beta, move in rows
         ]
     if schedule is None:
         return [plain]

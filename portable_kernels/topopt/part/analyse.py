@@ -1,6 +1,7 @@
 """`analyse`: the solid part of a design, solved again."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +12,15 @@ from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import ConvergenceError, DeviceError, Error, reporting_memory
 from portable_kernels.ops.fem import cube
 from portable_kernels.topopt.part.corners import CORNERS, Mask, nodes_of
-from portable_kernels.topopt.part.load_paths import Pieces, place_of
+from portable_kernels.topopt.part.load_paths import Pieces, loaded_nodes, printable_cubes
+from portable_kernels.topopt.part.overhangs import overhang_of
 from portable_kernels.topopt.part.solid import Solid, solid_of
 from portable_kernels.topopt.part.surface import Surface, surface_of
+from portable_kernels.topopt.part.thin import thin_members
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.solve import Analysis, check_density, check_problem
 
-_TOLERANCE = 1e-6
+_TOLERANCE, _ROUNDING = 1e-6, 1e-3  # the second, where a long beam leaves no better residual
 _MOST_NAMED = 5
 _CUBES_AT_ONCE = 2**18
 FIGURES = ("compliance", "max_displacement", "max_von_mises")
@@ -50,6 +53,11 @@ class Part:
     carries_loads: bool
     """Whether every load lies on a piece that its supports hold."""
     cases: list[Case]
+    mass: float | None
+    """Of the STL, if the material has a density."""
+    overhang: float | None
+    """With a print direction, the share of the STL's area that is over 50 degrees from upright."""
+    warnings: list[str]
     _solid: Solid = field(repr=False)
     _surface: Surface = field(repr=False)
     _loose_loads: str = field(repr=False)
@@ -84,10 +92,44 @@ def part_of(problem: Problem, density: Any, device: DeviceLike) -> Part:
         except (ConvergenceError, DeviceError) as error:
             cases.append(Case(name, math.nan, math.nan, math.nan))
             failure = error
-    surface = surface_of(solid.cubes, _pinned(problem, pieces))
+    surface = surface_for(problem, solid.cubes)
     volume = int(np.count_nonzero(solid.cubes)) / problem._domain_volume
-    loose = _names(problem, pieces.nodes, is_loose)
-    return Part(volume, surface.pieces, not loose, cases, solid, surface, loose, failure)
+    loose, rules = _names(problem, pieces.nodes, is_loose), problem._manufacturing
+    mass = overhang = None
+    if problem.material_density is not None:
+        mass = problem.material_density * surface.volume * problem.element_size**3
+    if rules.print_axis is not None and surface.pieces:
+        overhang = overhang_of(surface.vertices, surface.triangles, rules)
+    figures = volume, surface.pieces, not loose, cases, mass, overhang
+    return Part(*figures, _warnings(problem, held, cases), solid, surface, loose, failure)
+
+
+def surface_for(problem: Problem, cubes: Mask) -> Surface:
+    """It keeps to the problem's loads, supports and regions."""
+    pinned = (problem._fixed_bits > 0) | nodes_of(problem._solid)
+    if not len(problem._walls.sides):
+        pinned |= nodes_of(problem._void)
+    pinned[tuple(loaded_nodes(problem)[0].T)] = True
+    rules = problem._manufacturing
+    if not np.array_equal(rules.tied(cubes), cubes):  # as in a density from elsewhere
+        rules = rules._replace(mirrors=(), extrusion=None)
+    return surface_of(cubes, rules.tied(pinned), problem._walls, problem._solid_faces, rules)
+
+
+def _warnings(problem: Problem, cubes: Mask, cases: list[Case]) -> list[str]:
+    found = []
+    if thin := thin_members(cubes, [c._von_mises for c in cases if c._von_mises is not None]):
+        places = _some([problem._place(cube + 0.5) for cube in thin], ", ")
+        found.append(
+            f"members under two elements thick carry load, at {places}. Such elements are too "
+            "stiff in bending, so use smaller ones, or a larger filter radius"
+        )
+    if (propped := printable_cubes(problem)[1] & cubes).any():
+        found.append(
+            f"faces that must be kept overhang, as at {problem._place(np.argwhere(propped)[0] + 0.5)}"
+            ", and the design space has no room to hold them up. They need the printer's supports"
+        )
+    return found
 
 
 def carries_loads(problem: Problem, density: NDArray[np.float32]) -> bool:
@@ -96,10 +138,10 @@ def carries_loads(problem: Problem, density: NDArray[np.float32]) -> bool:
 
 
 def _solved(problem: Problem, analysis: Analysis, cubes: Mask, number: int) -> Case:
-    result, u = analysis.solve(number, _TOLERANCE)
+    result, u = analysis.solve(number, _TOLERANCE, enough=_ROUNDING)
     u[~nodes_of(cubes)] = 0
     stresses = _von_mises(problem, cubes, u)
-    compliance = problem._compliance({number: result.compliance})
+    compliance = problem._work(number, result.compliance)
     travel = math.sqrt(np.einsum("xyzc,xyzc->xyz", u, u).max())
     name = problem._case_names[number]
     return Case(name, compliance, travel, float(stresses.max()), u.astype(np.float32), stresses)
@@ -119,27 +161,24 @@ def _von_mises(problem: Problem, cubes: Mask, u: NDArray[np.float64]) -> NDArray
     return stresses
 
 
-def _pinned(problem: Problem, pieces: Pieces) -> Mask:
-    """The nodes of the loads, the supports and the regions."""
-    nodes = (problem._fixed_bits > 0) | nodes_of(problem._solid | problem._void)
-    nodes[tuple(pieces.nodes.T)] = True
-    return nodes
+def load_entries(problem: Problem) -> Sequence[tuple[str, int, NDArray[np.int64]]]:
+    """The label, the case and the nodes of each load: a file's entries, or else the cases."""
+    names, is_single = problem._case_names, len(problem._cases) == 1
+    return problem._load_entries or [
+        ("the load" if is_single else f"case {names[k]}", k, np.unique(case.unknowns // 3))
+        for k, case in enumerate(problem._cases)
+    ]
 
 
 def _names(problem: Problem, nodes: NDArray[np.int64], is_loose: Mask) -> str:
-    """The loads that have a loose node: a file's by their entries, and others by their cases."""
-    everywhere = tuple(slice(0, n + 1) for n in problem.shape)
-    is_single = len(problem._cases) == 1
-    loads = problem._load_entries or [
-        ("the load" if is_single else f"case {name}", number, everywhere)
-        for number, name in enumerate(problem._case_names)
-    ]
-    names = []
-    for label, case, block in loads:
-        starts, stops = zip(*((part.start, part.stop) for part in block), strict=True)
-        loose = nodes[is_loose[case] & ((nodes >= starts) & (nodes < stops)).all(axis=1)]
-        if len(loose):
-            names.append(f"{label} at {place_of(problem, loose[0])}")
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-    return " or ".join(names)
+    """The loads that have a loose node."""
+    names, flat = [], np.ravel_multi_index(tuple(nodes.T), problem._fixed_bits.shape)
+    for label, case, numbers in load_entries(problem):
+        if len(loose := nodes[is_loose[case] & np.isin(flat, numbers)]):
+            names.append(f"{label} at {problem._place(loose[0])}")
+    return _some(names, " or ")
+
+
+def _some(names: list[str], joint: str) -> str:
+    rest = len(names) - _MOST_NAMED
+    return joint.join([*names[:_MOST_NAMED], f"{rest} more"] if rest > 0 else names)

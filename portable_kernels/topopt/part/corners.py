@@ -25,6 +25,11 @@ def nodes_of(cubes: Mask) -> Mask:
     return codes_of(cubes) > 0
 
 
+def cubes_at(nodes: Mask) -> Mask:
+    """Marks the cubes that have a marked corner."""
+    return nodes_of(nodes)[1:-1, 1:-1, 1:-1]
+
+
 def around(field: NDArray[Any], nodes: NDArray[Any]) -> NDArray[Any]:
     """`[nodes, 8]`: a field of the cubes around these nodes, and zero beyond the grid."""
     values = np.zeros((len(nodes), 8), field.dtype)

@@ -5,12 +5,12 @@ import scipy
 from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
-from portable_kernels.topopt.part.corners import CORNERS, Mask, around, mark, nodes_of
+from portable_kernels.topopt.part.corners import CORNERS, Mask, around, cubes_at, mark, nodes_of
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.supports import free_motion
 
 
-def _loaded_nodes(problem: Problem) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def loaded_nodes(problem: Problem) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The nodes with a force on a free unknown, `[nodes, 3]`, and its size, `[cases, nodes]`."""
     numbers = np.unique(np.concatenate([case.unknowns // 3 for case in problem._cases]))
     sizes = np.zeros((len(problem._cases), len(numbers)))
@@ -33,7 +33,14 @@ def bearing_cubes(problem: Problem) -> Mask:
     cubes = problem._solid.copy()
     counts, is_bare = around(corners, nodes), ~around(cubes, nodes).any(axis=1, keepdims=True)
     mark(cubes, nodes, exists & is_bare & (counts == counts.max(axis=1, keepdims=True)))
-    return cubes
+    return problem._manufacturing.tied(cubes)
+
+
+def printable_cubes(problem: Problem) -> tuple[Mask, Mask]:
+    """The cubes that the part may have, and those of its `bearing_cubes` that need props."""
+    if not problem._manufacturing.can_overhang:
+        return ~problem._void, np.zeros(problem.shape, bool)
+    return problem._manufacturing.printable(~problem._void, bearing_cubes(problem))
 
 
 class Pieces:
@@ -43,13 +50,15 @@ class Pieces:
         self._problem = problem
         self.labels, count = scipy.ndimage.label(material, np.ones((3, 3, 3)) if by_nodes else None)
         self.blocks = [(), *scipy.ndimage.find_objects(self.labels)]
-        self.nodes, self.forces = _loaded_nodes(problem)
+        self.nodes, self.forces = loaded_nodes(problem)
         self.owners = around(self.labels, self.nodes)
         """The pieces around each loaded node."""
         self.is_needed = np.zeros(count + 1, bool)
-        """For each piece, whether it has a load or a part of a solid region."""
+        """For each piece, whether it has a load, a solid region, or self-weight on a support."""
         self.is_needed[self.owners] = True
         self.is_needed[self.labels[problem._solid]] = True
+        if problem._has_gravity:
+            self.is_needed[self.labels[cubes_at(problem._fixed_bits > 0)]] = True
         self.is_needed[0] = False
         self.is_held = self.is_needed.copy()
         """For each piece, whether it is needed and its supports stop every rigid motion."""
@@ -66,25 +75,32 @@ class Pieces:
         return held
 
 
-def place_of(problem: Problem, node: NDArray[np.int64]) -> str:
-    """A node's coordinates, for a message."""
-    return f"({', '.join(f'{n * problem.element_size:.7g}' for n in node)})"
-
-
 def check_loads(problem: Problem) -> None:
     """Raises `InputError` if no load acts, or for one that only the void would carry."""
-    if not any(case.unknowns.size for case in problem._cases):
+    if not any(case.acts for case in problem._cases):
         raise InputError(
             "no load acts on a free unknown, so every design is as good as any other; give loads "
             "a force where fixed is False"
         )
-    if not problem._void.any():
-        return
-    pieces = Pieces(problem, ~problem._void, by_nodes=True)
+    if problem._void.any():
+        _check_paths(problem, ~problem._void)
+    if problem._manufacturing.can_overhang:
+        try:
+            _check_paths(problem, printable_cubes(problem)[0])
+        except InputError as error:
+            raise InputError(
+                "no part can be printed in this print_direction, since the design space itself "
+                f"overhangs. With all that nothing holds up taken as void, {error}. Print it in "
+                "another direction, or extend the design space down to the base plate"
+            ) from None
+
+
+def _check_paths(problem: Problem, material: Mask) -> None:
+    pieces = Pieces(problem, material, by_nodes=True)
     if pieces.is_carried.all():
         return
     first = pieces.is_carried.argmin()
-    place, owner = place_of(problem, pieces.nodes[first]), pieces.owners[first].max()
+    place, owner = problem._place(pieces.nodes[first]), pieces.owners[first].max()
     if owner == 0:
         raise InputError(f"the load at {place} has only void around it")
     if not (held := pieces.supports(owner)).any():

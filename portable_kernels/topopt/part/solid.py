@@ -3,6 +3,7 @@
 They are its densest ones. But grey cubes carry what a cut would leave in the air, so the cubes
 under each load are always taken, cubes that touch at an edge or a corner are joined, and a light
 load gets a strut. Fragments that carry nothing are dropped, and small sealed cavities filled.
+Cubes that must be alike are taken together, and one that hangs in the air gets another below it.
 """
 
 from functools import cache
@@ -13,7 +14,7 @@ import scipy
 from numpy.typing import NDArray
 
 from portable_kernels.topopt.part.corners import BLOCKS, Mask, around, codes_of, mark
-from portable_kernels.topopt.part.load_paths import Pieces, bearing_cubes
+from portable_kernels.topopt.part.load_paths import Pieces, bearing_cubes, printable_cubes
 from portable_kernels.topopt.part.struts import add_struts
 from portable_kernels.topopt.solver.problem import Problem
 
@@ -39,8 +40,7 @@ def solid_of(problem: Problem, density: NDArray[Any]) -> Solid:
     if ((density == 0) | (density == 1)).all():
         return Solid(density == 1, 0.5)
     volume = max(round(density.sum(dtype=np.float64)), 1)
-    np.maximum(density, _FAINTEST, out=density)  # from here on, only a void has none
-    density[problem._void] = 0
+    density = offers_of(problem, density)
     kept = bearing_cubes(problem)
     if np.count_nonzero(kept) > volume:
         kept = problem._solid
@@ -51,7 +51,7 @@ def solid_of(problem: Problem, density: NDArray[Any]) -> Solid:
     best = Solid(kept.copy(), 1.0)
     for _ in range(_MOST_CUTS):
         level = ranked[count - 1] if count else np.float32(1)
-        cubes = _mended(problem, density, kept | _densest(density, ~kept, level, count), volume)
+        cubes = mended(problem, density, kept | _densest(density, ~kept, level, count), volume)
         spare = volume - int(np.count_nonzero(cubes))
         if spare >= 0:
             low, best = count, Solid(cubes, float(level))
@@ -60,8 +60,16 @@ def solid_of(problem: Problem, density: NDArray[Any]) -> Solid:
         if 0 <= spare <= _NEAR * volume or high - low <= 1:
             break
         count = count + spare if low < count + spare < high else (low + high) // 2
-    _grow(best.cubes, density, volume)
+    if not problem._manufacturing.ties_cubes:
+        _grow(problem, best.cubes, density, volume)
     return best
+
+
+def offers_of(problem: Problem, density: _Density) -> _Density:
+    """The density, changed so that it is zero in just the cubes that the part may not have."""
+    offers = np.maximum(problem._manufacturing.tied(density), np.float32(_FAINTEST))
+    offers[~printable_cubes(problem)[0]] = 0
+    return np.asarray(offers)
 
 
 def _densest(density: _Density, among: Mask, level: np.float32, count: int) -> Mask:
@@ -76,15 +84,29 @@ def _densest(density: _Density, among: Mask, level: np.float32, count: int) -> M
     return cubes
 
 
-def _mended(problem: Problem, density: _Density, cubes: Mask, volume: int) -> Mask:
-    _join_contacts(cubes, density)
+def mended(problem: Problem, density: _Density, cubes: Mask, volume: int) -> Mask:
+    """The part that these cubes make, with others from the densest that `offers_of` has left."""
+    cubes = _makeable(problem, density, cubes)
     pieces = Pieces(problem, cubes)
-    if add_struts(cubes, pieces, density, problem._void, volume):
-        _join_contacts(cubes, density)
+    if add_struts(cubes, pieces, density, density == 0, volume):
+        cubes = _makeable(problem, density, cubes)
         pieces = Pieces(problem, cubes)
-    if pieces.is_carried.size and pieces.is_carried.all():  # or else the fragments show what failed
-        cubes = pieces.is_needed[pieces.labels]
-    _fill_cavities(cubes, problem._void, _SMALL_CAVITY * volume)
+    if pieces.is_held.any() and pieces.is_carried.all():  # or else the fragments show what failed
+        cubes = problem._manufacturing.tied(pieces.is_needed[pieces.labels])
+    _fill_cavities(cubes, density == 0, _SMALL_CAVITY * volume)
+    return cubes
+
+
+def _makeable(problem: Problem, density: _Density, cubes: Mask) -> Mask:
+    """Each repair adds cubes, which may call for another."""
+    rules, before = problem._manufacturing, -1
+    while before != (before := np.count_nonzero(cubes)):
+        cubes = rules.tied(cubes)
+        if rules.can_overhang:
+            rules.support(cubes, density)
+        _join_contacts(cubes, density)
+        if not rules.ties_cubes and not rules.can_overhang:
+            break
     return cubes
 
 
@@ -118,10 +140,15 @@ def _fill_cavities(cubes: Mask, void: Mask, largest: float) -> None:
     cubes |= is_small[labels]
 
 
-def _grow(cubes: Mask, density: _Density, volume: int) -> None:
+def _grow(problem: Problem, cubes: Mask, density: _Density, volume: int) -> None:
     """Adds the densest neighbours of the part, until it has its volume."""
     while (spare := volume - np.count_nonzero(cubes)) > 0:
         free = (density > 0) & ~cubes
         beside = free & scipy.ndimage.binary_dilation(cubes)
+        if problem._manufacturing.can_overhang:  # only those that stand on the part
+            layers, under = map(problem._manufacturing.layers, (beside, cubes))
+            layers[1:] &= under[:-1]
+            if not beside.any():
+                return
         places = np.flatnonzero(beside if beside.any() else free)
         cubes.flat[places[np.argsort(-density.flat[places], kind="stable")[:spare]]] = True

@@ -5,58 +5,125 @@ centres of the part's cubes and of no others. Smoothing gives back nearby what v
 thin members keep their section. Lengths are in elements.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from portable_kernels.topopt.part.corners import BLOCKS, CORNERS, Mask, codes_of
+from portable_kernels.topopt.geometry.kept_faces import NO_FACES, KeptFaces
+from portable_kernels.topopt.geometry.manufacturing import Manufacturing
+from portable_kernels.topopt.geometry.rays import Floats, Integers, normals_of, unit
+from portable_kernels.topopt.part.corners import Mask
+from portable_kernels.topopt.part.nets import Net, net_of
+from portable_kernels.topopt.part.overhangs import steepening, upwards
+from portable_kernels.topopt.part.planes import Planes
 
-_Points = NDArray[np.float64]
 _PLAY = 0.4  # how far a vertex may go from its node, along each axis
+_CELL = 0.49  # and how far for a kept face or an overhang
 _GAP = 0.01  # keeps the vertices apart that several sheets have at one node
-_SWEEPS = 12
-_QUAD = ((0, 0), (1, 0), (1, 1), (0, 1))
+_SWEEPS, _STEEPENINGS = 12, 40
+_ANY_WAY = Manufacturing()
 
 
 class Surface(NamedTuple):
     """A watertight mesh, whose triangles run anticlockwise as seen from outside."""
 
-    vertices: _Points
-    triangles: NDArray[np.int64]
+    vertices: Floats
+    triangles: Integers
     pieces: int
     """Its connected shells. The wall of a sealed cavity is one, as in any mesh library."""
 
+    @property
+    def volume(self) -> float:
+        """What it encloses."""
+        return float(np.sum(self.vertices * _areas(self.vertices, self.triangles)) / 3)
 
-def surface_of(cubes: Mask, pinned: Mask) -> Surface:
-    """The surface with the volume of these cubes. It goes exactly through the `pinned` nodes."""
+
+class _Rails:
+    """Where each vertex may go: near its node, on its kept faces, and as its mirror images do."""
+
+    def __init__(self, net: Net, shape: Any, planes: Planes, rules: Manufacturing) -> None:
+        self._nodes, self._planes = net.nodes, planes
+        self.centres = net.nodes.astype(np.float64)
+        self.play = np.zeros(net.nodes.shape)
+        self._groups = None
+        if rules.ties_cubes:
+            folded, self._signs = net.nodes.copy(), np.ones(net.nodes.shape)
+            for axis in rules.mirrors:
+                folded[:, axis] = np.minimum(folded[:, axis], shape[axis] - folded[:, axis])
+                self._signs[:, axis] = np.sign(2 * net.nodes[:, axis] - shape[axis])
+            if (axis := rules.extrusion) is not None:
+                self._signs[:, axis] = (folded[:, axis] == shape[axis]) * 1 - (folded[:, axis] == 0)
+                folded[:, axis] = 0
+            self._groups = np.unique(
+                np.ravel_multi_index(tuple(folded.T), np.add(shape, 1)), return_inverse=True
+            )[1]
+
+    def settled(self, vertices: Floats) -> Floats:
+        """The nearest places that are allowed."""
+        offsets = vertices - self.centres
+        for _ in range(2):
+            self._planes.project(offsets)
+            offsets.clip(-self.play, self.play, out=offsets)
+        if self._groups is not None:
+            for along, signs in zip(offsets.T, self._signs.T, strict=True):
+                counts = np.bincount(self._groups, np.abs(signs)).clip(1)
+                along[:] = signs * (np.bincount(self._groups, signs * along) / counts)[self._groups]
+        return np.asarray(self.centres + offsets)
+
+
+def surface_of(
+    cubes: Mask,
+    pinned: Mask,
+    walls: KeptFaces = NO_FACES,
+    solids: KeptFaces = NO_FACES,
+    rules: Manufacturing = _ANY_WAY,
+) -> Surface:
+    """The surface with the volume of these cubes.
+
+    It lies on the true surfaces of the design space and the solid regions where it has their
+    faces, and else goes through the `pinned` nodes.
+    """
     if not cubes.any():
         return Surface(np.empty((0, 3)), np.empty((0, 3), np.int64), 0)
-    numbers, quads = _faces(cubes)
-    nodes = np.stack(np.unravel_index(numbers, pinned.shape), axis=1)
-    is_shared = np.isin(numbers, numbers[1:][numbers[1:] == numbers[:-1]])
-    is_inner = (nodes > 0) & (nodes < cubes.shape)
-    free = is_inner & ~(pinned.flat[numbers] | is_shared)[:, None]
+    net = net_of(cubes)
+    nodes, quads, planes = net.nodes, net.quads, Planes(cubes, net, walls, solids)
+    is_inner, is_kept = (nodes > 0) & (nodes < cubes.shape), (planes.counts > 0)[:, None]
+    stays = pinned.flat[net.numbers] & (planes.counts < np.bincount(quads.ravel()))
+    slides = ~(stays | net.is_shared)[:, None]
+    free = is_inner & slides & ~is_kept
 
-    mean = neighbour_mean(quads, len(nodes))
-    vertices = nodes + _GAP * (mean @ nodes - nodes) * (is_shared[:, None] & is_inner)
-    bounds = vertices - _PLAY * free, vertices + _PLAY * free
+    mean, rails = neighbour_mean(quads, len(nodes)), _Rails(net, cubes.shape, planes, rules)
+    rails.centres += _GAP * (mean @ nodes - nodes) * (net.is_shared[:, None] & is_inner)
+    rails.play = np.where(is_kept | planes.is_walled[:, None], _CELL, _PLAY * free)
+    vertices = rails.settled(rails.centres)
     for _ in range(_SWEEPS):
-        smoothed = np.clip((vertices + mean @ vertices) / 2, *bounds)
+        smoothed = rails.settled(vertices + (mean @ vertices - vertices) / 2 * slides)
         areas = _areas((vertices + smoothed) / 2, quads) * free
         lost, sizes = np.sum((vertices - smoothed) * areas, axis=1), np.linalg.norm(areas, axis=1)
         depths = mean @ (mean @ lost) / np.maximum(mean @ (mean @ sizes), 1e-9)
-        vertices = np.clip(smoothed + (depths / np.maximum(sizes, 1e-9))[:, None] * areas, *bounds)
+        vertices = rails.settled(smoothed + (depths / np.maximum(sizes, 1e-9))[:, None] * areas)
 
     triangles = _halved(vertices, quads)
     for _ in range(4):  # Newton's method, for what is still missing of the volume
         areas = _areas(vertices, triangles)
-        missing = np.count_nonzero(cubes) - np.sum(vertices * areas) / 3
-        areas *= (vertices != np.where(areas * missing > 0, bounds[1], bounds[0])) & free
-        vertices = np.clip(vertices + missing / max(np.sum(areas**2), 1e-9) * areas, *bounds)
+        missing = np.count_nonzero(cubes) + planes.gain - np.sum(vertices * areas) / 3
+        areas *= free & (np.sign(areas * missing) * (vertices - rails.centres) < rails.play - 1e-9)
+        vertices = rails.settled(vertices + missing / max(np.sum(areas**2), 1e-9) * areas)
+    if rules.can_overhang:
+        rails.play[is_inner & ~net.is_shared[:, None]] = _CELL
+        vertices = _steepened(vertices, triangles, rails, upwards(rules))
     return Surface(vertices, triangles, int(scipy.sparse.csgraph.connected_components(mean)[0]))
+
+
+def _steepened(vertices: Floats, triangles: Integers, rails: _Rails, up: Floats) -> Floats:
+    corners = vertices[triangles]
+    heights, faces_down = corners @ up, unit(normals_of(corners)) @ up < -0.1
+    triangles = triangles[faces_down & (heights.max(axis=1) > heights.min() + 0.5)]
+    for _ in range(_STEEPENINGS):
+        vertices = rails.settled(vertices + 1.5 * steepening(vertices, triangles, up))
+    return vertices
 
 
 def neighbour_mean(faces: NDArray[Any], count: int) -> Any:
@@ -66,67 +133,7 @@ def neighbour_mean(faces: NDArray[Any], count: int) -> Any:
     return scipy.sparse.csr_matrix((weights, (starts, ends)), (count, count))
 
 
-def _faces(cubes: Mask) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Each vertex's node, by its flat number and in order, and the four vertices of each face."""
-    sheets, codes, padded = _sheets(), codes_of(cubes), np.pad(cubes, 1)
-    is_flipped, keys = _flipped(codes), []
-    for axis in range(3):
-        across = [(axis + 1) % 3, (axis + 2) % 3]
-        inner = tuple(slice(None) if a == axis else slice(1, -1) for a in range(3))
-        steps = np.diff(padded[inner].view(np.int8), axis=axis)
-        firsts, corners = np.argwhere(steps), []
-        for offset in _QUAD:
-            nodes = firsts.copy()
-            nodes[:, across] += offset
-            number = np.ravel_multi_index(tuple(nodes.T), codes.shape)
-            behind = sum((1 - n) << (2 - a) for a, n in zip(across, offset, strict=True))
-            table = sheets[..., axis, behind]
-            corners.append(
-                4 * number + table[is_flipped.flat[number].astype(int), codes.flat[number]]
-            )
-        quads = np.stack(corners, axis=1)
-        keys.append(np.where(steps[tuple(firsts.T)][:, None] < 0, quads, quads[:, ::-1]))
-    unique, places = np.unique(np.concatenate(keys).ravel(), return_inverse=True)
-    return unique // 4, places.reshape(-1, 4)
-
-
-@cache
-def _sheets() -> NDArray[np.int64]:
-    """`[flipped, code, axis, cube]`: the sheet at a node of the face after a cube along an axis.
-
-    A sheet parts one group of solid cubes from one of empty ones. A shared edge joins empty cubes,
-    and at a flipped node solid ones.
-    """
-    table, joins = np.zeros((2, 256, 3, 8), np.int64), scipy.ndimage.generate_binary_structure
-    for flipped, code in np.ndindex(2, 256):
-        block, seen = BLOCKS[code], dict[tuple[Any, ...], int]()
-        solid = scipy.ndimage.label(block, joins(3, 1 + flipped))[0].ravel()
-        empty = scipy.ndimage.label(~block, joins(3, 2 - flipped))[0].ravel()
-        for cube, axis in np.argwhere(CORNERS == 0):
-            pair = [cube, cube + (4 >> axis)]
-            if all(groups := (solid[pair].max(), empty[pair].max())):
-                table[flipped, code, axis, cube] = seen.setdefault(groups, len(seen))
-    return table
-
-
-def _flipped(codes: NDArray[np.uint8]) -> Mask:
-    """Both ends of each edge that would otherwise have four faces between the same two vertices."""
-    sheets, is_flipped = _sheets()[0], np.zeros(codes.shape, bool)
-    for axis in range(3):
-        across, is_tied = (axis + 1) % 3, np.zeros((2, 256), bool)
-        for side in range(2):
-            square = np.take(BLOCKS, side, axis + 1).reshape(256, 4)
-            is_crossed = (square == (1, 0, 0, 1)).all(axis=1) | (square == (0, 1, 1, 0)).all(axis=1)
-            one, other = np.flatnonzero((CORNERS[:, axis] == side) & (CORNERS[:, across] == 0))
-            is_tied[side] = is_crossed & (sheets[:, across, one] == sheets[:, across, other])
-        layers, marks = np.moveaxis(codes, axis, 0), np.moveaxis(is_flipped, axis, 0)
-        edges = is_tied[1][layers[:-1]] & is_tied[0][layers[1:]]
-        marks[:-1] |= edges
-        marks[1:] |= edges
-    return is_flipped
-
-
-def _areas(vertices: _Points, faces: NDArray[np.int64]) -> _Points:
+def _areas(vertices: Floats, faces: Integers) -> Floats:
     """Each vertex's share of its faces' area vectors: the derivative of the volume."""
     sides = faces.shape[1]
     one, other = (vertices[faces[:, (k + 2) % sides]] - vertices[faces[:, k]] for k in range(2))
@@ -135,10 +142,12 @@ def _areas(vertices: _Points, faces: NDArray[np.int64]) -> _Points:
     return np.stack(sums, axis=1)
 
 
-def _halved(vertices: _Points, quads: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Two triangles for each face, along its shorter diagonal."""
-    first, second = (
-        np.linalg.norm(vertices[quads[:, k + 2]] - vertices[quads[:, k]], axis=1) for k in range(2)
-    )
-    turned = np.where((first <= second)[:, None], quads, np.roll(quads, 1, axis=1))
+def _halved(vertices: Floats, quads: Integers) -> Integers:
+    """Two triangles for each face: along its shorter diagonal, unless that folds it."""
+    costs = []
+    for k in range(2):
+        corners = vertices[np.roll(quads, k, axis=1)]
+        fold = np.sum(unit(normals_of(corners[:, :3])) * unit(normals_of(corners[:, [0, 2, 3]])), 1)
+        costs.append(np.linalg.norm(corners[:, 2] - corners[:, 0], axis=1) - 9 * fold.clip(max=0.3))
+    turned = np.where((costs[0] <= costs[1])[:, None], quads, np.roll(quads, 1, axis=1))
     return turned[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)

@@ -6,7 +6,7 @@ residual is small enough, or has lost most of its digits, the true one takes its
 
 import math
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from portable_kernels.errors import ConvergenceError
 from portable_kernels.topopt.solver.kernels import MOST_PARTIALS, Index
 from portable_kernels.topopt.solver.multigrid import Multigrid
 from portable_kernels.topopt.solver.problem import LoadCase, Problem
-from portable_kernels.topopt.solver.workspace import WIDE, Workspace, split
+from portable_kernels.topopt.solver.workspace import FLOAT, WIDE, Workspace, split
 
 LEAST_MODULUS = 1e-9
 MOST_STEPS = 2000
@@ -37,8 +37,12 @@ class CaseResult(NamedTuple):
 class _Case(NamedTuple):
     u: Region
     size: float
-    """The norm of the loads."""
+    """The norm of the loads that are the same for every design."""
+    fill: list[Command]
+    """What puts the loads into `dense_loads`, if they follow the design."""
     check: list[Command]
+    measure_loads: Command | None
+    """What leaves the partial sums of f . f and f . u for such loads."""
     step: Command
     load_groups: int
 
@@ -70,64 +74,113 @@ class Solver:
             level.product(level.p, level.q),
             level.dot_products(level.along, level.p, level.q, level.b),
         ]
-        self._interpolations: dict[Region, PinnedPlan] = {}
+        self._interpolations: dict[Region, tuple[PinnedPlan | None, PinnedPlan]] = {}
+        self._masses = device.zeros(self._cubes * FLOAT) if problem._has_gravity else None
         self.cases = [self._prepare(case) for case in problem._cases]
+        """The problem's load cases, and then the adjoints."""
 
-    def _prepare(self, case: LoadCase) -> _Case:
+    @cached_property
+    def dense_loads(self) -> Region:
+        """Minus the loads of a case that follows the design, laid out as a displacement."""
+        return self.space.device.zeros(self._forces.size)
+
+    def add_adjoint(self) -> int:
+        """The number of a new case, whose loads the caller puts in `dense_loads` for each solve."""
+        self.cases.append(self._prepare(None))
+        return len(self.cases) - 1
+
+    def _prepare(self, case: LoadCase | None) -> _Case:
         space, level, omega = self.space, self._level, self._multigrid.first_omega
-        device, forces, count = space.device, self._forces, len(case.unknowns)
+        device, forces, count = space.device, self._forces, len(case.unknowns) if case else 0
         u = device.zeros(forces.size)
         if device.profile.fp64:
             product = device.bind(space.kernels.double_product(), [u, self.moduli, forces])
         else:
             arrays = [u, self.moduli, space.ke, forces]
             product = space.bind("wide_product", level.grid.count, arrays, *level.grid.nodes)
-        loads = [device.upload(case.unknowns), device.upload(space.to_wide(case.forces))]
-        loaded, groups = [*loads, u, forces, self._work], space.kernels.groups(count, sums=True)
-        taken = [forces, u, level.weights, level.b, level.guess, self._squares]
-        check: list[Command] = [
-            product,
-            space.bind_groups("subtract_loads", groups, loaded, Index(count)),
-            level.bind("store_residual", taken, omega),
-        ]
-        step = level.cg_step(u, self._squares, omega)
-        return _Case(u, float(np.linalg.norm(case.forces)), check, step, groups)
+        groups = space.kernels.groups(count, sums=True)
+
+        def subtract(case: LoadCase, target: Region) -> Command:
+            loads = [device.upload(case.unknowns), device.upload(space.to_wide(case.forces))]
+            arrays = [*loads, u, target, self._work]
+            return space.bind_groups("subtract_loads", groups, arrays, Index(count))
+
+        def store(source: Region) -> Command:
+            arrays = [source, u, level.weights, level.b, level.guess, self._squares]
+            return level.bind("store_residual", arrays, omega)
+
+        step, fill = level.cg_step(u, self._squares, omega), list[Command]()
+        if case is not None and not case.cube_weight.any():
+            check = [product, subtract(case, forces), store(forces)]
+            return _Case(u, float(np.linalg.norm(case.forces)), fill, check, None, step, groups)
+        dense, unknowns = self.dense_loads, 3 * level.grid.count
+        if case is not None and self._masses is not None:
+            numbers = (*space.kernels.shape, *case.cube_weight.tolist())
+            arrays = [self._masses, dense]
+            fill += [space.bind("gravity.spread_weight", level.grid.count, arrays, *numbers)]
+            fill += [subtract(case, dense)]
+        add = space.bind("add_dense_loads", unknowns, [dense, forces], Index(unknowns))
+        return _Case(u, 0.0, fill, [product, add, store(forces)], store(dense), step, groups)
 
     def set_density(self, density: Region, penalty: float, *, is_wide: bool) -> None:
-        """Updates the matrix of every level from these densities."""
+        """Updates the matrix of every level, and the self-weight, from these densities."""
         if density not in self._interpolations:
+            count, numbers = self._cubes, (Index(self._cubes), int(is_wide))
             arrays = [density, self.moduli, self._level.scale]
-            numbers = (Index(self._cubes), int(is_wide), 0.0, 0.0, 0.0, 0.0)
-            self._interpolations[density] = self.space.bind(
-                "interpolate", self._cubes, arrays, *numbers
+            interpolate = self.space.bind("interpolate", count, arrays, *numbers, *[0.0] * 4)
+            weigh = self._masses and self.space.bind(
+                "gravity.weigh_cubes", count, [density, self._masses], *numbers
             )
-        self._interpolations[density](*split(penalty), *split(LEAST_MODULUS))
+            self._interpolations[density] = weigh, interpolate
+        weigh, interpolate = self._interpolations[density]
+        if weigh:
+            weigh()
+        interpolate(*split(penalty), *split(LEAST_MODULUS))
         _run(self._multigrid.setup)
+
+    def bind_weight_gradient(
+        self, case: LoadCase, u: Region, density: Region, gradient: Region
+    ) -> PinnedPlan | None:
+        """`add_weight_gradient`, if the case has self-weight."""
+        if not case.cube_weight.any():
+            return None
+        numbers = (*self.space.kernels.shape, *case.cube_weight.tolist(), 0.0, 0.0)
+        arrays = [u, density, gradient]
+        return self.space.bind("gravity.add_weight_gradient", self._cubes, arrays, *numbers)
 
     def read(self, number: int) -> NDArray[np.float64]:
         """The bytes of a load case's wide displacement."""
         return self.space.device.read(self.cases[number].u, (*self._level.grid.nodes, 3), "float64")
 
-    def solve(self, number: int, tol: float) -> CaseResult:
-        """Brings a load case's true residual within `tol`, or raises `ConvergenceError`."""
+    def solve(self, number: int, tol: float, enough: float = 0.0) -> CaseResult:
+        """Brings a load case's true residual within `tol`, or raises `ConvergenceError`.
+
+        A residual within `enough` passes too, once the displacement's rounding keeps it there.
+        """
         case = self.cases[number]
+        if case.measure_loads:
+            _run((*case.fill, case.measure_loads))
+            case = case._replace(size=math.sqrt(self._sums()[0]))
         if case.size == 0:
             self.space.device.clear(case.u)
             return CaseResult(0.0, 0.0, 0)
         residual, compliance = self._check(case)
         steps, fruitless, best = 0, 0, math.inf
         while not residual <= tol:
-            if steps >= MOST_STEPS or fruitless >= _FRUITLESS_CHECKS or not math.isfinite(residual):
+            is_stalled = fruitless >= _FRUITLESS_CHECKS
+            if is_stalled and residual <= enough:
+                break
+            if steps >= MOST_STEPS or is_stalled or not math.isfinite(residual):
+                cause = ", which is what rounding leaves of so soft a part" if is_stalled else ""
                 raise ConvergenceError(
                     f"the solve did not reach tol={tol:g}: after {steps} steps its best true "
-                    f"residual is {min(best, residual):.2g}. Use a larger tol, and check that "
-                    "material joins every load to the supports"
+                    f"residual is {min(best, residual):.2g}{cause}. Use a larger tol, and check "
+                    "that material joins every load to the supports"
                 )
             largest = residual
             while steps < MOST_STEPS and max(tol, _TRUSTED_FALL * largest) < residual < math.inf:
                 _run((*(self._later if steps else self._first), *self._measure, case.step))
-                square = self.space.read_partials(self._squares, self._level.groups).sum()
-                steps, residual = steps + 1, math.sqrt(square) / case.size
+                steps, residual = steps + 1, math.sqrt(self._sums(1)[0]) / case.size
                 largest = max(largest, residual)
             residual, compliance = self._check(case)
             fruitless = 0 if residual < best / 2 else fruitless + 1
@@ -136,8 +189,16 @@ class Solver:
 
     def _check(self, case: _Case) -> tuple[float, float]:
         """The true residual, and f . u + r . u, whose error is of second order in it."""
+        if case.measure_loads:
+            case.measure_loads()
+            work = self._sums()[1]
         _run(case.check)
-        space = self.space
-        square, correction = space.read_partials(self._squares, self._level.groups, 2).sum(axis=1)
-        work = space.from_wide(space.device.read(self._work, [case.load_groups], "float64")).sum()
+        square, correction = self._sums()
+        if not case.measure_loads:
+            wides = self.space.device.read(self._work, [case.load_groups], "float64")
+            work = self.space.from_wide(wides).sum()
         return math.sqrt(square) / case.size, float(work + correction)
+
+    def _sums(self, count: int = 2) -> NDArray[np.float64]:
+        partials = self.space.read_partials(self._squares, self._level.groups, count)
+        return np.asarray(partials.sum(axis=1))

@@ -16,6 +16,8 @@ MOST_PARTIALS = 512
 """The work-groups of a kernel that sums."""
 
 _SOLVER = ("krylov", "residual", "stencil", "smoothers", "transfer", "galerkin", "coarsest")
+OPTIONAL = ("beam", "gravity", "manufacturing", "limits")
+"""The files that only some problems need. Each is a program of its own."""
 _GPU_GROUP = 256
 _FILLING = 50_000  # work-items
 _CPU_GROUPS = 8  # for each core
@@ -47,11 +49,20 @@ class Kernels:
         self.lanes = launching.group_within(_GPU_GROUP, profile) if is_gpu else 1
         self.run, self.item_nodes = (32, 1) if is_gpu else (1, _CPU_ITEM_NODES)
         wide = "prelude/wide_double.cl" if profile.fp64 else "prelude/wide_pair.cl"
-        files = ["fem/cube.cl", wide, "topopt/common.cl", "topopt/epilogue.cl"]
-        files += [f"topopt/{name}.cl" for name in (*_SOLVER, "design")]
+        shared = ["fem/cube.cl", wide, "topopt/common.cl", "topopt/fields.cl"]
         constants = {"MOST_PARTIALS": MOST_PARTIALS, "PANEL": grids.PANEL}
         constants |= {"RUN": self.run, "ITEM_NODES": self.item_nodes}
-        self.program = self._floats.program(files, constants, self._team(), vector=self.vector)
+        files = {"": ("epilogue", *_SOLVER, "design")} | {name: (name,) for name in OPTIONAL}
+        self.programs = {
+            key: self._floats.program(
+                [*shared, *(f"topopt/{name}.cl" for name in names)],
+                constants,
+                self._team(),
+                vector=self.vector,
+            )
+            for key, names in files.items()
+        }
+        """By their optional file, and "" for the main one."""
 
     def _team(self) -> prelude.Team:
         profile, team = self._profile, launching.team_of(self.lanes, self._profile)
@@ -73,10 +84,10 @@ class Kernels:
         return clamp(groups, 1, MOST_PARTIALS if sums else 2**31 - 1)
 
     def launch(self, kernel: str, groups: int, arrays: int, numbers: Sequence[float]) -> Launch:
-        """A kernel of the main program. The class of each number tells its type."""
-        return self._floats.launch(
-            kernel, self.program, groups, [""] * arrays, self._typed(numbers)
-        )
+        """An optional file's kernel is named "file.kernel". A number's class tells its type."""
+        file, _, name = kernel.rpartition(".")
+        program = self.programs[file]
+        return self._floats.launch(name, program, groups, [""] * arrays, self._typed(numbers))
 
     def _typed(self, numbers: Sequence[float]) -> list[Scalar]:
         scalars = []

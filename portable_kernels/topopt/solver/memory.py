@@ -2,25 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from portable_kernels.device.discovery import DeviceLike, select
 from portable_kernels.errors import InputError, UnsupportedError
 from portable_kernels.topopt.solver import grids
 from portable_kernels.topopt.solver.kernels import direct_limit
 
-_MOST_NODES = 2**30
+MOST_NODES = 2**30
 _USABLE = 0.95  # of the device's memory; its driver takes some
 _VECTORS = 6  # on each level
 _CUBE_BYTES = 8 + 4 + 1 + 9 * 4 + 1  # two moduli, a flag, the design's nine fields and its region
 _SMALL = 2**20  # bytes for tables, margins and sums
 
 
-def needed(shape: Sequence[int], cases: int, direct: int) -> tuple[int, int]:
+class Needs(NamedTuple):
+    """What a problem has, beside its grid."""
+
+    cases: int = 1
+    limits: int = 0
+    has_design_space: bool = False
+    has_gravity: bool = False
+    can_overhang: bool = False
+
+
+def needed(shape: Sequence[int], needs: Needs, direct: int) -> tuple[int, int]:
     """The bytes for an optimisation with few loaded nodes, and those of its largest buffer."""
     finest, *coarse = grids.hierarchy(shape, direct)
-    cubes = math.prod(shape)
     wide_vector = 24 * finest.pitch
-    total = (1 + cases) * wide_vector + finest.count + cubes * _CUBE_BYTES
+    vectors = 1 + needs.cases * (1 + needs.limits) + bool(needs.limits or needs.has_gravity)
+    fields = needs.has_design_space + needs.has_gravity + needs.can_overhang
+    fields += max(3 * needs.limits - 1, 0)
+    total = vectors * wide_vector + finest.count + math.prod(shape) * (_CUBE_BYTES + 4 * fields)
     for grid in (finest, *coarse):
         total += _VECTORS * 4 * (3 * grid.pitch + 2 * grid.margin)
     stencils = [4 * (9 * grids.SLOTS * grid.pitch + 2 * grid.margin) for grid in coarse]
@@ -31,30 +44,30 @@ def needed(shape: Sequence[int], cases: int, direct: int) -> tuple[int, int]:
 
 def check_limit(shape: Sequence[int]) -> None:
     """Raises `InputError` for a grid that no device can take."""
-    if math.prod(n + 1 for n in shape) > _MOST_NODES:
+    if math.prod(n + 1 for n in shape) > MOST_NODES:
         raise InputError(
-            f"{_about(shape)} needs {_size(needed(shape, 1, 1000)[0])} of device memory, and has "
-            f"more than the limit of {_MOST_NODES:,} nodes; use fewer elements"
+            f"{_about(shape)} needs {format_size(needed(shape, Needs(), 1000)[0])} of device memory, and has "
+            f"more than the limit of {MOST_NODES:,} nodes; use fewer elements"
         )
 
 
-def require(shape: Sequence[int], cases: int, device: DeviceLike) -> None:
+def require(shape: Sequence[int], needs: Needs, device: DeviceLike) -> None:
     """Raises `UnsupportedError` unless the device has room."""
     check_limit(shape)
     chosen = select(device)
     profile, capacity = chosen.profile, int(chosen._handle.global_mem_size)
-    total, largest = needed(shape, cases, direct_limit(profile))
+    total, largest = needed(shape, needs, direct_limit(profile))
     if total > _USABLE * capacity:
-        fault = f"and {profile.name} has {_size(capacity)}"
+        fault = f"and {profile.name} has {format_size(capacity)}"
     elif largest > profile.max_allocation:
         fault = (
-            f"{_size(largest)} of it in one buffer, and the largest buffer of {profile.name} is "
-            f"{_size(profile.max_allocation)}"
+            f"{format_size(largest)} of it in one buffer, and the largest buffer of {profile.name} is "
+            f"{format_size(profile.max_allocation)}"
         )
     else:
         return
     raise UnsupportedError(
-        f"{_about(shape)} needs {_size(total)} of device memory, {fault}; use fewer elements, or "
+        f"{_about(shape)} needs {format_size(total)} of device memory, {fault}; use fewer elements, or "
         "another device"
     )
 
@@ -63,5 +76,6 @@ def _about(shape: Sequence[int]) -> str:
     return f"a problem of {' x '.join(map(str, shape))} elements"
 
 
-def _size(size: int) -> str:
+def format_size(size: int) -> str:
+    """Bytes, for a person."""
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"

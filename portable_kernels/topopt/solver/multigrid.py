@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.backends.opencl.resident import Command, Region
-from portable_kernels.topopt.solver import grids, levels
+from portable_kernels.topopt.solver import beam, grids, levels
 from portable_kernels.topopt.solver.levels import Coarse, Coarsest, Finest, Level
 from portable_kernels.topopt.solver.workspace import Workspace
 
@@ -48,6 +48,10 @@ class Multigrid:
         for level in reversed(middle):
             below, correction = level, _solve(level, below, correction)
         self.cycle = _cycle(finest, finest.z, below, correction)
+        if beam.is_slender(space.kernels.shape):
+            slender = beam.Beam(finest, fixed_bits)
+            self.setup.append(slender.setup)
+            self.cycle += slender.correction
 
 
 def _solve(level: Coarse, below: Coarse, correction: list[Command]) -> list[Command]:

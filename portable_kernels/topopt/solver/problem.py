@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem import arguments, cube
+from portable_kernels.topopt.geometry.kept_faces import NO_FACES
+from portable_kernels.topopt.geometry.manufacturing import Mask, manufacturing_of
 from portable_kernels.topopt.solver import memory, supports
 
 LARGEST_TOL = 0.5
@@ -22,6 +25,13 @@ class LoadCase(NamedTuple):
     unknowns: NDArray[np.int64]
     forces: NDArray[np.float64]
     unit: float
+    cube_weight: NDArray[np.float64]
+    """The force of gravity on a solid cube."""
+
+    @property
+    def acts(self) -> bool:
+        """Whether it has any load."""
+        return bool(self.unknowns.size or self.cube_weight.any())
 
 
 def check_number(name: str, value: object, low: float, high: float = math.inf) -> float:
@@ -41,10 +51,21 @@ class Problem:
     of load cases, whose compliances add. A load on a fixed unknown goes into its support. `solid`
     and `void` are boolean `[nx, ny, nz]`, and keep a density of 1 and 0 in an optimisation.
     The arrays are copied, and a problem does not change.
+
+    `origin` is the place of the first node. `design_space` is boolean like `solid`: the rest is
+    void, and a volume fraction is then a share of what is not void. `gravity` is `[3]` or
+    `[cases, 3]`, and needs `material_density`. `weights` multiply the cases' compliances.
+    `symmetry`, `extrude` and `print_direction` are as in a problem file; the first two also mirror
+    and extrude the regions.
     """
 
-    _load_entries: Sequence[tuple[str, int, tuple[slice, ...]]] = ()
-    """The label, the case and the block of nodes of each load in a problem file."""
+    _load_entries: Sequence[tuple[str, int, NDArray[np.int64]]] = ()
+    """The label, the case and the flat numbers of the nodes of each load in a problem file."""
+    _title = _material = ""
+    _up = 1
+    """The axis that points up in pictures."""
+    _walls = _solid_faces = NO_FACES
+    """The true surface of what is not void, and that of the solid regions."""
     _size: tuple[float, ...] = ()
     """In elements, if the grid is padded beyond it."""
     _unpadded: "Problem | None" = None
@@ -62,6 +83,14 @@ class Problem:
         element_size: float = 1.0,
         solid: Any = None,
         void: Any = None,
+        origin: Any = (0, 0, 0),
+        design_space: Any = None,
+        material_density: float | None = None,
+        gravity: Any = None,
+        weights: Any = None,
+        symmetry: str | None = None,
+        extrude: str | None = None,
+        print_direction: str | None = None,
     ) -> None:
         self.shape = grid = arguments.check_grid(shape)
         memory.check_limit(grid)
@@ -81,18 +110,53 @@ class Problem:
             )
         self._loads_shape = forces.shape
         self._forces = [_sparse(case) for case in (forces if forces.ndim == 5 else [forces])]
-        self._cases = [_load_case(*sparse, self.fixed) for sparse in self._forces]
-        self._case_names = [str(k + 1) for k in range(len(self._cases))]
-        self.solid = None if solid is None else _frozen(arguments.flags("solid", solid, grid))
-        self.void = None if void is None else _frozen(arguments.flags("void", void, grid))
+        count = len(self._forces)
+        self.origin = tuple(_numbers("origin", origin, (3,)).tolist())
+        self.weights = tuple(
+            _numbers("weights", 1 if weights is None else weights, (count,)).tolist()
+        )
+        if min(self.weights) <= 0:
+            raise InputError(f"weights={weights!r} must all be above 0")
+        self.material_density = (
+            None
+            if material_density is None
+            else check_number("material_density", material_density, 0)
+        )
+        pulls = _numbers("gravity", (0, 0, 0) if gravity is None else gravity, (count, 3))
+        self._has_gravity = bool(pulls.any())
+        if self._has_gravity and self.material_density is None:
+            raise InputError("gravity needs a material_density, the mass of a unit of volume")
+        pulls = pulls * (self.material_density or 0) * self.element_size**3
+        self._cases = [
+            _load_case(*sparse, self.fixed, pull)
+            for sparse, pull in zip(self._forces, pulls, strict=True)
+        ]
+        self._case_names = [str(k + 1) for k in range(count)]
+        self._manufacturing = manufacturing_of(symmetry, extrude, print_direction)
+        self._has_design_space = design_space is not None
+        self.solid, self.void = self._regions(solid, void, design_space)
         nothing = np.broadcast_to(False, grid)  # which takes no memory
         self._solid = nothing if self.solid is None else self.solid
         self._void = nothing if self.void is None else self.void
-        if (both := self._solid & self._void).any():
-            where = [int(n) for n in np.unravel_index(both.argmax(), grid)]
-            raise InputError(f"solid and void overlap, as at element {where}; keep them apart")
         if fault := supports.free_motion(self.fixed):
             raise InputError(fault)
+
+    def _regions(self, solid: Any, void: Any, space: Any) -> tuple[Mask | None, Mask | None]:
+        given = {"solid": solid, "void": void, "design_space": space}
+        solid, void, space = (
+            None if flags is None else arguments.flags(name, flags, self.shape)
+            for name, flags in given.items()
+        )
+        if space is not None:
+            void = ~space if void is None else void | ~space
+        if solid is not None and void is not None and (both := solid & void).any():
+            where = [int(n) for n in np.unravel_index(both.argmax(), self.shape)]
+            raise InputError(f"solid and void overlap, as at element {where}; keep them apart")
+        if self._manufacturing.ties_cubes:
+            solid, void = self._manufacturing.tied_regions(
+                *(np.zeros(self.shape, bool) if flags is None else flags for flags in (solid, void))
+            )
+        return None if solid is None else _frozen(solid), None if void is None else _frozen(void)
 
     def __setattr__(self, name: str, value: object) -> None:
         if hasattr(self, name) and not name.startswith("_"):
@@ -103,13 +167,32 @@ class Problem:
         return f"<Problem of shape {self.shape} with {len(self._cases)} load case(s)>"
 
     def _compliance(self, compliances: Mapping[int, float]) -> float:
-        """The sum of those of some load cases, which are in the solver's units."""
-        stiffness, units = self.young * self.element_size, [case.unit for case in self._cases]
-        return sum(units[k] / stiffness * units[k] * value for k, value in compliances.items())
+        """The weighted sum of those of some load cases, which are in the solver's units."""
+        return sum(self.weights[k] * self._work(k, value) for k, value in compliances.items())
 
-    @property
+    def _work(self, number: int, compliance: float) -> float:
+        """A load case's compliance in the problem's units."""
+        return self._travel(number) * self._cases[number].unit * compliance
+
+    def _travel(self, number: int) -> float:
+        """A load case's unit of displacement."""
+        return self._cases[number].unit / (self.young * self.element_size)
+
+    def _needs(self, limits: int = 0) -> memory.Needs:
+        """What it takes of a device's memory."""
+        flags = self._has_design_space, self._has_gravity, self._manufacturing.can_overhang
+        return memory.Needs(len(self._cases), limits, *flags)
+
+    def _place(self, node: Any) -> str:
+        """The coordinates of a point of the grid, for a message."""
+        lengths = np.add(self.origin, np.multiply(node, self.element_size))
+        return f"({', '.join(f'{length:.7g}' for length in lengths)})"
+
+    @cached_property
     def _domain_volume(self) -> float:
         """The domain's volume in cubes, of which a volume fraction is a share."""
+        if self._has_design_space:
+            return self._void.size - int(np.count_nonzero(self._void))
         return math.prod(self._size or self.shape)
 
     @property
@@ -120,6 +203,15 @@ class Problem:
             case[unknowns] = forces
         dense.flags.writeable = False
         return dense.reshape(self._loads_shape)
+
+
+def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """Finite numbers in this shape. Its first axis may be left out, unless that is x, y and z."""
+    values = arguments.host_array(name, value, "fiu", "real numbers").astype(np.float64)
+    shapes = [shape] if name == "origin" else [shape, shape[1:]]
+    if values.shape not in shapes or not np.isfinite(values).all():
+        raise InputError(f"{name}={value!r} must be finite numbers in the shape {shape}")
+    return np.broadcast_to(values, shape)
 
 
 def _frozen(array: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -139,9 +231,12 @@ def _sparse(case: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]
 
 
 def _load_case(
-    unknowns: NDArray[np.int64], forces: NDArray[np.float64], fixed: NDArray[np.bool_]
+    unknowns: NDArray[np.int64],
+    forces: NDArray[np.float64],
+    fixed: Mask,
+    cube_weight: NDArray[np.float64],
 ) -> LoadCase:
     free = ~fixed.reshape(-1)[unknowns]
-    largest = float(np.abs(forces[free]).max(initial=0))
+    largest = float(np.abs(forces[free]).max(initial=np.abs(cube_weight).max()))
     unit = math.ldexp(0.5, math.frexp(largest)[1])  # a power of two, so dividing is exact
-    return LoadCase(unknowns[free], forces[free] / unit, unit)
+    return LoadCase(unknowns[free], forces[free] / unit, unit, cube_weight / unit)

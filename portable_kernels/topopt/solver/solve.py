@@ -23,7 +23,7 @@ class Solution:
     displacement: NDArray[np.float64]
     """In the shape of the loads."""
     compliance: float
-    """f . u, summed over the load cases."""
+    """f . u, summed over the load cases with their weights."""
     residual: float
     """The true |f - K u| / |f| on the free unknowns; the largest, of several load cases."""
     iterations: int
@@ -42,7 +42,7 @@ class Analysis:
     def __init__(
         self, problem: Problem, density: NDArray[Any], penalty: float, device: DeviceLike
     ) -> None:
-        memory.require(problem.shape, len(problem._cases), device)
+        memory.require(problem.shape, problem._needs(), device)
         self._problem, self._resident = problem, Resident(device)
         with self._resident.using():
             self._solver = solver = Solver(problem, self._resident)
@@ -50,16 +50,16 @@ class Analysis:
             solver.set_density(solver.moduli, penalty, is_wide=True)
 
     def solve(
-        self, number: int, tol: float, start: NDArray[np.float64] | None = None
+        self, number: int, tol: float, start: NDArray[np.float64] | None = None, enough: float = 0.0
     ) -> tuple[CaseResult, NDArray[np.float64]]:
         """A load case's result, and its displacement in the problem's units."""
         problem, solver = self._problem, self._solver
-        unit = problem._cases[number].unit / (problem.young * problem.element_size)
+        unit = problem._travel(number)
         with self._resident.using():
             if start is not None:
                 own = np.where(problem.fixed, 0, start / unit)
                 self._resident.write(solver.cases[number].u, solver.space.to_wide(own))
-            result = solver.solve(number, tol)
+            result = solver.solve(number, tol, enough)
             u = solver.space.from_wide(solver.read(number))
         if unit != 1:
             u *= unit

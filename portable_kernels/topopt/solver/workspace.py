@@ -38,13 +38,13 @@ class Workspace:
         return values[:, :groups].astype(np.float64)
 
     def bind(self, kernel: str, items: int, arrays: list[Region], *numbers: float) -> PinnedPlan:
-        """A kernel of the main program, with work-groups for that many items."""
+        """A kernel, with work-groups for that many items."""
         return self.bind_groups(kernel, self.kernels.groups(items), arrays, *numbers)
 
     def bind_groups(
         self, kernel: str, groups: int, arrays: list[Region], *numbers: float
     ) -> PinnedPlan:
-        """A kernel of the main program, with that many work-groups."""
+        """A kernel, with that many work-groups."""
         return self.device.bind(self.kernels.launch(kernel, groups, len(arrays), numbers), arrays)
 
     def to_wide(self, values: NDArray[Any]) -> NDArray[np.float64]:

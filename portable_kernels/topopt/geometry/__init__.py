@@ -1,0 +1,1 @@
+"""Triangle meshes on the grid of cubes, and the shapes that can be made. No device is needed."""

@@ -1,0 +1,170 @@
+"""The cubes, nodes and faces of the grid that an entry's box, cylinder, sphere or mesh selects."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from portable_kernels.errors import InputError
+from portable_kernels.topopt.geometry import meshes
+from portable_kernels.topopt.geometry.kept_faces import NO_FACES, KeptFaces, faces_of
+from portable_kernels.topopt.geometry.rays import Floats
+from portable_kernels.topopt.geometry.voxels import NUDGE, Voxels, voxelise
+from portable_kernels.topopt.io import schema
+from portable_kernels.topopt.io.domain import Domain, extent_of
+from portable_kernels.topopt.io.toml_file import naming
+from portable_kernels.topopt.part.corners import Mask, nodes_of
+
+KINDS = ("box", "cylinder", "sphere", "mesh")
+_TOO_OPEN, _OPEN = 0.14, 1e-3  # the share of the rays from inside that escape; a box's side has 1/6
+_INNER = (slice(1, -1),) * 3
+
+
+def read_mesh(given: Any, folder: Path) -> Floats:
+    """The triangles of a file, or of an object such as trimesh's."""
+    if hasattr(given, "triangles"):
+        return meshes.checked(np.array(given.triangles, np.float64))
+    if not isinstance(given, str | Path):
+        raise InputError(f"mesh = {given!r} must be the name of a file, in quotes")
+    with naming(f"mesh = {str(given)!r}"):
+        return meshes.read(folder / Path(str(given).replace("\\", "/")).expanduser())
+
+
+def kind_of(entry: schema.Region) -> str:
+    """Which of `KINDS` the entry has."""
+    kinds = [kind for kind in KINDS if getattr(entry, kind) is not None]
+    if not kinds:
+        raise InputError(
+            f"box is missing; it must be {schema.BOX}. Version 2 also takes a cylinder, a sphere "
+            "or a mesh"
+        )
+    if len(kinds) > 1:
+        raise InputError(f"it has a {' and a '.join(kinds)}; give each shape an entry of its own")
+    return kinds[0]
+
+
+class Shapes:
+    """Places the shapes of one file on its grid."""
+
+    def __init__(self, domain: Domain, folder: Path) -> None:
+        self.domain, self._folder = domain, folder
+        self._meshes: dict[int, Floats] = {}
+        self.notes: list[str] = []
+
+    def space(self, triangles: Floats | None) -> tuple[Mask, KeptFaces]:
+        """The cubes of the design space, which is this mesh or else the domain's box."""
+        domain = self.domain
+        if not domain.has_true_faces:
+            cubes = np.zeros(domain.shape, bool)
+            cubes[tuple(slice(n) for n in domain.filled)] = True
+            return cubes, NO_FACES
+        low, high = domain.bounds
+        voxels = self._centres(
+            meshes.box(low, high) if triangles is None else triangles, "[domain]"
+        )
+        if not voxels.inside[_INNER].any():
+            raise InputError(
+                "its mesh holds no element's centre: it is an open sheet, or thinner than elements "
+                f"of {domain.element_size:.7g}. Export a closed solid, or use smaller elements"
+            )
+        return voxels.inside[_INNER], voxels.faces
+
+    def region(self, entry: schema.Region, label: str) -> tuple[Mask, KeptFaces]:
+        """The cubes whose centres are in the shape, and their true surface."""
+        domain = self.domain
+        if kind_of(entry) == "box":
+            assert entry.box is not None
+            cubes = np.zeros(domain.shape, bool)
+            cubes[domain.elements(entry.box)] = True
+            if not domain.has_true_faces:
+                return cubes, NO_FACES
+        voxels = self._centres(triangles := self._triangles(entry), label)
+        if not voxels.inside[_INNER].any():
+            raise self._missing(entry, triangles, "holds no element's centre")
+        return voxels.inside[_INNER], voxels.faces
+
+    def nodes(self, entry: schema.Region, label: str, space: Mask) -> Mask:
+        """The nodes of the space in the shape or on it, and those of a hole that it fills."""
+        material, domain = nodes_of(space), self.domain
+        if kind_of(entry) == "box":
+            assert entry.box is not None
+            nodes = np.zeros_like(material)
+            nodes[domain.nodes(entry.box)] = True
+            if domain.has_true_faces and not (nodes & material).any():
+                nodes[domain.nearest_nodes(entry.box)] = True
+        else:
+            triangles = self._triangles(entry)
+            walls = nodes_of(self._centres(triangles, label).inside[_INNER] & ~space)
+            for reach in (3 * NUDGE, 0.5 + 3 * NUDGE):  # the second, for a shape between the nodes
+                nodes = (
+                    walls
+                    | voxelise(_grown(domain.on_grid(triangles), reach), material.shape).inside
+                )
+                if (nodes & material).any():
+                    break
+            if not nodes.any():
+                raise self._missing(entry, triangles, "touches no node")
+        if not (nodes & material).any():
+            raise InputError(
+                "it lies wholly inside a [[void]], or outside the design space, which has no "
+                "material; move it, or make it large enough to reach the part"
+            )
+        return nodes & material
+
+    def faces(self, entry: schema.Region, label: str, space: Mask) -> KeptFaces:
+        """The faces of the space's surface that lie within the shape."""
+        faces, nodes = faces_of(space), self.nodes(entry, label, space)
+        is_within = nodes[tuple(np.moveaxis(faces.corners, -1, 0))].all(axis=1)
+        if kind_of(entry) != "box":
+            # A face's nodes would miss those at the rim of a round patch.
+            inside = self._centres(self._triangles(entry), label).inside
+            cubes = faces.cubes + 1
+            by_centres = inside[tuple(cubes.T)] | inside[tuple((cubes + faces.steps).T)]
+            is_within = by_centres if by_centres.any() else is_within
+        if not is_within.any():
+            raise InputError(
+                "no surface of the design space lies within its shape, so the pressure has nothing "
+                "to act on; make the shape hold a face, or the wall of a [[void]]"
+            )
+        return faces.chosen(is_within)
+
+    def _triangles(self, entry: schema.Region) -> Floats:
+        if entry.cylinder is not None:
+            return meshes.cylinder(entry.cylinder.start, entry.cylinder.end, entry.cylinder.radius)
+        if entry.sphere is not None:
+            return meshes.sphere(entry.sphere.centre, entry.sphere.radius)
+        if entry.box is not None:
+            return meshes.box(*self.domain.corners(entry.box))
+        if id(entry) not in self._meshes:
+            self._meshes[id(entry)] = read_mesh(entry.mesh, self._folder)
+        return self._meshes[id(entry)]
+
+    def _centres(self, triangles: Floats, label: str) -> Voxels:
+        """With one more layer of cubes all around, but for the faces."""
+        voxels = voxelise(
+            self.domain.on_grid(triangles) + 0.5, np.add(self.domain.shape, 2).tolist()
+        )
+        if voxels.dissent > _TOO_OPEN:
+            raise InputError(
+                f"its mesh is too open to have an inside: about {voxels.dissent:.0%} of the "
+                "surface is missing. Close it in your CAD program, and export it as a solid"
+            )
+        note = f"{label}: its mesh is not closed, so its gaps were bridged; check it with --preview"
+        if voxels.dissent > _OPEN and note not in self.notes:
+            self.notes.append(note)
+        faces = voxels.faces._replace(cubes=voxels.faces.cubes - 1)
+        return voxels._replace(faces=faces)
+
+    def _missing(self, entry: schema.Region, triangles: Floats, fault: str) -> InputError:
+        extent = extent_of(triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1)))
+        return InputError(
+            f"its {kind_of(entry)} {fault}. It spans {extent}, and the domain "
+            f"{extent_of(*self.domain.bounds)} in elements of {self.domain.element_size:.7g}. "
+            "Check that both have the same unit and origin, or use smaller elements"
+        )
+
+
+def _grown(triangles: Floats, reach: float) -> Floats:
+    """Scaled so that its bounding box has this much more room on each side."""
+    low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
+    return np.asarray(triangles + reach * (2 * triangles - low - high) / (high - low).clip(1e-300))

@@ -1,0 +1,90 @@
+"""From a grey design within its limits to a solid part within them.
+
+The cut leaves steps, whose corners are more stressed than the grey edge was. So the part is
+analysed, and gets more cubes where it needs them, until it holds.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from portable_kernels.errors import ConvergenceError
+from portable_kernels.topopt.part.corners import Mask
+from portable_kernels.topopt.part.load_paths import Pieces
+from portable_kernels.topopt.part.solid import mended, offers_of, solid_of
+from portable_kernels.topopt.solver.problem import Problem
+
+_Field = NDArray[np.float32]
+
+_ENOUGH = 1.01  # times a limit
+_FAR = 1.5  # from so many times the stress, a whole member is missing or too thin
+_MOST_ROUNDS, _PATIENCE, _GAIN = 40, 5, 0.995
+_GROWTH = (0.005, 0.15)  # the least and the most share that a round adds all over
+_REACH = 3  # cubes
+
+
+def hardened(
+    problem: Problem, density: _Field, ratios: Callable[[Mask], Mapping[str, _Field]]
+) -> Mask:
+    """The first part that meets the limits, or else the one that comes nearest.
+
+    `ratios` gives each cube's figure for each limit, as a multiple of it.
+    """
+    best = cubes = solid_of(problem, density).cubes
+    blurred = scipy.ndimage.gaussian_filter(density, 1.5)  # which ranks equal densities
+    offers, least, idle = offers_of(problem, density + blurred / 4), math.inf, 0
+    for _ in range(_MOST_ROUNDS):
+        found = _analysed(problem, cubes, ratios)
+        peaks = {name: float(field.max()) for name, field in found.items()}
+        worst = max(peaks.values(), default=math.inf)
+        if worst < _GAIN * least:
+            best, least, idle = cubes, worst, 0
+        idle += math.isfinite(worst)
+        free = (offers > 0) & ~cubes
+        if worst <= _ENOUGH:
+            return cubes
+        if idle > _PATIENCE or not free.any():
+            break
+        volume, cubes = int(np.count_nonzero(cubes)), cubes.copy()
+        sag = peaks.get("max_displacement", 0)
+        if peaks.get("max_stress", 0) > _ENOUGH:
+            _reinforce(cubes, found["max_stress"] > 1, offers)
+        if worst > _FAR or sag > _ENOUGH:
+            share = np.clip((sag if sag > _ENOUGH else worst / _FAR) - 1, *_GROWTH)
+            places = np.flatnonzero(free)
+            densest = np.argsort(-offers.flat[places], kind="stable")
+            cubes.flat[places[densest[: math.ceil(share * volume)]]] = True
+        joined = mended(problem, offers, cubes, volume)
+        # Cubes that are still loose may be the start of a member, so they stay while much is amiss.
+        cubes = joined if np.count_nonzero(joined) > volume or worst <= _FAR else joined | cubes
+    return best
+
+
+def _analysed(
+    problem: Problem, cubes: Mask, ratios: Callable[[Mask], Mapping[str, _Field]]
+) -> Mapping[str, _Field]:
+    """Nothing, if the part has a loose load or a loose piece."""
+    pieces = Pieces(problem, cubes)
+    if not pieces.is_carried.all() or not pieces.is_needed[1:].all():
+        return {}
+    try:
+        return ratios(pieces.is_held[pieces.labels])
+    except ConvergenceError:
+        return {}
+
+
+def _reinforce(cubes: Mask, overstressed: Mask, offers: _Field) -> None:
+    """Each overstressed cube gets the densest of the nearest cubes that could join the part."""
+    beside = scipy.ndimage.binary_dilation(cubes) & ~cubes
+    values, places = np.pad(offers * beside, _REACH), np.argwhere(overstressed) + _REACH
+    for reach in range(1, _REACH + 1):
+        best, chosen = np.zeros(len(places), np.float32), places.copy()
+        for offset in np.ndindex((2 * reach + 1,) * 3):
+            others = places + offset - reach
+            is_better = (value := values[tuple(others.T)]) > best
+            best[is_better], chosen[is_better] = value[is_better], others[is_better]
+        cubes[tuple(chosen[best > 0].T - _REACH)] = True
+        places = places[best == 0]

@@ -1,0 +1,151 @@
+"""The run that finds the lightest part within a stress and a displacement."""
+
+import math
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.topopt.optimizer.asymptotes import Asymptotes
+from portable_kernels.topopt.optimizer.hardening import hardened
+from portable_kernels.topopt.optimizer.limits import Limit
+from portable_kernels.topopt.optimizer.run import WINDOW, Analysed, Best, Run, Settings
+from portable_kernels.topopt.optimizer.stages import FIGURES, Stage, Step
+from portable_kernels.topopt.optimizer.start import Earlier, even_share, variables_of
+from portable_kernels.topopt.part.corners import Mask, cubes_at
+from portable_kernels.topopt.part.load_paths import bearing_cubes, loaded_nodes
+from portable_kernels.topopt.solver.problem import Problem
+
+_POWERS = (8.0, 24.0)  # of the p-norm, in the first stage and from the last on
+_ADJOINT_TOL = 1e-3
+_FOLLOWING = 0.5  # how fast the p-norm's scale follows the peak
+_FAINTEST_START = 0.15
+_PLATEAU = 0.02  # the relative range of the volume over a window, at the end
+_NEAR_NODES = 2  # cubes
+_OVERSHOOT, _MOST_HALVINGS = 1.15, 3  # a move that raises a peak by this factor is halved
+_MOST_TRIALS = 7  # of the solid part, a window apart
+_HOLDING = 1.04  # times a limit
+_MARGINS = (1.02, 1.25)  # that a trial gives every cube, and at most those near its failures
+
+
+class Lightest(Run):
+    """Each limit holds a p-norm, scaled to follow the peak (Le, Norato, Bruns, Ha and Tortorelli)."""
+
+    def __init__(self, problem: Problem, settings: Settings, resident: Resident) -> None:
+        even_share(problem, 1 - int(np.count_nonzero(problem._void)) / problem._void.size)
+        super().__init__(problem, settings, resident)
+        self.design.keep_solid(bearing_cubes(problem))
+        self.limits = [
+            Limit(problem, self.solver, self.design, *limit) for limit in settings.limits.items()
+        ]
+        gradients = [limit.gradient for limit in self.limits]
+        self._asymptotes = Asymptotes(self.solver.space, self.design, gradients)
+        self.fields |= {f"{limit.name}_factors": limit.factors for limit in self.limits}
+
+    def _survey(self) -> float:
+        """Analyses the whole design space, and returns the even density that would just hold.
+
+        No design helps the cubes at a load or a support that are overstressed even then. They
+        would only drive the run to fill the design space, so it leaves them out.
+        """
+        problem, penalty, even = self.problem, self.settings.stages[0].penalty, _FAINTEST_START
+        self.solve_for(~problem._void)
+        for limit in self.limits:
+            if limit.name == "max_stress":
+                nodes = problem._fixed_bits > 0
+                nodes[tuple(loaded_nodes(problem)[0].T)] = True
+                near = scipy.ndimage.maximum_filter(cubes_at(nodes), 2 * _NEAR_NODES - 1)
+                self.resident.write(limit.factors, np.float32(~near | (limit.values() <= 1)))
+            even = max(even, limit.peak() ** (1 / (penalty - 0.5)))
+        return min(even, 1)
+
+    def begin(self, earlier: Earlier | None) -> None:
+        even = self._survey()
+        self.resident.write(self.design.variables, variables_of(self.problem, earlier or even))
+        count = len(self.limits)
+        self.memory = {"scales": [1.0] * count, "multipliers": [0.0] * count, "trials": []}
+
+    def resume(self) -> None:
+        """All is in the checkpoint."""
+
+    def _power(self, stage: Stage) -> float:
+        progress = self.stages.index(stage) / max(len(self.stages) - 1, 1)
+        return float(_POWERS[0] * (_POWERS[1] / _POWERS[0]) ** progress)
+
+    def iterate(self) -> Step:
+        iteration, design, scales = len(self.history) + 1, self.design, self.memory["scales"]
+        analysed = self._analyse_or_step_back(stage := self.stage_of(iteration))
+        self.best = Best(analysed.compliance, stage)
+        self.resident.copy(design.best, design.variables)
+        tol = max(self.settings.tol, _ADJOINT_TOL)
+        found = [limit.differentiate(stage, self._power(stage), tol) for limit in self.limits]
+        design.differentiate_volume(stage)
+        excesses = []
+        for k, (peak, norm, _, _) in enumerate(found):
+            scale = peak / norm if norm else 1
+            scales[k] = (
+                scale if iteration == stage.start else scales[k] + _FOLLOWING * (scale - scales[k])
+            )
+            excesses.append(math.log(max(scales[k] * norm, 1e-9)))
+        self._asymptotes.logarithms = self.memory["multipliers"]
+        cubes = analysed.volume * self.problem._domain_volume
+        change = self._asymptotes.update(stage, cubes, excesses, [one.unit for one in found])
+        step = analysed.step(iteration, change)
+        step = step._replace(
+            cg_steps=step.cg_steps + sum(one.cg_steps for one in found),
+            **{FIGURES[a.name]: a.value * b.peak for a, b in zip(self.limits, found, strict=True)},
+        )
+        self.history.append(step)
+        if stage is self.stages[-1] and self._is_trial_due(stage):
+            self._try_part()
+        return step
+
+    def _analyse_or_step_back(self, stage: Stage) -> Analysed:
+        """The p-norm hardly sees a member before it is overstressed, so a move can cut it."""
+        design, analysed = self.design, self.analyse(stage)
+        for _ in range(_MOST_HALVINGS if self.history else 0):
+            last = [getattr(self.history[-1], FIGURES[one.name]) / one.value for one in self.limits]
+            if max(one.peak() for one in self.limits) <= _OVERSHOOT * max(1, *last):
+                break
+            halfway = (design.read(design.variables) + design.read(design.best)) / 2
+            self.resident.write(design.variables, halfway)
+            analysed = self.analyse(stage)
+        return analysed
+
+    def _is_trial_due(self, stage: Stage) -> bool:
+        trials = self.memory["trials"]
+        volumes = [step.volume for step in self.history[max([stage.start - 1, *trials]) :]]
+        is_flat = np.ptp(volumes[-WINDOW:]) <= _PLATEAU * volumes[-1]
+        wait = WINDOW if is_flat or trials else 2 * WINDOW
+        return self.settings.stop_change > 0 and len(volumes) >= wait
+
+    def _try_part(self) -> None:
+        """Ends the run if its solid part holds. Or else the design gets a margin where it fails."""
+        self.memory["trials"].append(len(self.history))
+        cubes = hardened(self.problem, self.design.read_density(), self._ratios)
+        is_met = True
+        for limit, ratios in zip(self.limits, self._ratios(cubes).values(), strict=True):
+            if ratios.max() > _HOLDING:
+                factors, is_met = self.design.read(limit.factors), False
+                margins = scipy.ndimage.maximum_filter(ratios, 5).clip(*_MARGINS)
+                self.resident.write(limit.factors, factors * margins)
+        if is_met or len(self.memory["trials"]) == _MOST_TRIALS:
+            self.converged = True
+            self.resident.write(self.design.variables, cubes.astype(np.float32))
+
+    def last_design(self) -> tuple[NDArray[np.float32], float]:
+        if self.converged:
+            cubes = self.design.read(self.design.variables) > 0
+        else:
+            self.design.filter(self.stage_of(max(len(self.history), 1)))
+            cubes = hardened(self.problem, self.design.read_density(), self._ratios)
+        return cubes.astype(np.float32), self.solve_for(cubes)
+
+    def _ratios(self, cubes: Mask) -> dict[str, NDArray[np.float32]]:
+        """Without the margins."""
+        self.solve_for(cubes)
+        return {
+            limit.name: limit.values() / np.maximum(self.design.read(limit.factors), 1)
+            for limit in self.limits
+        }
