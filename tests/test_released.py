@@ -23,7 +23,6 @@ def torch():
 
 
 def test_the_command_resumes_the_checkpoint(cli, tmp_path):
-    harness.need("skimage")
     shutil.copy(RELEASED / "checkpoint.npz", tmp_path)
     line = "topopt --resume --iterations 12 --json --out"
     report = json.loads(cli(line, tmp_path, RELEASED / "problem.toml")[1])

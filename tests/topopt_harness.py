@@ -1,10 +1,14 @@
 """Problems for the optimiser's tests, and SIMP in NumPy and SciPy, in float64."""
 
+import io
+import itertools
+
 import harness
 import numpy as np
 from fem_harness import nodal, reference
 
 from portable_kernels import topopt
+from portable_kernels.topopt.io import formats
 
 sparse, linalg = harness.need("scipy.sparse"), harness.need("scipy.sparse.linalg")
 
@@ -46,18 +50,46 @@ def true_residual(problem, density, displacement, penalty=3.0):
     return max(residuals)
 
 
-def analyse(problem, density, penalty=3.0):
-    """The compliance by a direct solve, and its derivative for each density."""
+def displacements(problem, density, penalty=3.0):
+    """By a direct solve. They come with the loads, self-weight included."""
     ke, dofs = reference.cube_stiffness(problem.poisson), reference.grid_dofs(problem.shape)
     entries = moduli(problem, density, penalty).reshape(-1, 1, 1) * ke
     places = np.repeat(dofs, 24, axis=1).ravel(), np.tile(dofs, 24).ravel()
-    free, loads = ~problem.fixed.ravel(), problem.loads.reshape(-1, problem.fixed.size)
+    free, loads = ~problem.fixed.ravel(), np.array(cases(problem, problem.loads))
+    faint = np.minimum(density / 0.25, 1)
+    masses = np.bincount(
+        dofs[:, ::3].ravel() // 3, (density * faint**3 * (4 - 3 * faint)).repeat(8)
+    )
+    for load, case in zip(loads, problem._cases, strict=True):
+        load += np.outer(masses / 8, case.cube_weight * case.unit).reshape(load.shape)
     matrix = sparse.csc_matrix((entries.ravel(), places))[free][:, free]
-    u = np.zeros(loads.shape)
-    u[:, free] = linalg.splu(matrix).solve(loads[:, free].T).T
-    energies = np.einsum("cei,ij,cej->e", u[:, dofs], ke, u[:, dofs]).reshape(problem.shape)
+    u = np.zeros((len(loads), free.size))
+    u[:, free] = linalg.splu(matrix).solve(loads.reshape(u.shape)[:, free].T).T
+    return u.reshape(loads.shape), loads
+
+
+def analyse(problem, density, penalty=3.0):
+    """The compliance, and its derivative for each density."""
+    ke, dofs = reference.cube_stiffness(problem.poisson), reference.grid_dofs(problem.shape)
+    u, loads = displacements(problem, density, penalty)
+    corners = u.reshape(len(u), -1)[:, dofs]
+    energies = np.einsum("cei,ij,cej->e", corners, ke, corners).reshape(problem.shape)
     rate = penalty * density ** (penalty - 1) * (1 - 1e-9) * problem.young * problem.element_size
     return np.sum(loads * u), -rate * energies
+
+
+def von_mises(problem, u):
+    """Of solid cubes, at their centres, for `[cases, ...]`."""
+    slopes = []
+    for axis in (1, 2, 3):
+        slope = np.diff(u, axis=axis) / problem.element_size
+        for other in {1, 2, 3} - {axis}:
+            slope = (np.delete(slope, 0, other) + np.delete(slope, -1, other)) / 2
+        slopes.append(slope)
+    gradient = np.stack(slopes, axis=-1)
+    strains = np.linalg.eigvalsh(gradient + gradient.swapaxes(-1, -2)) / 2
+    gaps = (strains - np.roll(strains, 1, axis=-1)) * problem.young / (1 + problem.poisson)
+    return np.sqrt(np.sum(gaps**2, axis=-1) / 2)
 
 
 def filter_matrix(shape, radius):
@@ -67,14 +99,20 @@ def filter_matrix(shape, radius):
 
 
 def physical(problem, variables, stage):
-    density = (filter_matrix(problem.shape, stage.filter_radius) @ variables.ravel()).reshape(
-        problem.shape
-    )
+    matrix = filter_matrix(problem.shape, stage.filter_radius)
+    covered = matrix @ ~problem.void.ravel() if problem._has_design_space else 1
+    density = (matrix @ variables.ravel() / covered).reshape(problem.shape)
     if stage.beta:
         density = 0.5 + np.tanh(stage.beta * (density - 0.5)) / (2 * np.tanh(stage.beta / 2))
     for value, region in ((1, problem.solid), (0, problem.void)):
         if region is not None:
             density[region] = value
+    if (rules := problem._manufacturing).can_overhang:
+        layers = np.moveaxis(density, rules.print_axis, 0)[:: rules.print_sign]
+        for below, layer in itertools.pairwise(layers):
+            t = np.pad(below, 1, "edge") ** 32
+            held = t[1:-1, 1:-1] + t[2:, 1:-1] + t[:-2, 1:-1] + t[1:-1, 2:] + t[1:-1, :-2]
+            layer *= (held / (0.8 * held + layer**32)) ** (1 / 32)
     return density
 
 
@@ -93,6 +131,13 @@ def simp(problem, volume, radius, iterations):
             low, high = (low, middle) if np.mean(weights @ moved) > volume else (middle, high)
         x = moved
     return (weights @ x).reshape(problem.shape), history
+
+
+def stl_of(problem, part):
+    file = io.BytesIO()
+    formats.write_stl(file, part._surface, problem.element_size, problem.origin)
+    file.seek(0)
+    return harness.need("trimesh").load(file, "stl")
 
 
 def is_inside(mesh, points):

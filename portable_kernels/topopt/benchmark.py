@@ -1,9 +1,11 @@
-"""The optimiser's figures: solves beside Jacobi CG, their steps, a whole run and a large one."""
+"""The optimiser's figures: solves beside Jacobi CG, their steps, whole runs and a large one."""
 
 import math
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,10 @@ from portable_kernels.errors import UnsupportedError
 from portable_kernels.ops.fem.api import GridElasticity
 from portable_kernels.ops.fem.baselines import INDEX_WIDTHS, three_stages
 from portable_kernels.ops.fem.cases import mesh_of
+from portable_kernels.topopt.geometry import meshes
 from portable_kernels.topopt.solver import memory
 
-CASES = ("schedule", "solves", "steps", "scale")
+CASES = ("schedule", "solves", "steps", "scale", "printed", "stress", "voxels")
 
 # The continuation of the fastest published run of the 160 x 80 x 80 cantilever that we know.
 _SCHEDULE = [
@@ -39,6 +42,28 @@ def cantilever(shape: Shape) -> topopt.Problem:
     loads = np.zeros(fixed.shape, np.float32)
     fixed[0], loads[-1, 0, :, 1] = True, -1 / (shape[2] + 1)
     return topopt.Problem(shape, fixed, loads)
+
+
+def bracket(**optimize: Any) -> dict[str, Any]:
+    """The tables of a steel block on four bolts, with a pin that is pulled in three ways."""
+
+    def cylinder(start: list[int], end: list[int], radius: int) -> dict[str, Any]:
+        return {"cylinder": {"start": start, "end": end, "radius": radius}}
+
+    def bolts(bottom: int, top: int, radius: int) -> list[dict[str, Any]]:
+        return [cylinder([x, y, bottom], [x, y, top], radius) for x in (16, 184) for y in (16, 84)]
+
+    pin, lug = (cylinder([100, 30, 76], [100, 70, 76], radius) for radius in (10, 18))
+    forces = {"up": [0, 0, 40e3], "along": [30e3, 0, 0], "across": [0, 15e3, 0]}
+    return {
+        "domain": {"size": [200, 100, 100], "element_size": 1},
+        "material": {"young": 210e3},
+        "optimize": {"print_direction": "+z", **optimize},
+        "support": bolts(0, 12, 6),
+        "solid": [*bolts(0, 12, 13), lug],
+        "void": [*bolts(0, 12, 6), *bolts(12, 100, 11), cylinder([100, 0, 76], [100, 100, 76], 10)],
+        "load": [pin | {"case": case, "force": force} for case, force in forces.items()],
+    }
 
 
 def _jacobi_cg(product: Callable[..., Any], scale: Any, weights: Any, loads: Any) -> int:
@@ -171,3 +196,34 @@ class Suite:
         if before:
             used = (before - marks[-1][1]) / math.prod(shape)
             yield Figure("scale", shape, "bytes for an element", used, at_most=400)
+
+    def _printed(self) -> Iterator[Figure]:
+        return self._whole_job("printed", 60, volume_fraction=0.15, filter_radius_in_elements=2.5)
+
+    def _stress(self) -> Iterator[Figure]:
+        return self._whole_job("stress", 300, max_stress=150)
+
+    def _whole_job(self, case: str, target: float, **optimize: Any) -> Iterator[Figure]:
+        """From the tables to the result files."""
+        start, shape = time.perf_counter(), self._shape(200, 100, 100)
+        problem, volume, options = topopt.load(bracket(**optimize), shape)
+        result = topopt.optimize(problem, volume, **options, device=self._device)
+        with tempfile.TemporaryDirectory() as folder:
+            part = topopt.export(problem, result, folder, device=self._device)
+        yield Figure(case, shape, "seconds", time.perf_counter() - start, at_most=target)
+        yield Figure(case, shape, "iterations", len(result.history))
+        if limit := optimize.get("max_stress"):
+            peak = max(one.max_von_mises for one in part.cases)
+            yield Figure(case, shape, "stress over its limit", peak / limit, at_most=1.05)
+
+    def _voxels(self) -> Iterator[Figure]:
+        """A ball of 328,000 triangles. The host does this, so no device shrinks it."""
+        tables = {
+            "domain": {"mesh": SimpleNamespace(triangles=meshes.sphere((0, 0, 0), 108, 7))},
+            "optimize": {"volume_fraction": 1},
+            "support": [{"box": {"z": [-108, -100]}}],
+            "load": [{"box": {"z": [100, 108]}, "force": [1, 0, 0]}],
+        }
+        start, shape = time.perf_counter(), (216, 216, 216)
+        topopt.load(tables, shape)
+        yield Figure("voxels", shape, "seconds", time.perf_counter() - start, at_most=20)

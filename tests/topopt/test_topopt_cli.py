@@ -11,7 +11,6 @@ import harness
 import numpy as np
 import pytest
 
-harness.need("skimage")
 harness.need("matplotlib")
 
 import portable_kernels as pk  # noqa: E402
@@ -218,8 +217,8 @@ def test_only_this_command_needs_the_optional_packages(out):
     code = f"""
         import sys
         from portable_kernels.cli.main import main
-        assert not {{"skimage", "matplotlib", "portable_kernels.topopt"}} & set(sys.modules)
-        sys.modules["skimage"] = None
+        assert not {{"trimesh", "matplotlib", "portable_kernels.topopt"}} & set(sys.modules)
+        sys.modules["matplotlib"] = None
         sys.argv[1:], sys.stderr = ["topopt", "mbb", "--out", {str(out)!r}], sys.stdout
         try:
             main()

@@ -1,4 +1,4 @@
-"""Problem files, presets and result files. Nothing here runs on a device."""
+"""Problem files, presets and result files."""
 
 import csv
 import io
@@ -9,13 +9,12 @@ import harness
 import numpy as np
 import pytest
 
-harness.need("skimage")
 harness.need("matplotlib")
 
 import portable_kernels as pk  # noqa: E402
 from portable_kernels import topopt  # noqa: E402
 from portable_kernels.files import replace_files  # noqa: E402
-from portable_kernels.topopt.io import formats, shading  # noqa: E402
+from portable_kernels.topopt.io import formats  # noqa: E402
 from portable_kernels.topopt.io.load import load, read_job  # noqa: E402
 from portable_kernels.topopt.io.picture import write_picture  # noqa: E402
 from portable_kernels.topopt.io.presets import PRESETS  # noqa: E402
@@ -163,7 +162,7 @@ def test_a_stage_inherits_from_the_one_before(file):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 2\nnovelty = 1", "version 2, and this release reads up to"),
+        ("version = 1", "version = 3\nnovelty = 1", "version 3, and this release reads up to"),
         ("[optimize]", "[optimise]", "unknown key 'optimise'; did you mean 'optimize'?"),
         ("force", "froce", "[[load]] 1 ('tip'): unknown key 'froce'; did you mean 'force'?"),
         ("{ x = 0 }", "{ w = 0 }", "('wall'), box: unknown key 'w'; use one of x, y, z"),
@@ -320,20 +319,21 @@ def test_history():
     assert [Step(**{key: float(value) for key, value in row.items()}) for row in rows] == HISTORY
 
 
-@pytest.mark.filterwarnings("error", "ignore:Setting the shape:DeprecationWarning:skimage")
-@pytest.mark.parametrize("most_samples", [10**6, 300])
-def test_the_picture_has_y_up(monkeypatch, most_samples):
-    monkeypatch.setattr(shading, "_MOST_SAMPLES", most_samples)
+@pytest.mark.filterwarnings("error")
+def test_the_picture_has_y_up_and_shows_the_stress():
+    problem = load("cantilever", (13, 12, 11)).problem
 
-    def middle_row(layers):
-        density, file = np.zeros((13, 12, 11), bool), io.BytesIO()
+    def picture(layers):
+        density, file = np.zeros(problem.shape), io.BytesIO()
         density[:, layers] = 1
-        write_picture(file, density, HISTORY, r"$\oops$ 橋", "caption")
+        write_picture(file, topopt.analyse(problem, density), 1, HISTORY, r"$\oops$ 橋", "caption")
         file.seek(0)
-        pixels = harness.need("matplotlib.image").imread(file)[:, :900]
-        return np.nonzero(pixels[..., 2] - pixels[..., 0] > 0.2)[0].mean()
+        pixels = harness.need("matplotlib.image").imread(file)[:, :850]
+        return [np.nonzero(pixels[..., k] - pixels[..., 2 - k] > 0.2) for k in (0, 2)]
 
-    assert middle_row(slice(8, 12)) < middle_row(slice(0, 4)) - 100
+    (red, blue), (unloaded, upper) = picture(slice(0, 4)), picture(slice(8, 12))
+    assert upper[0].mean() < blue[0].mean() - 100
+    assert (unloaded[1].size, red[1].mean() < blue[1].mean() - 100) == (0, True)
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

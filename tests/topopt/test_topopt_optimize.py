@@ -15,14 +15,17 @@ import portable_kernels as pk
 from portable_kernels import topopt
 from portable_kernels.backends.opencl.resident import Resident
 from portable_kernels.topopt import Stage
-from portable_kernels.topopt.optimizer import optimize as optimizer
+from portable_kernels.topopt.optimizer import stiffest
+from portable_kernels.topopt.optimizer.criteria import Criteria
 from portable_kernels.topopt.optimizer.design import Design
 from portable_kernels.topopt.solver.cg import Solver
 
 
 def design_of(problem, variables, device):
     solver = Solver(problem, Resident(device))
-    return solver, Design(problem, solver, variables.astype(np.float32))
+    design = Design(problem, solver.space)
+    solver.space.device.write(design.variables, variables.astype(np.float32))
+    return solver, design
 
 
 def bracket(shape=(12, 6, 3)):
@@ -49,9 +52,9 @@ def test_the_filter_and_its_adjoint(best, shape, radius):
     volume = design.filter(Stage(1, filter_radius=radius))
     assert design.read(design.density).ravel() == pytest.approx(matrix @ x.ravel(), abs=2e-6)
     assert volume == pytest.approx(np.mean(matrix @ x.ravel()), abs=2e-6)
-    design._device.write(design._unfiltered, y.astype(np.float32) * design.read(design._slopes))
-    design._filters(radius).to_sensitivities()
-    assert design.read(design.sensitivities).ravel() == pytest.approx(y.ravel() @ matrix, abs=2e-6)
+    design._device.write(design.gradient, y.astype(np.float32))
+    design.pull_back(Stage(1, filter_radius=radius), design.next)
+    assert design.read(design.next).ravel() == pytest.approx(y.ravel() @ matrix, abs=2e-6)
 
 
 @pytest.mark.parametrize(
@@ -65,9 +68,10 @@ def test_sensitivities_against_finite_differences(stage, device):
     solver.set_density(design.density, stage.penalty, is_wide=False)
     for number in range(2):
         solver.solve(number, 1e-9)
-    design.differentiate(stage, [case.unit**2 / 140 for case in problem._cases])
+    criteria = Criteria(problem, solver, design)
+    criteria.differentiate(stage, [case.unit**2 / 140 for case in problem._cases])
     sensitivities, volume_gradient = (
-        design.read(design.sensitivities),
+        design.read(criteria.sensitivities),
         design.read(design.volume_gradient),
     )
     for cube in [(0, 0, 0), (2, 3, 1), (10, 1, 2), (11, 5, 2), (6, 2, 0)]:
@@ -191,7 +195,7 @@ def test_a_run_off_its_volume_has_not_converged(best, monkeypatch):
     """Optimality criteria never raise a variable from zero."""
     stuck = np.ones((12, 6, 3), np.float32)
     stuck[:, 3:] = 0
-    monkeypatch.setattr(optimizer, "even_design", lambda *_: stuck)
+    monkeypatch.setattr(stiffest, "variables_of", lambda *_: stuck)
     result = topopt.optimize(cantilever(stuck.shape), 0.7, max_iterations=3, device=best)
     assert (result.history[-1].change, result.converged) == (0, False)
 
@@ -231,9 +235,13 @@ def test_a_checkpoint_moves_between_doubles_and_pairs(intel, disguise, tmp_path)
     assert result.density == pytest.approx(whole.density, abs=1e-4)
 
 
-def test_a_checkpoint_of_version_1_opens(tmp_path):
-    """This writes the format from its description. It must keep passing as it is."""
+@pytest.mark.parametrize(
+    "later", [{}, {"version": 2, "rules": [True, True], "retreats": [], "best": None}]
+)
+def test_a_checkpoint_of_an_earlier_version_opens(tmp_path, later):
+    """This writes each format from its description. It must keep passing as it is."""
     header = {"format": "portable-kernels topopt checkpoint", "version": 1, "converged": False}
+    header |= later
     header |= {
         "pairs": False,
         "problem": "4e4b045e642ea144e4090fc46d9adccd966ed73c5a3d9bfd5db2cdeb74e84189",
@@ -260,7 +268,7 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(tmp_path):
     topopt.optimize(bracket(), 0.4, max_iterations=1, checkpoint=path)
     whole = path.read_bytes()
     with np.load(path) as archive:
-        header = json.dumps(json.loads(str(archive["header"])) | {"version": 3})
+        header = json.dumps(json.loads(str(archive["header"])) | {"version": 4})
         np.savez(tmp_path / "newer.npz", **dict(archive) | {"header": header})
     for content, problem, volume, message in [
         (whole, cantilever((12, 6, 3)), 0.4, "another problem"),
@@ -269,7 +277,7 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(tmp_path):
         (whole[:3000] + bytes(99) + whole[3099:], bracket(), 0.4, "damaged"),
         (whole[:-3] + b"\x7f" + whole[-2:], bracket(), 0.4, "damaged"),
         (b"my notes", bracket(), 0.4, "no checkpoint"),
-        ((tmp_path / "newer.npz").read_bytes(), bracket(), 0.4, "format version 3"),
+        ((tmp_path / "newer.npz").read_bytes(), bracket(), 0.4, "format version 4"),
     ]:
         path.write_bytes(content)
         with pytest.raises(pk.InputError, match=message):

@@ -20,7 +20,6 @@ from portable_kernels.topopt.part.surface import surface_of
 from portable_kernels.topopt.solver.cg import Solver
 
 trimesh, ndimage = harness.need("trimesh"), harness.need("scipy.ndimage")
-harness.need("skimage")
 harness.need("matplotlib")
 
 

@@ -13,10 +13,9 @@ import portable_kernels as pk
 from portable_kernels import topopt
 from portable_kernels.backends.opencl.resident import Resident
 from portable_kernels.topopt.io import formats
-from portable_kernels.topopt.optimizer.design import Design
+from portable_kernels.topopt.optimizer.criteria import Criteria
 
 trimesh, spatial = harness.need("trimesh"), harness.need("scipy.spatial")
-harness.need("skimage")
 harness.need("matplotlib")
 
 pytestmark = pytest.mark.slow
@@ -36,7 +35,7 @@ def test_a_file_ends_as_one_part_that_carries_its_loads(cli, tmp_path, name, com
     status, text, errors = cli("topopt --json --out", tmp_path, PROBLEMS / f"{name}.toml")
     report, (problem, volume, _) = json.loads(text), topopt.load(PROBLEMS / f"{name}.toml")
     part, size = report["part"], problem.element_size
-    assert (status, report["converged"], "warning" in errors) == (0, True, False)
+    assert (status, report["converged"], f"{name}.toml:" in errors) == (0, True, False)
     assert (part["pieces"], part["carries_loads"]) == (1, True)
     assert 0.85 * compliance < part["cases"][0]["compliance"] < compliance
 
@@ -105,7 +104,7 @@ def test_a_stage_that_ruins_the_boom_is_backed_off(cli, tmp_path):
 
 @pytest.mark.parametrize("fault", [pk.ConvergenceError, pk.DeviceError, MemoryError, "lost"])
 def test_the_best_design_is_exported_after_a_failure(cli, tmp_path, monkeypatch, fault):
-    update, calls = Design.update, []
+    update, calls = Criteria.update, []
 
     def lost(*arguments):
         raise pk.DeviceError("it broke")
@@ -119,7 +118,7 @@ def test_the_best_design_is_exported_after_a_failure(cli, tmp_path, monkeypatch,
             lost()
         raise fault("it broke")
 
-    monkeypatch.setattr(Design, "update", failing)
+    monkeypatch.setattr(Criteria, "update", failing)
     status, text, errors = cli(SMALL, tmp_path)
     report = json.loads(text)
     assert (status, report["converged"], "it broke" in errors) == (1, False, True)

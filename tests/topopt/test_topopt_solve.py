@@ -74,6 +74,28 @@ def test_odd_and_thin_grids(shape, best):
     assert_solved(cantilever(shape), 0.5, device=best)
 
 
+@pytest.mark.parametrize("shape", [(400, 2, 2), (500, 1, 1), (1000, 2, 2), (1000, 2, 20)])
+def test_a_slender_beam_takes_few_steps(shape, best):
+    assert_solved(cantilever(shape), 1.0, 1e-5, device=best)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_slender_beam_along_any_axis_with_any_supports(axis, device):
+    rng, shape = np.random.default_rng(0), np.roll((330, 3, 2), axis)
+    fixed = np.zeros(nodal(shape), bool)
+    beam = np.moveaxis(fixed, axis, 0)
+    beam[0], beam[100, 0, 0, 0], beam[:, 0, :, 1] = True, True, True
+    problem = topopt.Problem(shape.tolist(), fixed, rng.normal(size=fixed.shape))
+    assert_solved(problem, rng.uniform(0.5, 1, shape), 1e-5, device=device)
+
+
+def test_a_beam_whose_rounding_exceeds_the_tolerance_is_still_analysed():
+    with pytest.raises(pk.ConvergenceError, match="what rounding leaves"):
+        topopt.solve(problem := cantilever((2000, 4, 4)), 1)
+    tip = topopt.analyse(problem, 1).cases[0].max_displacement
+    assert tip == pytest.approx(5 * 2000**3 / (3 * 4**4 / 12), rel=0.05)
+
+
 @pytest.mark.slow
 def test_a_black_and_white_design(device):
     shape = (64, 32, 12)
@@ -121,14 +143,14 @@ def test_other_devices_kernels(name, disguise, intel, many_levels):
 
 
 def test_no_double_is_left_without_float64():
-    program = kernels.Kernels((40, 40, 40), 0.3, stored_profiles()["arc-a770"]).program
+    program = kernels.Kernels((40, 40, 40), 0.3, stored_profiles()["arc-a770"]).programs[""]
     assert "prelude/wide_pair.cl" in [part.file for part in program.parts]
     assert dict(program.constants)["HAS_FP64"] is False
 
 
 @pytest.mark.parametrize(("shape", "index"), [((640, 320, 320), "int"), ((800, 400, 400), "long")])
 def test_indices_have_32_bits_while_the_largest_stencil_fits(shape, index):
-    program = kernels.Kernels(shape, 0.3, stored_profiles()["h100"]).program
+    program = kernels.Kernels(shape, 0.3, stored_profiles()["h100"]).programs[""]
     assert dict(program.constants)["INDEX"] == index
 
 
@@ -183,15 +205,18 @@ def test_supports_hold_exactly_if_no_rigid_motion_fits(held):
             topopt.Problem((2, 2, 2), fixed, fixed * 0.0)
 
 
-@pytest.mark.parametrize("direct", [640, 2048])
-def test_the_memory_stated_is_the_memory_taken(direct, best, monkeypatch):
+@pytest.mark.parametrize(("direct", "limits"), [(640, 0), (2048, 0), (640, 2)])
+def test_the_memory_stated_is_the_memory_taken(direct, limits, best, monkeypatch):
     monkeypatch.setattr(kernels, "direct_limit", lambda profile: direct)
-    problem, resident = cantilever(shape := (80, 41, 40)), Resident(best)
-    settings = optimizer.Settings(0.3, [topopt.Stage(1)], 0.01, 1e-5, optimizer.Rules())
-    optimizer.Run(problem, settings, resident, np.zeros(shape, np.float32))
-    stated = memory.needed(shape, 1, direct)[0]
+    more = {"material_density": 1, "gravity": [0, 1, 0], "print_direction": "z"}
+    more["design_space"] = np.ones(shape := (80, 41, 40), bool)
+    problem, resident = cantilever(shape, **more if limits else {}), Resident(best)
+    both = {"max_stress": 1, "max_displacement": 1}
+    settings = optimizer.Settings(0.3, [topopt.Stage(1)], 0.01, 1e-5, optimizer.Rules(), both)
+    (optimizer.Lightest if limits else optimizer.Stiffest)(problem, settings, resident)
+    stated = memory.needed(shape, problem._needs(limits), direct)[0]
     assert resident.allocated <= stated <= resident.allocated + 2**20
-    assert memory.needed((640, 320, 320), 1, 2048)[0] <= 400 * 640 * 320 * 320
+    assert memory.needed((640, 320, 320), memory.Needs(), 2048)[0] <= 400 * 640 * 320 * 320
 
 
 def test_a_problem_that_does_not_fit(disguise, intel):

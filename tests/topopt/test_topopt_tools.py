@@ -1,12 +1,18 @@
 """The optimiser's kernels in Oclgrind, and compiled for GPUs that are not here."""
 
+import numpy as np
 import pytest
 from compiler_harness import assert_no_spills, assert_passes_clang, has_double
 from oclgrind_harness import assert_clean
+from topopt_harness import cantilever
 
 from portable_kernels import topopt
+from portable_kernels.backends.opencl.resident import Resident
 from portable_kernels.device.profile import INTEL_LARGE_BUFFERS, stored_profiles
-from portable_kernels.topopt.solver import kernels, multigrid
+from portable_kernels.topopt.optimizer.lightest import Lightest
+from portable_kernels.topopt.optimizer.run import Settings
+from portable_kernels.topopt.optimizer.stages import Rules
+from portable_kernels.topopt.solver import beam, kernels, multigrid
 
 pytestmark = pytest.mark.slow
 
@@ -18,15 +24,29 @@ def one_iteration():
     assert topopt.optimize(problem, 0.4, projection=True, max_iterations=1, tol=0.5).compliance > 0
 
 
-def test_the_optimiser_has_no_race_or_overrun():
+def one_iteration_within_limits():
+    kernels.direct_limit, kernels._GPU_GROUP = lambda profile: 40, 32
+    multigrid._SMOOTHERS, beam._SLENDER, beam._NARROW = ((2, 0.1),), 1, 1
+    more = {"material_density": 1, "gravity": [0, 1, 0], "print_direction": "-y", "symmetry": "z"}
+    problem = cantilever((3, 2, 2), design_space=np.ones((3, 2, 2), bool), **more)
+    resident = Resident(None)
+    settings = Settings(None, [topopt.Stage(1)], 0, 0.5, Rules(), {"max_stress": 99.0})
+    with resident.using():
+        run = Lightest(problem, settings, resident)
+        run.begin(None)
+        assert run.iterate().max_von_mises > 0
+
+
+@pytest.mark.parametrize("run", [one_iteration, one_iteration_within_limits])
+def test_the_optimiser_has_no_race_or_overrun(run):
     """Its arrays start as zeros."""
-    assert_clean(one_iteration, uninitialised=False)
+    assert_clean(run, uninitialised=False)
 
 
 def _programs(name):
     profile = stored_profiles()[name]
     made = kernels.Kernels((160, 80, 80), 0.3, profile)
-    programs = [made.program, made.finest_product(0, 0.0).program]
+    programs = [*made.programs.values(), made.finest_product(0, 0.0).program]
     return [*programs, made.double_product().program] if profile.fp64 else programs
 
 

@@ -108,9 +108,9 @@ def cylinder(start: Sequence[float], end: Sequence[float], radius: float) -> Flo
     return np.asarray(mesh.triangles @ frame + np.add(start, end) / 2)
 
 
-def sphere(centre: Sequence[float], radius: float) -> Floats:
-    """True to 3e-4 of its radius."""
-    return np.asarray(_trimesh().creation.icosphere(5).triangles * radius + centre)
+def sphere(centre: Sequence[float], radius: float, subdivisions: int = 5) -> Floats:
+    """True to 3e-4 of its radius, or better with more subdivisions."""
+    return np.asarray(_trimesh().creation.icosphere(subdivisions).triangles * radius + centre)
 
 
 def box(low: Floats, high: Floats) -> Floats:

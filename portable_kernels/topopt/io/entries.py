@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
 from portable_kernels.topopt.geometry.kept_faces import KeptFaces
+from portable_kernels.topopt.geometry.manufacturing import Manufacturing, manufacturing_of
 from portable_kernels.topopt.geometry.rays import Floats
 from portable_kernels.topopt.io import schema
 from portable_kernels.topopt.io.domain import AXES, Shape, spread
@@ -17,6 +18,7 @@ from portable_kernels.topopt.io.toml_file import label_of, naming
 from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.solver.problem import Problem
 
+_MAKING = ("symmetry", "extrude", "print_direction")
 _WIDENED = 0.02  # of the design space: what symmetry or extrusion may take without a note
 
 
@@ -41,7 +43,11 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
         lacking = "load" if file.support else "support"
         raise InputError(f"there is no [[{lacking}]]; a problem needs at least one")
     domain, cases, optimize = shapes.domain, file.cases, file.optimize
-    regions = _regions(file, shapes, mesh)
+    regions, making = _regions(file, shapes, mesh), {key: getattr(optimize, key) for key in _MAKING}
+    with naming("[optimize]"):
+        rules = manufacturing_of(**making)
+        if domain.has_true_faces:
+            regions = _tied(regions, rules, shapes.notes)
     fixed = np.zeros((*np.add(domain.shape, 1), 3), bool)
     for number, support in enumerate(file.support, 1):
         with naming(label := label_of("support", number, support.name)):
@@ -52,7 +58,7 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
     if domain.has_true_faces:
         more = {"design_space": regions.space, "origin": domain.origin, "weights": loads.weights}
         more |= {"material_density": file.material.density, "gravity": loads.gravity}
-        more |= {key: getattr(optimize, key) for key in ("symmetry", "extrude", "print_direction")}
+        more |= making
 
     def problem_on(shape: Shape) -> Problem:
         cubes, nodes = tuple(slice(n) for n in shape), tuple(slice(n + 1) for n in shape)
@@ -78,26 +84,26 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
     if domain.shape != domain.filled:
         problem._unpadded = problem_on(domain.filled)
     problem._title, problem._material = str(file.title), str(file.material.name)
-    rules = problem._manufacturing
     problem._up = (1 if mesh is None else 2) if rules.print_axis is None else rules.print_axis
-    _keep_faces(problem, regions)
-    lost = np.count_nonzero(regions.space & problem._void | problem._solid & ~regions.solid)
-    if lost > _WIDENED * np.count_nonzero(regions.space):
-        shapes.notes.append(
-            "[optimize]: the design space and the regions were mirrored or extruded too, which "
-            f"makes {lost / np.count_nonzero(regions.space):.0%} more of it solid or void"
-        )
+    problem._walls, problem._solid_faces = regions.walls, regions.solid_faces
     return problem
 
 
-def _keep_faces(problem: Problem, regions: _Regions) -> None:
-    """Those that still part the regions, once these have been mirrored and extruded."""
-    rules, found = problem._manufacturing, []
-    for faces, cubes in ((regions.walls, ~problem._void), (regions.solid_faces, problem._solid)):
+def _tied(regions: _Regions, rules: Manufacturing, notes: list[str]) -> _Regions:
+    """Mirrored and extruded, and with just the faces that then still bound them."""
+    solid, void = rules.tied_regions(regions.solid, ~regions.space)
+    lost = np.count_nonzero(regions.space & void | solid & ~regions.solid)
+    if lost > _WIDENED * (room := np.count_nonzero(regions.space)):
+        notes.append(
+            "[optimize]: the design space and the regions were mirrored or extruded too, which "
+            f"makes {lost / room:.0%} more of it solid or void"
+        )
+    found = []
+    for faces, cubes in ((regions.walls, ~void), (regions.solid_faces, solid)):
         for axis in rules.mirrors:
-            faces = KeptFaces.joined([faces, faces.mirrored(axis, problem.shape[axis])])
-        found.append(faces.chosen(faces.between(cubes, ~cubes)) if len(faces.sides) else faces)
-    problem._walls, problem._solid_faces = found[0].innermost(), found[1].outermost()
+            faces = KeptFaces.joined([faces, faces.mirrored(axis, void.shape[axis])])
+        found.append(faces.chosen(faces.between(cubes, ~cubes)))
+    return _Regions(~void, solid, found[0].innermost(), found[1].outermost())
 
 
 def _regions(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) -> _Regions:

@@ -74,4 +74,5 @@ def _draw_loads(axes: Axes, camera: Camera, problem: Problem, with_labels: bool)
             arrow = {"arrowstyle": "-|>", "color": colour, "linewidth": 1.6}
             axes.annotate("", tip, start, arrowprops=arrow, annotation_clip=False, zorder=4)
         if with_labels and number < _MOST_LABELS:
-            axes.text(*tip, f" {label}", color=INK, size=8, parse_math=False, zorder=5)
+            name = problem._case_names[case] if len(problem._cases) > 1 else label
+            axes.text(*tip, f" {name}", color=INK, size=8, parse_math=False, zorder=5)

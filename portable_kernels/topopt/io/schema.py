@@ -164,9 +164,9 @@ class Load(Region):
 class ProblemFile(Section, kw_only=True):
     version: Count = 1
     title: Name = ""
-    domain: Domain
+    domain: Domain = field(default_factory=Domain)
     material: Material = field(default_factory=Material)
-    optimize: Optimize
+    optimize: Optimize = field(default_factory=Optimize)
     stage: list[StageEntry] = field(default_factory=list)
     support: list[Support] = field(default_factory=list)
     load: list[Load] = field(default_factory=list)

@@ -30,7 +30,7 @@ _MARGINS = (1.02, 1.25)  # that a trial gives every cube, and at most those near
 
 
 class Lightest(Run):
-    """Each limit holds a p-norm, scaled to follow the peak (Le, Norato, Bruns, Ha and Tortorelli)."""
+    """Each limit holds a p-norm, which is scaled to follow the peak (Le, Norato and others)."""
 
     def __init__(self, problem: Problem, settings: Settings, resident: Resident) -> None:
         even_share(problem, 1 - int(np.count_nonzero(problem._void)) / problem._void.size)

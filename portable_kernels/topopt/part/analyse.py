@@ -125,9 +125,10 @@ def _warnings(problem: Problem, cubes: Mask, cases: list[Case]) -> list[str]:
             "stiff in bending, so use smaller ones, or a larger filter radius"
         )
     if (propped := printable_cubes(problem)[1] & cubes).any():
+        place = problem._place(np.argwhere(propped)[0] + 0.5)
         found.append(
-            f"faces that must be kept overhang, as at {problem._place(np.argwhere(propped)[0] + 0.5)}"
-            ", and the design space has no room to hold them up. They need the printer's supports"
+            f"faces that must be kept overhang, as at {place}, and the design space has no room to "
+            "hold them up. They need the printer's supports"
         )
     return found
 

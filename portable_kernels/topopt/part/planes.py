@@ -47,8 +47,12 @@ class Planes:
         depths = np.einsum("vi,vi->v", offsets[vertices], normals) - heights
         order = np.argsort(depths)[np.count_nonzero(depths <= 0) :]  # so the deepest counts
         offsets[vertices[order]] -= depths[order, None] * normals[order]
-        held = offsets[self._held]
-        offsets[self._held] = held - np.einsum("vij,vj->vi", self._across, held) + self._anchors
+        self.flatten(offsets)[self._held] += self._anchors
+
+    def flatten(self, moves: Floats) -> Floats:
+        """Takes from each vertex's move, in place, what would leave its planes."""
+        moves[self._held] -= np.einsum("vij,vj->vi", self._across, moves[self._held])
+        return moves
 
 
 def _planes_of(faces: KeptFaces, net: Net, shape: Any) -> tuple[Integers, Floats, Floats]:

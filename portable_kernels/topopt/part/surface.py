@@ -90,9 +90,9 @@ def surface_of(
     net = net_of(cubes)
     nodes, quads, planes = net.nodes, net.quads, Planes(cubes, net, walls, solids)
     is_inner, is_kept = (nodes > 0) & (nodes < cubes.shape), (planes.counts > 0)[:, None]
-    stays = pinned.flat[net.numbers] & (planes.counts < np.bincount(quads.ravel()))
-    slides = ~(stays | net.is_shared)[:, None]
-    free = is_inner & slides & ~is_kept
+    is_rim = (planes.counts < np.bincount(quads.ravel()))[:, None]  # or has no kept face at all
+    slides = ~(pinned.flat[net.numbers][:, None] & is_rim | net.is_shared[:, None])
+    free = (is_inner | is_kept) & slides & is_rim
 
     mean, rails = neighbour_mean(quads, len(nodes)), _Rails(net, cubes.shape, planes, rules)
     rails.centres += _GAP * (mean @ nodes - nodes) * (net.is_shared[:, None] & is_inner)
@@ -100,7 +100,7 @@ def surface_of(
     vertices = rails.settled(rails.centres)
     for _ in range(_SWEEPS):
         smoothed = rails.settled(vertices + (mean @ vertices - vertices) / 2 * slides)
-        areas = _areas((vertices + smoothed) / 2, quads) * free
+        areas = planes.flatten(_areas((vertices + smoothed) / 2, quads) * free)
         lost, sizes = np.sum((vertices - smoothed) * areas, axis=1), np.linalg.norm(areas, axis=1)
         depths = mean @ (mean @ lost) / np.maximum(mean @ (mean @ sizes), 1e-9)
         vertices = rails.settled(smoothed + (depths / np.maximum(sizes, 1e-9))[:, None] * areas)
@@ -109,7 +109,8 @@ def surface_of(
     for _ in range(4):  # Newton's method, for what is still missing of the volume
         areas = _areas(vertices, triangles)
         missing = np.count_nonzero(cubes) + planes.gain - np.sum(vertices * areas) / 3
-        areas *= free & (np.sign(areas * missing) * (vertices - rails.centres) < rails.play - 1e-9)
+        areas = planes.flatten(areas * free)
+        areas *= np.sign(areas * missing) * (vertices - rails.centres) < rails.play - 1e-9
         vertices = rails.settled(vertices + missing / max(np.sum(areas**2), 1e-9) * areas)
     if rules.can_overhang:
         rails.play[is_inner & ~net.is_shared[:, None]] = _CELL

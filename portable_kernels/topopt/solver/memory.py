@@ -45,9 +45,10 @@ def needed(shape: Sequence[int], needs: Needs, direct: int) -> tuple[int, int]:
 def check_limit(shape: Sequence[int]) -> None:
     """Raises `InputError` for a grid that no device can take."""
     if math.prod(n + 1 for n in shape) > MOST_NODES:
+        size = format_size(needed(shape, Needs(), 1000)[0])
         raise InputError(
-            f"{_about(shape)} needs {format_size(needed(shape, Needs(), 1000)[0])} of device memory, and has "
-            f"more than the limit of {MOST_NODES:,} nodes; use fewer elements"
+            f"{_about(shape)} needs {size} of device memory, and has more than the limit of "
+            f"{MOST_NODES:,} nodes; use fewer elements"
         )
 
 
@@ -61,14 +62,14 @@ def require(shape: Sequence[int], needs: Needs, device: DeviceLike) -> None:
         fault = f"and {profile.name} has {format_size(capacity)}"
     elif largest > profile.max_allocation:
         fault = (
-            f"{format_size(largest)} of it in one buffer, and the largest buffer of {profile.name} is "
-            f"{format_size(profile.max_allocation)}"
+            f"{format_size(largest)} of it in one buffer, and the largest buffer of "
+            f"{profile.name} is {format_size(profile.max_allocation)}"
         )
     else:
         return
     raise UnsupportedError(
-        f"{_about(shape)} needs {format_size(total)} of device memory, {fault}; use fewer elements, or "
-        "another device"
+        f"{_about(shape)} needs {format_size(total)} of device memory, {fault}; use fewer "
+        "elements, or another device"
     )
 
 
