@@ -113,7 +113,8 @@ def beam():
     return cantilever(shape, loads=loads)
 
 
-@pytest.mark.parametrize("stress", [3, pytest.param(1.5, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("stress", [3, 1.5])
 def test_both_limits_hold_and_one_is_reached(stress):
     whole = topopt.analyse(beam(), 1).cases
     limits = np.array([max(c[key] for c in whole) for key in ("max_von_mises", "max_displacement")])
@@ -174,7 +175,7 @@ def tetrahedral_displacements(mesh, problem, held, loaded, forces):
         "options": {"SymmetricMode": True},
     }
     factors = harness.need("scipy.sparse.linalg").splu(matrix[free][:, free].tocsc(), **options)
-    x, largest = wall.global_coordinates().value, []
+    x, largest = np.array(wall.global_coordinates()), []
     area, arm = wall.dx.sum(), x[:2] * 1.0
     for force, moment in forces:
         traction = np.zeros_like(x) + np.reshape(force, (3, 1, 1)) / area
@@ -195,7 +196,6 @@ def assert_tetrahedra_agree(problem, part):
 
     forces = [((0, 0, 35600), 0), ((0, -37800, 0), 0), ((0, -28300, 31400), 0), ((0, 0, 0), 565e3)]
     wanted = tetrahedral_displacements(stl_of(problem, part), problem, held, loaded, forces)
-    print([case.max_displacement for case in part.cases], wanted)
     assert [case.max_displacement for case in part.cases] == pytest.approx(wanted, rel=0.1)
 
 

@@ -58,7 +58,9 @@ class Outcome(NamedTuple):
             "volume_fraction": float(result.density.sum(dtype="float64")) / problem._domain_volume,
             "surface_level": part._solid.level,
             "pieces": part.pieces,
-            "meets_limits": not missed_limits(part, result._limits) if result._limits else None,
+            "meets_limits": not missed_limits(part.cases, result._limits)
+            if result._limits
+            else None,
             "warnings": part.warnings,
             "part": {
                 "volume_fraction": part.volume_fraction,
@@ -102,7 +104,7 @@ class Outcome(NamedTuple):
             material = self.problem._material
             output.show(f"Its mass is {part.mass:.5g}{f' in {material}' if material else ''}.")
         if part.overhang is not None:
-            output.show(f"Of its surface, {part.overhang:.1%} overhangs by more than 50 degrees.")
+            output.show(f"Of its surface, {part.overhang:.1%} overhangs beyond 45 degrees.")
         for case in part.cases:
             if math.isfinite(case.compliance):
                 output.show(
@@ -127,7 +129,7 @@ class Outcome(NamedTuple):
     def _missed(self) -> str:
         """The limits that the part does not meet, and where its stress peaks."""
         limits, faults = self.result._limits, []
-        for name, value in missed_limits(self.part, limits).items():
+        for name, value in missed_limits(self.part.cases, limits).items():
             faults.append(f"does not meet {name} = {limits[name]:g}, with {value:.4g}")
             worst = max(self.part.cases, key=lambda case: case.max_von_mises)._von_mises
             if name == "max_stress" and worst is not None:

@@ -15,6 +15,7 @@ from portable_kernels.errors import InputError
 
 Mask = NDArray[np.bool_]
 
+_SLIM_LAYERS = 5  # the tip of a pillar
 _CROSS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 
 
@@ -35,6 +36,11 @@ class Manufacturing(NamedTuple):
     def can_overhang(self) -> bool:
         """A section that is extruded along the print direction cannot."""
         return self.print_axis not in (None, self.extrusion)
+
+    @property
+    def adds_cubes(self) -> bool:
+        """Whether a cut design may need more of them."""
+        return self.ties_cubes or self.can_overhang
 
     def tied(self, field: NDArray[Any]) -> NDArray[Any]:
         """A new field, in which cubes that must be alike have the largest of their values."""
@@ -68,28 +74,50 @@ class Manufacturing(NamedTuple):
 
         Those need props from the printer, and then hold others.
         """
-        reached, propped = space.copy(), np.zeros_like(space)
-        layers, keeps, props = map(self.layers, (reached, kept, propped))
+        layers, keeps = self.layers(space).copy(), self.layers(kept).copy()
+        props = np.zeros_like(layers)
         for k in range(1, len(layers)):
-            is_held = scipy.ndimage.binary_dilation(layers[k - 1])
+            is_held = _held_by(layers[k - 1])
             props[k] = keeps[k] & ~is_held
             layers[k] &= is_held | keeps[k]
+        reached, propped = np.empty_like(space), np.empty_like(space)
+        self.layers(reached)[:], self.layers(propped)[:] = layers, props
         return reached, propped
 
-    def support(self, cubes: Mask, density: NDArray[Any]) -> None:
-        """Puts the densest cube that has any density below each one that hangs in the air."""
-        layers, densities = self.layers(cubes), self.layers(density)
+    def support(self, cubes: Mask, density: NDArray[Any], *, thickens: bool) -> None:
+        """Puts the densest cube that has any density below each one that hangs in the air.
+
+        With `thickens`, its pillars are two cubes wide below their tips, and may hang a little.
+        """
+        layers, densities = self.layers(cubes).copy(), self.layers(density)
         for k in range(len(layers) - 1, 0, -1):
-            below, offers = layers[k - 1], np.pad(densities[k - 1], 1)
+            below = layers[k - 1]
             # Neighbours choose in turns, so that one new cube can hold several.
             for turn in range(2):
-                hanging = np.argwhere(layers[k] & ~scipy.ndimage.binary_dilation(below))
-                if not len(hanging):
+                if not (hangs := layers[k] & ~_held_by(below)).any():
                     break
+                hanging = np.stack(np.divmod(np.flatnonzero(hangs), hangs.shape[1]), axis=1)
                 places = hanging[hanging.sum(axis=1) % 2 <= turn, None] + _CROSS
-                values = offers[places[..., 0] + 1, places[..., 1] + 1]
+                places = places.clip(0, np.subtract(hangs.shape, 1))
+                values = densities[k - 1, places[..., 0], places[..., 1]]
                 best = places[np.arange(len(places)), values.argmax(axis=1)]
                 below[tuple(best[values.max(axis=1) > 0].T)] = True
+        if thickens and (added := layers & ~self.layers(cubes)).any():
+            for _ in range(_SLIM_LAYERS):
+                added[:-1] &= _held_by(added[1:])
+            added[:, 1:] |= added[:, :-1]
+            added[:, :, 1:] |= added[:, :, :-1]
+            layers |= added & (densities > 0)
+        self.layers(cubes)[:] = layers
+
+
+def _held_by(layers: Mask) -> Mask:
+    """The places above the marked cubes, and those beside them."""
+    held = layers.copy()
+    for mine, theirs in ((np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:])):
+        held[..., mine] |= layers[..., theirs]
+        held[..., mine, :] |= layers[..., theirs, :]
+    return held
 
 
 def manufacturing_of(symmetry: object, extrude: object, print_direction: object) -> Manufacturing:
@@ -104,7 +132,7 @@ def manufacturing_of(symmetry: object, extrude: object, print_direction: object)
             "which turns every slope into an overhang; leave that axis out of symmetry"
         )
     sign = -1 if str(print_direction).startswith("-") else 1
-    return Manufacturing(mirrors, *(axes[0] if axes else None for axes in (along, upward)), sign)
+    return Manufacturing(mirrors, min(along, default=None), min(upward, default=None), sign)
 
 
 def _axes(name: str, text: object, pattern: str, wanted: str) -> tuple[int, ...]:

@@ -196,5 +196,5 @@ def _forces(
         faces = shapes.faces(load, label, space)
         corners = tuple(faces.corners.reshape(-1, 3).T)
         nodes.append(np.ravel_multi_index(corners, np.add(space.shape, 1)))
-        forces.append(faces.steps.repeat(4, axis=0) * (-load.pressure * size**2 / 4))
+        forces.append(np.repeat(faces.normals, 4, axis=0) * (-load.pressure * size**2 / 4))
     return np.concatenate(nodes), np.concatenate(forces)

@@ -75,4 +75,4 @@ def _draw_loads(axes: Axes, camera: Camera, problem: Problem, with_labels: bool)
             axes.annotate("", tip, start, arrowprops=arrow, annotation_clip=False, zorder=4)
         if with_labels and number < _MOST_LABELS:
             name = problem._case_names[case] if len(problem._cases) > 1 else label
-            axes.text(*tip, f" {name}", color=INK, size=8, parse_math=False, zorder=5)
+            axes.text(tip[0], tip[1], f" {name}", color=INK, size=8, parse_math=False, zorder=5)

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from portable_kernels.errors import ConvergenceError
 from portable_kernels.topopt.part.corners import Mask
-from portable_kernels.topopt.part.load_paths import Pieces
-from portable_kernels.topopt.part.solid import mended, offers_of, solid_of
+from portable_kernels.topopt.part.load_paths import Pieces, bearing_cubes
+from portable_kernels.topopt.part.solid import mended, offers_of
 from portable_kernels.topopt.solver.problem import Problem
 
 _Field = NDArray[np.float32]
@@ -33,9 +33,11 @@ def hardened(
 
     `ratios` gives each cube's figure for each limit, as a multiple of it.
     """
-    best = cubes = solid_of(problem, density).cubes
     blurred = scipy.ndimage.gaussian_filter(density, 1.5)  # which ranks equal densities
     offers, least, idle = offers_of(problem, density + blurred / 4), math.inf, 0
+    cubes, volume = bearing_cubes(problem), round(density.sum(dtype=np.float64))
+    _add_densest(cubes, offers, volume - int(np.count_nonzero(cubes)))
+    best = cubes = mended(problem, offers, cubes, volume)
     for _ in range(_MOST_ROUNDS):
         found = _analysed(problem, cubes, ratios)
         peaks = {name: float(field.max()) for name, field in found.items()}
@@ -43,10 +45,9 @@ def hardened(
         if worst < _GAIN * least:
             best, least, idle = cubes, worst, 0
         idle += math.isfinite(worst)
-        free = (offers > 0) & ~cubes
         if worst <= _ENOUGH:
             return cubes
-        if idle > _PATIENCE or not free.any():
+        if idle > _PATIENCE or not offers[~cubes].any():
             break
         volume, cubes = int(np.count_nonzero(cubes)), cubes.copy()
         sag = peaks.get("max_displacement", 0)
@@ -54,13 +55,16 @@ def hardened(
             _reinforce(cubes, found["max_stress"] > 1, offers)
         if worst > _FAR or sag > _ENOUGH:
             share = np.clip((sag if sag > _ENOUGH else worst / _FAR) - 1, *_GROWTH)
-            places = np.flatnonzero(free)
-            densest = np.argsort(-offers.flat[places], kind="stable")
-            cubes.flat[places[densest[: math.ceil(share * volume)]]] = True
+            _add_densest(cubes, offers, math.ceil(share * volume))
         joined = mended(problem, offers, cubes, volume)
         # Cubes that are still loose may be the start of a member, so they stay while much is amiss.
         cubes = joined if np.count_nonzero(joined) > volume or worst <= _FAR else joined | cubes
     return best
+
+
+def _add_densest(cubes: Mask, offers: _Field, count: int) -> None:
+    places = np.flatnonzero((offers > 0) & ~cubes)
+    cubes.flat[places[np.argsort(-offers.flat[places], kind="stable")[: max(count, 0)]]] = True
 
 
 def _analysed(

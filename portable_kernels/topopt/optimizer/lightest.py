@@ -56,7 +56,9 @@ class Lightest(Run):
                 nodes = problem._fixed_bits > 0
                 nodes[tuple(loaded_nodes(problem)[0].T)] = True
                 near = scipy.ndimage.maximum_filter(cubes_at(nodes), 2 * _NEAR_NODES - 1)
-                self.resident.write(limit.factors, np.float32(~near | (limit.values() <= 1)))
+                self.resident.write(
+                    limit.factors, (~near | (limit.values() <= 1)).astype(np.float32)
+                )
             even = max(even, limit.peak() ** (1 / (penalty - 0.5)))
         return min(even, 1)
 
@@ -92,9 +94,11 @@ class Lightest(Run):
         cubes = analysed.volume * self.problem._domain_volume
         change = self._asymptotes.update(stage, cubes, excesses, [one.unit for one in found])
         step = analysed.step(iteration, change)
+        peaks = {a.name: a.value * b.peak for a, b in zip(self.limits, found, strict=True)}
         step = step._replace(
             cg_steps=step.cg_steps + sum(one.cg_steps for one in found),
-            **{FIGURES[a.name]: a.value * b.peak for a, b in zip(self.limits, found, strict=True)},
+            max_von_mises=peaks.get("max_stress"),
+            max_displacement=peaks.get("max_displacement"),
         )
         self.history.append(step)
         if stage is self.stages[-1] and self._is_trial_due(stage):
@@ -146,6 +150,6 @@ class Lightest(Run):
         """Without the margins."""
         self.solve_for(cubes)
         return {
-            limit.name: limit.values() / np.maximum(self.design.read(limit.factors), 1)
+            limit.name: np.divide(limit.values(), self.design.read(limit.factors).clip(1))
             for limit in self.limits
         }

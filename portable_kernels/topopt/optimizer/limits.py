@@ -87,7 +87,7 @@ class Limit:
 
     def values(self) -> NDArray[np.float32]:
         """Each cube's largest value among the load cases, in host memory."""
-        largest = np.float32(0)
+        largest = np.zeros(1, np.float32)
         for case in self._cases:
             case.measure()
             largest = np.maximum(largest, self._design.read(self._values))

@@ -27,8 +27,8 @@ from portable_kernels.topopt.optimizer.stages import (
 )
 from portable_kernels.topopt.optimizer.start import earlier_design
 from portable_kernels.topopt.optimizer.stiffest import Stiffest
-from portable_kernels.topopt.part.analyse import Part, carries_loads, part_of
-from portable_kernels.topopt.part.load_paths import check_loads
+from portable_kernels.topopt.part.analyse import Case, carries_loads, cases_of
+from portable_kernels.topopt.part.load_paths import Pieces, check_loads
 from portable_kernels.topopt.solver import memory
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
 from portable_kernels.topopt.solver.solve import check_problem
@@ -64,9 +64,9 @@ class Result:
     _limits: Mapping[str, float] = field(default_factory=dict, repr=False)
 
 
-def missed_limits(part: Part, limits: Mapping[str, float]) -> dict[str, float]:
-    """The part's largest figure for each limit that it does not meet."""
-    largest = {name: np.max([case[FIGURES[name]] for case in part.cases]) for name in limits}
+def missed_limits(cases: Sequence[Case], limits: Mapping[str, float]) -> dict[str, float]:
+    """A part's largest figure for each limit that it does not meet."""
+    largest = {name: np.max([case[FIGURES[name]] for case in cases]) for name in limits}
     return {name: float(v) for name, v in largest.items() if not v <= _MARGIN * limits[name]}
 
 
@@ -136,7 +136,9 @@ def optimize(
             density = np.pad(density, [(0, n) for n in np.subtract(whole.shape, problem.shape)])
         converged = has_settled and carries_loads(whole, density)
         if converged and limits:
-            converged = not missed_limits(part_of(whole, density, device), limits)
+            converged = not missed_limits(
+                cases_of(whole, Pieces(whole, density > 0), device)[0], limits
+            )
         history, rollbacks = run.history, run.rollbacks
         return Result(density, compliance, history, converged, has_settled, rollbacks, limits)
 

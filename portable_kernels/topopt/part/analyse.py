@@ -20,7 +20,7 @@ from portable_kernels.topopt.part.thin import thin_members
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.solve import Analysis, check_density, check_problem
 
-_TOLERANCE, _ROUNDING = 1e-6, 1e-3  # the second, where a long beam leaves no better residual
+_TOLERANCE, _ENOUGH = 1e-6, 1e-3  # the second, for a long beam or a part with thin pillars
 _MOST_NAMED = 5
 _CUBES_AT_ONCE = 2**18
 FIGURES = ("compliance", "max_displacement", "max_von_mises")
@@ -56,7 +56,7 @@ class Part:
     mass: float | None
     """Of the STL, if the material has a density."""
     overhang: float | None
-    """With a print direction, the share of the STL's area that is over 50 degrees from upright."""
+    """With a print direction, the share of the STL's area that overhangs beyond 45 degrees."""
     warnings: list[str]
     _solid: Solid = field(repr=False)
     _surface: Surface = field(repr=False)
@@ -80,11 +80,27 @@ def part_of(problem: Problem, density: Any, device: DeviceLike) -> Part:
     check_problem(problem)
     solid = solid_of(problem, check_density(density, problem.shape))
     pieces = Pieces(problem, solid.cubes)
-    held, is_loose = pieces.is_held[pieces.labels], (pieces.forces > 0) & ~pieces.is_carried
-    cases, analysis, failure = [], None, None
+    cases, failure = cases_of(problem, pieces, device)
+    surface = surface_for(problem, solid.cubes)
+    volume = int(np.count_nonzero(solid.cubes)) / problem._domain_volume
+    loose, rules = _names(problem, pieces.nodes, pieces.is_loose), problem._manufacturing
+    mass = overhang = None
+    if problem.material_density is not None:
+        mass = problem.material_density * surface.volume * problem.element_size**3
+    if rules.print_axis is not None and surface.pieces:
+        overhang = overhang_of(surface.vertices, surface.triangles, rules)
+    figures = volume, surface.pieces, not loose, cases, mass, overhang
+    return Part(*figures, _warnings(problem, solid.cubes, cases), solid, surface, loose, failure)
+
+
+def cases_of(
+    problem: Problem, pieces: Pieces, device: DeviceLike
+) -> tuple[list[Case], Error | None]:
+    """Solves the pieces that are held. The error is that of a case whose figures are NaN."""
+    held, cases, analysis, failure = pieces.is_held[pieces.labels], [], None, None
     for number, name in enumerate(problem._case_names):
         try:
-            if is_loose[number].any():
+            if pieces.is_loose[number].any():
                 cases.append(Case(name, math.inf, math.inf, math.inf))
                 continue
             analysis = analysis or Analysis(problem, held, 1.0, device)
@@ -92,23 +108,14 @@ def part_of(problem: Problem, density: Any, device: DeviceLike) -> Part:
         except (ConvergenceError, DeviceError) as error:
             cases.append(Case(name, math.nan, math.nan, math.nan))
             failure = error
-    surface = surface_for(problem, solid.cubes)
-    volume = int(np.count_nonzero(solid.cubes)) / problem._domain_volume
-    loose, rules = _names(problem, pieces.nodes, is_loose), problem._manufacturing
-    mass = overhang = None
-    if problem.material_density is not None:
-        mass = problem.material_density * surface.volume * problem.element_size**3
-    if rules.print_axis is not None and surface.pieces:
-        overhang = overhang_of(surface.vertices, surface.triangles, rules)
-    figures = volume, surface.pieces, not loose, cases, mass, overhang
-    return Part(*figures, _warnings(problem, held, cases), solid, surface, loose, failure)
+    return cases, failure
 
 
 def surface_for(problem: Problem, cubes: Mask) -> Surface:
     """It keeps to the problem's loads, supports and regions."""
-    pinned = (problem._fixed_bits > 0) | nodes_of(problem._solid)
+    pinned = problem._fixed_bits > 0
     if not len(problem._walls.sides):
-        pinned |= nodes_of(problem._void)
+        pinned |= nodes_of(problem._solid | problem._void)
     pinned[tuple(loaded_nodes(problem)[0].T)] = True
     rules = problem._manufacturing
     if not np.array_equal(rules.tied(cubes), cubes):  # as in a density from elsewhere
@@ -139,7 +146,7 @@ def carries_loads(problem: Problem, density: NDArray[np.float32]) -> bool:
 
 
 def _solved(problem: Problem, analysis: Analysis, cubes: Mask, number: int) -> Case:
-    result, u = analysis.solve(number, _TOLERANCE, enough=_ROUNDING)
+    result, u = analysis.solve(number, _TOLERANCE, enough=_ENOUGH)
     u[~nodes_of(cubes)] = 0
     stresses = _von_mises(problem, cubes, u)
     compliance = problem._work(number, result.compliance)

@@ -66,6 +66,8 @@ class Pieces:
             self.is_held[number] = not free_motion(self.supports(number))
         self.is_carried: Mask = self.is_held[self.owners].any(axis=1)
         """For each loaded node, whether it lies on a piece that is held."""
+        self.is_loose: Mask = (self.forces > 0) & ~self.is_carried
+        """`[cases, nodes]`: the loads that do not."""
 
     def supports(self, number: int) -> Mask:
         """The fixed unknowns of a piece, in the block around it."""

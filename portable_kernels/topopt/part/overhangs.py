@@ -9,7 +9,7 @@ from portable_kernels.topopt.geometry.rays import Floats, Integers, normals_of, 
 
 _LIMIT = math.radians(45)  # from the vertical
 _AIM = math.radians(43)
-_TOLERANCE = math.radians(5)
+_TOLERANCE = math.radians(1)
 
 
 def upwards(rules: Manufacturing) -> Floats:
@@ -18,7 +18,7 @@ def upwards(rules: Manufacturing) -> Floats:
 
 
 def overhang_of(vertices: Floats, triangles: Integers, rules: Manufacturing) -> float:
-    """The share of the area that clearly passes the limit, and does not lie on the base plate."""
+    """The share of the area that passes the limit, and does not lie on the base plate."""
     corners, up = vertices[triangles], upwards(rules)
     normals, heights = normals_of(corners), corners @ up
     areas = np.linalg.norm(normals, axis=1)
@@ -36,4 +36,5 @@ def steepening(vertices: Floats, triangles: Integers, up: Floats) -> Floats:
     arms = corners - corners.mean(axis=1, keepdims=True)
     moves = np.cross(np.cross(normals, wanted)[:, None], arms).reshape(-1, 3)
     sums = [np.bincount(numbers, along, len(vertices)) for along in moves.T]
-    return np.stack(sums, axis=1) / np.bincount(numbers, minlength=len(vertices)).clip(1)[:, None]
+    counts = np.bincount(numbers, minlength=len(vertices)).clip(1)
+    return np.asarray(np.stack(sums, axis=1) / counts[:, None])

@@ -6,6 +6,8 @@ load gets a strut. Fragments that carry nothing are dropped, and small sealed ca
 Cubes that must be alike are taken together, and one that hangs in the air gets another below it.
 """
 
+import itertools
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -47,16 +49,16 @@ def solid_of(problem: Problem, density: NDArray[Any]) -> Solid:
     ranked = np.sort(density[(density > 0) & ~kept])[::-1]
 
     # Mending changes the volume, so this looks for the longest cut that still fits afterwards.
+    # The rules of manufacturing must hold even if none does, so with them it takes the nearest.
     low, high, count = -1, len(ranked) + 1, volume - int(np.count_nonzero(kept))
-    best = Solid(kept.copy(), 1.0)
+    best, nearest = Solid(kept.copy(), 1.0), math.inf
     for _ in range(_MOST_CUTS):
         level = ranked[count - 1] if count else np.float32(1)
         cubes = mended(problem, density, kept | _densest(density, ~kept, level, count), volume)
         spare = volume - int(np.count_nonzero(cubes))
-        if spare >= 0:
-            low, best = count, Solid(cubes, float(level))
-        else:
-            high = count
+        low, high = (count, high) if spare >= 0 else (low, count)
+        if abs(spare) < nearest if problem._manufacturing.adds_cubes else spare >= 0:
+            best, nearest = Solid(cubes, float(level)), abs(spare)
         if 0 <= spare <= _NEAR * volume or high - low <= 1:
             break
         count = count + spare if low < count + spare < high else (low + high) // 2
@@ -99,13 +101,13 @@ def mended(problem: Problem, density: _Density, cubes: Mask, volume: int) -> Mas
 
 def _makeable(problem: Problem, density: _Density, cubes: Mask) -> Mask:
     """Each repair adds cubes, which may call for another."""
-    rules, before = problem._manufacturing, -1
-    while before != (before := np.count_nonzero(cubes)):
-        cubes = rules.tied(cubes)
+    rules = problem._manufacturing
+    for repair in itertools.count():
+        before, cubes = np.count_nonzero(cubes), rules.tied(cubes)
         if rules.can_overhang:
-            rules.support(cubes, density)
+            rules.support(cubes, density, thickens=not repair)
         _join_contacts(cubes, density)
-        if not rules.ties_cubes and not rules.can_overhang:
+        if np.count_nonzero(cubes) == before or not rules.adds_cubes:
             break
     return cubes
 
@@ -125,7 +127,8 @@ def _join_contacts(cubes: Mask, density: _Density) -> None:
     joiners = _joiners()
     while True:
         codes = codes_of(cubes)
-        nodes = np.argwhere(np.asarray(joiners.any(axis=1))[codes])
+        numbers = np.flatnonzero(np.asarray(joiners.any(axis=1)).take(codes))
+        nodes = np.stack(np.unravel_index(numbers, codes.shape), axis=1)
         offers = around(density, nodes) * joiners[codes[tuple(nodes.T)]]
         if not offers.any():
             return

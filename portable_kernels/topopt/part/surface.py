@@ -53,7 +53,8 @@ class _Rails:
             for axis in rules.mirrors:
                 folded[:, axis] = np.minimum(folded[:, axis], shape[axis] - folded[:, axis])
                 self._signs[:, axis] = np.sign(2 * net.nodes[:, axis] - shape[axis])
-            if (axis := rules.extrusion) is not None:
+            if rules.extrusion is not None:
+                axis = rules.extrusion
                 self._signs[:, axis] = (folded[:, axis] == shape[axis]) * 1 - (folded[:, axis] == 0)
                 folded[:, axis] = 0
             self._groups = np.unique(

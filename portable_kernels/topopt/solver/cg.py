@@ -23,6 +23,7 @@ from portable_kernels.topopt.solver.workspace import FLOAT, WIDE, Workspace, spl
 LEAST_MODULUS = 1e-9
 MOST_STEPS = 2000
 _TRUSTED_FALL = 1e-6  # of the recurrence's residual, from its largest since it was last true
+_STEPS_PER_DIGIT = 100
 _FRUITLESS_CHECKS = 4  # in a row that do not halve the true residual
 
 
@@ -111,7 +112,7 @@ class Solver:
 
         step, fill = level.cg_step(u, self._squares, omega), list[Command]()
         if case is not None and not case.cube_weight.any():
-            check = [product, subtract(case, forces), store(forces)]
+            check: list[Command] = [product, subtract(case, forces), store(forces)]
             return _Case(u, float(np.linalg.norm(case.forces)), fill, check, None, step, groups)
         dense, unknowns = self.dense_loads, 3 * level.grid.count
         if case is not None and self._masses is not None:
@@ -155,7 +156,7 @@ class Solver:
     def solve(self, number: int, tol: float, enough: float = 0.0) -> CaseResult:
         """Brings a load case's true residual within `tol`, or raises `ConvergenceError`.
 
-        A residual within `enough` passes too, once the displacement's rounding keeps it there.
+        A slow solve settles for less, step by step, and one that stalls for `enough`.
         """
         case = self.cases[number]
         if case.measure_loads:
@@ -166,7 +167,11 @@ class Solver:
             return CaseResult(0.0, 0.0, 0)
         residual, compliance = self._check(case)
         steps, fruitless, best = 0, 0, math.inf
-        while not residual <= tol:
+
+        def goal() -> float:
+            return max(tol, min(enough, tol * 10.0 ** (steps // _STEPS_PER_DIGIT)))
+
+        while not residual <= goal():
             is_stalled = fruitless >= _FRUITLESS_CHECKS
             if is_stalled and residual <= enough:
                 break
@@ -178,7 +183,7 @@ class Solver:
                     "that material joins every load to the supports"
                 )
             largest = residual
-            while steps < MOST_STEPS and max(tol, _TRUSTED_FALL * largest) < residual < math.inf:
+            while steps < MOST_STEPS and max(goal(), _TRUSTED_FALL * largest) < residual < math.inf:
                 _run((*(self._later if steps else self._first), *self._measure, case.step))
                 steps, residual = steps + 1, math.sqrt(self._sums(1)[0]) / case.size
                 largest = max(largest, residual)
