@@ -133,8 +133,9 @@ class Blocks:
         return "".join(lines)
 
     def figures(self, cases: Sequence[str]) -> str:
-        """A row for each figure of these cases of a suite."""
-        figures = [figure for figure in self._figures if figure["case"] in cases]
+        """A row for each time and speed-up of ours, in these cases of a suite."""
+        shown = [f for f in self._figures if re.fullmatch(r"(\w+: )?(seconds|speed-up)", f["name"])]
+        figures = [figure for figure in shown if figure["case"] in cases]
         devices = list(dict.fromkeys(figure["device"] for figure in figures))
         values: dict[tuple[str, str], dict[str, str]] = {}
         for f in figures:
@@ -194,7 +195,7 @@ def _key(result: Result) -> tuple[str, str]:
 
 
 def _cells(r: Result, is_gpu: bool) -> list[str]:
-    over = f"{_marked(r.speedup)} {r.fastest_peer}" if r.fastest_peer else ""
+    over = f"{_marked(r.speedup)} {r.fastest_peer}".removesuffix(" torch") if r.fastest_peer else ""
     if not is_gpu:
         return [_number(r.seconds * 1e3), over]
     return [

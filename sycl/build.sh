@@ -6,6 +6,7 @@ cd "$(dirname "$0")"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# A module for each dtype, because Arc A-series GPUs refuse any module that has a double.
 for dtype in float32 float16 bfloat16 float64; do
   # Arguments must stay in source order, and positions must round as the OpenCL kernels' do.
   "$prefix/bin/icpx" -fsycl -fsycl-device-only -O2 -fno-sycl-dead-args-optimization \

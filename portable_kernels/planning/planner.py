@@ -60,7 +60,9 @@ class Planner(Generic[Problem, Config]):
     lower: Callable[[Problem, Config, Profile], Schedule]
     """Constants and launch sizes. Raises `InputError` for an impossible configuration."""
     explain: Callable[[Problem, Config], str]
+    """The plan's `reason`."""
     space: Space
+    """The tuner's moves and buckets. Users' files hold a bucket's text, so it never changes."""
     has_sycl_kernels: bool = False
     """Its plans for SYCL use committed SPIR-V, and so need no compiler."""
 

@@ -1,4 +1,18 @@
-"""The file of `check --report`: what a bug report needs. `docs/commands.md` has its format."""
+"""The file of `check --report`: what a bug report needs. `docs/commands.md` has its format.
+
+Its fields are:
+
+- `format`, `version`: `"portable-kernels report"` and 2.
+- `system`, `python`, `packages`, `sycl_runtime_mismatch`, `backend`: the software.
+- `offered`, `skipped`, `missing_gpus`: the devices found, and those not found.
+- `device`, `driver`, `opencl`, `extensions`, `profile`, `tuned`: the device that was checked.
+- `arrays`: for each kind, why its checks did not start or end, or null.
+- `results`: each check's `arrays`, `backend`, `error`, `tolerance`, `seconds`, `first_seconds`,
+  `origin`, `config` and `fault`.
+- `speed`: each operator's `seconds`, `torch_seconds` and `share_of_copy`, as `bench` measures them.
+- `passed`, `verdict`, `running`, `error`: the outcome, the last line, the unfinished step, and the
+  exception that ended the run.
+"""
 
 import os
 import platform
