@@ -76,9 +76,14 @@ class KeptFaces(NamedTuple):
         """One entry for each face: that of the intersection of the shapes."""
         return self._first_by(self.offsets)
 
+    def keys(self, shape: Any) -> Integers:
+        """A number for each face of a grid that has at most this shape."""
+        return np.asarray(
+            np.ravel_multi_index((*self.cubes.T + 1, self.sides), (*np.add(shape, 2), 6))
+        )
+
     def _first_by(self, ranks: Floats) -> "KeptFaces":
-        places = np.column_stack([self.cubes + 1, self.sides])
-        keys = np.ravel_multi_index(tuple(places.T), places.max(axis=0, initial=0) + 1)
+        keys = self.keys(self.cubes.max(axis=0, initial=0) + 1)
         order = np.lexsort((ranks, keys))
         return self.chosen(order[np.diff(keys[order], prepend=-1) > 0])
 
