@@ -108,17 +108,25 @@ KERNEL add_sensitivities(UNALIASED_INPUT(u), UNALIASED_INPUT(density), OUTPUT(gr
 // next = design * sqrt(sensitivity / volume gradient) * factor, within the variable's move limit.
 // `move_limits` has its share of `move`, with the sign of the variable's last move, or 0 before its
 // first.
-KERNEL move_design(UNALIASED_INPUT(design), UNALIASED_INPUT(sensitivities),
+//
+// Self-weight has `burdens`, by which material raises the compliance, and they join the volume's
+// gradient. The best design may then want less volume, so a large factor also lifts the
+// sensitivities.
+#define LIFT 1e-4f
+
+KERNEL move_design(UNALIASED_INPUT(design), INPUT(sensitivities), INPUT(burdens),
                    UNALIASED_INPUT(volume_gradient), UNALIASED_INPUT(regions),
-                   UNALIASED_INPUT(move_limits), OUTPUT(next), index count, float move,
-                   float factor) {
+                   UNALIASED_INPUT(move_limits), OUTPUT(next), index count, int has_burdens,
+                   float move, float factor) {
   EACH(item, (count - 1) / VECTOR + 1) {
     const index e = item * VECTOR;
     const pack x = PACK_AT(design, e), gradient = PACK_AT(volume_gradient, e),
                limit_share = PACK_AT(move_limits, e);
     const pack limit = limit_share != 0 ? move * fabs(limit_share) : move;
-    const pack wanted =
-        x * sqrt(fmax(PACK_AT(sensitivities, e), 0.0f)) * (factor * rsqrt(gradient));
+    const pack gain = PACK_AT(sensitivities, e);
+    const pack wanted = has_burdens ? x * sqrt(gain + LIFT * factor * factor * gradient) *
+                                          rsqrt(gradient / factor / factor + PACK_AT(burdens, e))
+                                    : x * sqrt(gain) * (factor * rsqrt(gradient));
     const pack moved = clamp(wanted, fmax(x - limit, 0.0f), fmin(x + limit, 1.0f));
     PUT_PACK(next, e, regions_at(IN(regions, uchar) + e) == DESIGNED && gradient > 0 ? moved : x);
   }

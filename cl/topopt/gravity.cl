@@ -39,9 +39,10 @@ KERNEL spread_weight(UNALIASED_INPUT(masses), OUTPUT(loads), SIZE(cubes), GRAVIT
   }
 }
 
-// Adds `shift`, and `factor` times the derivative of the weight's work on u.
+// Adds `factor` times the derivative of the weight's work on u, or with `only_gains` what of that
+// is above zero.
 KERNEL add_weight_gradient(UNALIASED_INPUT(u), UNALIASED_INPUT(density), OUTPUT(gradient),
-                           SIZE(cubes), GRAVITY, float shift, float factor) {
+                           SIZE(cubes), GRAVITY, int only_gains, float factor) {
   const int3 cubes = SIZE_OF(cubes);
   const float gravity[3] = {gravity_x, gravity_y, gravity_z};
   EACH(e, count_of(cubes)) {
@@ -50,6 +51,7 @@ KERNEL add_weight_gradient(UNALIASED_INPUT(u), UNALIASED_INPUT(density), OUTPUT(
     UP_TO(k, 8) EACH_AXIS(c) {
       work += gravity[c] * narrowed(IN(u, wide)[3 * index_of(at + corner_at(k), cubes + 1) + c]);
     }
-    START(gradient, float)[e] += shift + factor * mass_slope(IN(density, float)[e]) * work / 8;
+    const float slope = factor * mass_slope(IN(density, float)[e]) * work / 8;
+    START(gradient, float)[e] += only_gains ? fmax(slope, 0.0f) : slope;
   }
 }

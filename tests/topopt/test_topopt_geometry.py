@@ -71,11 +71,13 @@ def places(problem, mask, offset=0.0):
 @settings(max_examples=15)
 @given(st.integers(0, 999))
 def test_voxels_agree_with_solid_angles(seed):
-    """Two bodies overlap and stick out of the grid, and a third of their triangles are flipped."""
+    """Two bodies overlap and leave the grid. Some triangles are flipped, or a whole body."""
     rng = np.random.default_rng(seed)
     bodies = [trimesh.convex.convex_hull(rng.uniform(-2, 9, (30, 3)) * 0.7 + k) for k in (0, 3)]
     points = np.argwhere(np.ones((8, 7, 9))) + NUDGE
     triangles = np.concatenate([body.triangles for body in bodies])
+    if seed % 2:
+        triangles[-len(bodies[1].faces) :] = bodies[1].triangles[:, ::-1]
     triangles[::7] = triangles[::7, ::-1]
     voxels = voxelise(meshes.checked(triangles), (8, 7, 9))
     wanted = is_inside(bodies[0], points) | is_inside(bodies[1], points)
@@ -173,7 +175,6 @@ def test_a_damaged_mesh(file, tmp_path, data):
         ("[optimize]", "[optimize]\nmax_stress = 9", "volume_fraction or max_stress, not both"),
         ("[optimize]", '[optimize]\nextrude = "xy"', 'extrude = \'xy\' must be "x", "y" or "z"'),
         ("[optimize]", '[optimize]\nsymmetry = "z"\nprint_direction = "-z"', "leave that axis"),
-        ("[optimize]", '[optimize]\nstart = "nowhere"', "name the folder of an earlier run"),
         (
             "force = [0, -100, 0]",
             "weight = 2\nforce = [0, 1, 0]\n[[load]]\nbox = {}\nforce = [1, 0, 0]\nweight = 3",
@@ -237,11 +238,42 @@ def test_a_boss_that_stands_free_is_round():
         ({"box": {"y": 20}}, [0, -40 * 12, 0]),
         ({"box": {"x": [20, 99], "y": [10, 99]}}, [-10 * 12, -20 * 12, 0]),
         ({"cylinder": {"start": [20, 10, 11], "end": [20, 10, 13], "radius": 8}}, [0, 0, -201]),
+        ({"cylinder": {"start": [21, 9, 12], "end": [21, 9, 14], "radius": 3}}, [0, 0, -28.3]),
+        ({"box": {"x": [15, 18], "y": 20, "z": [1.5, 10.5]}}, [0, -27, 0]),
     ],
 )
 def test_a_pressure_pushes_on_the_surface_within_its_shape(shape, force):
     problem = topopt.load(block(load=[shape | {"pressure": 3}])).problem
     assert problem.loads.sum(axis=(0, 1, 2)) / 3 == pytest.approx(force, rel=0.04, abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:.*become elements")
+def test_sides_between_the_nodes_keep_their_area_and_stiffness():
+    tables = block(domain={"size": [41, 21, 9], "element_size": 2}, material={"poisson": 0})
+    with pytest.warns(UserWarning, match="its 41 x 21 x 9 become elements of 42 x 22 x 10"):
+        problem = topopt.load(tables | {"load": [{"box": {"x": 41}, "pressure": 1}]}).problem
+    assert problem.loads.sum() == pytest.approx(-21 * 9)
+    assert topopt.analyse(problem, 1).cases[0].max_displacement == pytest.approx(41, rel=0.06)
+
+
+def test_a_rib_between_the_centres_is_named():
+    bounds = [[0, 0, 0], [40, 20, 6]], [[0, 9.3, 6], [40, 10.7, 20]]
+    mesh = trimesh.util.concatenate([trimesh.creation.box(bounds=box) for box in bounds])
+    with pytest.warns(UserWarning, match="ribs or slots thinner than an element"):
+        topopt.load(block(domain={"mesh": mesh, "element_size": 2}))
+
+
+def test_self_weight_needs_something_to_carry_and_carries_it():
+    tables = block(material={"young": 1000, "density": 0.01}, load=[{"gravity": [0, -1, 0]}])
+    with pytest.raises(pk.InputError, match="lightest part is none at all"):
+        topopt.optimize(topopt.load(tables).problem, max_stress=1)
+    problem = topopt.load(tables | {"solid": [{"box": {"x": [36, 40], "y": [0, 4]}}]}).problem
+    assert topopt.analyse(problem, problem.solid)._loose_loads.startswith("the weight of the solid")
+    result = topopt.optimize(problem, 0.3, projection=True)
+    part = topopt.analyse(problem, result.density)
+    assert (part.pieces, part.carries_loads) == (1, True)
+    assert part.volume_fraction == pytest.approx(0.3, rel=0.01)
+    assert part.cases[0].compliance < 0.5 * result.history[0].compliance
 
 
 def test_a_pressure_in_a_pipe_gives_lames_displacement():

@@ -62,8 +62,12 @@ def test_every_gradient_against_finite_differences(rules, device):
     weights = [
         w * case.unit**2 / 140 for w, case in zip(problem.weights, problem._cases, strict=True)
     ]
-    runs[0].criteria.differentiate(STAGE, weights)
-    gradients, found = [-run.design.read(runs[0].criteria.sensitivities)], [compliance]
+    criteria = runs[0].criteria
+    criteria.differentiate(STAGE, weights)
+    gradients, found = (
+        [run.design.read(criteria.burdens) - run.design.read(criteria.sensitivities)],
+        [compliance],
+    )
     for limit in run.limits:
         aggregate = limit.differentiate(STAGE, 6, 1e-8)
         gradients.append(run.design.read(limit.gradient) / aggregate.unit)

@@ -110,7 +110,7 @@ def test_any_grey_design_is_cut_to_the_rules(seed, direction, other):
 def test_rules_that_cannot_hold_are_refused():
     solid, void = np.zeros((2, 8, 6, 4), bool)
     solid[4, 0, 0], void[4, 0, 3] = True, True
-    with pytest.raises(pk.InputError, match=r"extrude would make element \[4, 0, 0\] both"):
+    with pytest.raises(pk.InputError, match=r"extrude would put a void .* at \(4.5, 0.5, 0.5"):
         cantilever(void.shape, solid=solid, void=void, extrude="z")
     void[:] = False
     void[1:, :5] = True
@@ -153,5 +153,7 @@ def test_a_run_starts_from_a_coarser_one(tmp_path):
     assert np.mean(abs(first.density[::2, ::2, ::2] - coarse.density)) < 0.12
     assert first.history[0].compliance < 0.4 * run(job(1, iterations=1)).history[0].compliance
     assert first.history == run(job(1, start=coarse.density, iterations=3)).history
+    with pytest.raises(pk.InputError, match="name the folder of an earlier run"):
+        run(job(1, start="nowhere"))
     with pytest.raises(pk.InputError, match="covers less than half of this domain"):
         topopt.optimize(cantilever((32, 16, 4)), 0.4, start=tmp_path)

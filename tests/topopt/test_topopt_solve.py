@@ -91,7 +91,8 @@ def test_a_slender_beam_along_any_axis_with_any_supports(axis, device):
 
 def test_a_beam_whose_rounding_exceeds_the_tolerance_is_still_analysed():
     with pytest.raises(pk.ConvergenceError, match="what rounding leaves"):
-        topopt.solve(problem := cantilever((2000, 4, 4)), 1)
+        topopt.solve(problem := cantilever((2000, 4, 4)), 1, tol=1e-6)
+    assert 1e-6 < topopt.solve(problem, 1).residual < 1e-5
     tip = topopt.analyse(problem, 1).cases[0].max_displacement
     assert tip == pytest.approx(5 * 2000**3 / (3 * 4**4 / 12), rel=0.05)
 

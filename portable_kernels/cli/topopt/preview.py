@@ -12,6 +12,7 @@ from portable_kernels.topopt import Job
 from portable_kernels.topopt.io.folder import PREVIEW, make
 from portable_kernels.topopt.io.preview import write_preview
 from portable_kernels.topopt.optimizer.stages import FIGURES
+from portable_kernels.topopt.optimizer.start import earlier_design
 from portable_kernels.topopt.part.load_paths import check_loads
 from portable_kernels.topopt.solver import memory
 from portable_kernels.topopt.solver.kernels import direct_limit
@@ -49,4 +50,6 @@ def show_preview(source: str, job: Job, device: Device, folder: Path, as_json: b
             output.show(f"Load case {name}: a force of ({total}){more}.")
         output.show(f"Drawn in {os.fsencode(path).decode(errors='replace')}")
     check_loads(problem)
+    if "start" in job.options:
+        earlier_design(problem, job.options["start"])
     memory.require(problem.shape, needs, device)

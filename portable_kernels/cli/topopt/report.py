@@ -115,9 +115,8 @@ class Outcome(NamedTuple):
         if result._limits:
             limits = " and ".join(f"{name} = {value:g}" for name, value in result._limits.items())
             output.show(f"It {self._missed() or f'meets {limits}, within 5%'}.")
-        softening = (
-            np.dot(self.problem.weights, [case.compliance for case in part.cases])
-            / result.compliance
+        softening = np.dot(self.problem.weights, [case.compliance for case in part.cases]) / (
+            result.compliance or math.inf
         )
         if _SOFT < softening < math.inf:
             output.show(f"The part is {softening:.3g} times as soft as its grey design. {_REMEDY}.")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from portable_kernels.topopt.geometry.rays import Floats, Integers
 
+_PARALLEL = 0.9999
 _STEPS = np.array([sign * np.eye(3, dtype=np.int64)[axis] for axis in range(3) for sign in (-1, 1)])
 _CORNERS = np.array([[c for c in np.ndindex(2, 2, 2) if c[k // 2] == k % 2] for k in range(6)])
 
@@ -48,6 +49,21 @@ class KeptFaces(NamedTuple):
         """The points on the surface, in the coordinates of the nodes."""
         return np.asarray(self.cubes + 0.5 + self.steps * (0.5 + self.offsets[:, None]))
 
+    @property
+    def is_flat(self) -> NDArray[np.bool_]:
+        """Whether the surface is parallel to the face. Other offsets cancel among neighbours."""
+        return np.asarray(np.sum(self.normals * self.steps, axis=1) > _PARALLEL)
+
+    def flat_offsets(self, cubes: Integers) -> Floats:
+        """`[cubes, 6]`: the offset of each side of these cubes that is a flat face, and else 0."""
+        flat = self.chosen(self.is_flat)
+        both = np.concatenate([cubes, flat.cubes]) + 1
+        numbers = np.ravel_multi_index(tuple(both.T), both.max(axis=0, initial=0) + 1)
+        owners = np.unique(numbers, return_inverse=True)[1]
+        offsets = np.zeros((len(both), 6))
+        offsets[owners[len(cubes) :], flat.sides] = flat.offsets
+        return np.asarray(offsets[owners[: len(cubes)]])
+
     def chosen(self, which: NDArray[Any]) -> "KeptFaces":
         """Some of the entries."""
         return KeptFaces(*(array[which] for array in self))
@@ -76,14 +92,13 @@ class KeptFaces(NamedTuple):
         """One entry for each face: that of the intersection of the shapes."""
         return self._first_by(self.offsets)
 
-    def keys(self, shape: Any) -> Integers:
-        """A number for each face of a grid that has at most this shape."""
-        return np.asarray(
-            np.ravel_multi_index((*self.cubes.T + 1, self.sides), (*np.add(shape, 2), 6))
-        )
+    def earliest(self) -> "KeptFaces":
+        """One entry for each face: its first."""
+        return self._first_by(np.zeros(len(self.sides)))
 
     def _first_by(self, ranks: Floats) -> "KeptFaces":
-        keys = self.keys(self.cubes.max(axis=0, initial=0) + 1)
+        places = np.column_stack([self.cubes + 1, self.sides])
+        keys = np.ravel_multi_index(tuple(places.T), places.max(axis=0, initial=0) + 1)
         order = np.lexsort((ranks, keys))
         return self.chosen(order[np.diff(keys[order], prepend=-1) > 0])
 

@@ -50,7 +50,9 @@ class Manufacturing(NamedTuple):
             field = np.broadcast_to(field.max(self.extrusion, keepdims=True), field.shape)
         return field.copy()
 
-    def tied_regions(self, solid: Mask, void: Mask) -> tuple[Mask, Mask]:
+    def tied_regions(
+        self, solid: Mask, void: Mask, origin: Any, element_size: float
+    ) -> tuple[Mask, Mask]:
         """The regions with their mirror images and their extrusions."""
         wider = self.tied(void)
         if (clash := solid & wider).any():
@@ -58,9 +60,11 @@ class Manufacturing(NamedTuple):
             clash &= ~scipy.ndimage.binary_dilation(void, np.ones((3, 3, 3)))
         if clash.any():
             key = "symmetry" if self.extrusion is None else "extrude"
+            centre = origin + (np.argwhere(clash)[0] + 0.5) * element_size
+            place = ", ".join(f"{length:.7g}" for length in centre)
             raise InputError(
-                f"{key} would make element {np.argwhere(clash)[0].tolist()} both solid and void; "
-                f"shape the regions and the design space to suit it, or leave {key} out"
+                f"{key} would put a void into the solid region at ({place}); shape the regions and "
+                f"the design space to suit it, or leave {key} out"
             )
         return self.tied(solid) & ~wider, wider
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
 from portable_kernels.topopt.geometry.rays import Floats, Integers, normals_of
@@ -75,17 +76,34 @@ def _oriented(triangles: Floats) -> Floats:
     places = np.rint(points / (_SAME_VERTEX * (points.max() or 1))).astype(np.int64)
     faces = np.unique(places @ [2**40, 2**20, 1], return_inverse=True)[1].reshape(-1, 3)
     proper = np.flatnonzero((faces != np.roll(faces, 1, axis=1)).all(axis=1))
-    as_it_is, flipped = _sheets(faces[proper])
+    (as_it_is, flipped), is_open = _sheets(faces[proper])
     areas = np.linalg.norm(normals_of(triangles[proper]), axis=1)
     totals = np.bincount(as_it_is, areas, 2 * len(proper))
     is_tied = totals[as_it_is] == totals[flipped]
     wrong = proper[np.where(is_tied, as_it_is > flipped, totals[as_it_is] < totals[flipped])]
     triangles[wrong] = triangles[wrong, ::-1]
+    sheets = np.unique(np.minimum(as_it_is, flipped), return_inverse=True)[1]
+    wrong = proper[_is_inside_out(triangles[proper], sheets, is_open)]
+    triangles[wrong] = triangles[wrong, ::-1]
     return triangles
 
 
-def _sheets(faces: Integers) -> Integers:
-    """`[2, faces]`: the group that each face agrees with as it is, and when flipped."""
+def _is_inside_out(triangles: Floats, sheets: Integers, is_open: NDArray[np.bool_]) -> Any:
+    """Marks each closed body that turns against the largest, and sticks out, so is no cavity."""
+    if not len(triangles):
+        return is_open
+    arms = triangles[:, 0] - triangles[0, 0]
+    volumes = np.bincount(sheets, np.sum(arms * normals_of(triangles), axis=1))
+    is_closed = np.bincount(sheets, is_open) == 0
+    is_against = is_closed & (volumes * volumes[np.abs(volumes * is_closed).argmax()] < 0)
+    others = triangles[~is_against[sheets]]
+    is_out = (triangles < others.min(axis=(0, 1))) | (triangles > others.max(axis=(0, 1)))
+    return (is_against & (np.bincount(sheets, is_out.any(axis=(1, 2))) > 0))[sheets]
+
+
+def _sheets(faces: Integers) -> tuple[Integers, NDArray[np.bool_]]:
+    """`[2, faces]`: the group that each face agrees with as it is, and when flipped. And
+    whether it lacks a neighbour."""
     count, starts, ends = len(faces), faces.ravel(), np.roll(faces, -1, axis=1).ravel()
     edges = np.minimum(starts, ends) * 2**32 + np.maximum(starts, ends)
     order = np.argsort(edges)
@@ -95,7 +113,8 @@ def _sheets(faces: Integers) -> Integers:
     links = np.r_[one // 3, one // 3 + count], np.r_[partners, (partners + count) % (2 * count)]
     graph = scipy.sparse.coo_matrix((np.ones(len(links[0])), links), (2 * count, 2 * count))
     labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
-    return np.asarray(labels).reshape(2, count)
+    neighbours = np.bincount(np.r_[one, other] // 3, minlength=count)
+    return np.asarray(labels).reshape(2, count), neighbours < 3
 
 
 def cylinder(start: Sequence[float], end: Sequence[float], radius: float) -> Floats:

@@ -30,6 +30,8 @@ class Voxels(NamedTuple):
     """Between the points inside and those outside, if the points are the centres of cubes."""
     dissent: float
     """The share of the inner points' rays that escape through gaps."""
+    lost: float
+    """The volume of the features that fall between the points, as a share of that inside."""
 
 
 def voxelise(triangles: Floats, shape: Sequence[int]) -> Voxels:
@@ -47,7 +49,17 @@ def voxelise(triangles: Floats, shape: Sequence[int]) -> Voxels:
     inside = np.zeros(shape, bool)
     inside[tuple(map(slice, low, high))] = within
     dissent = 1 - float(counted.mean()) / _RAYS if counted.size else 0.0
-    return Voxels(inside, faces._replace(cubes=faces.cubes + low).outermost(), dissent)
+    lost = max(_between_points(along, votes.shape) for along in found) / max(counted.size, 1)
+    return Voxels(inside, faces._replace(cubes=faces.cubes + low).outermost(), dissent, lost)
+
+
+def _between_points(found: Crossings, shape: Sequence[int]) -> float:
+    """The length of the rays' ways in and out again, from one point to the next."""
+    side = max(shape) + 2
+    steps = (found.rows * side + found.columns) * side + np.ceil(found.depths).clip(0, side - 1)
+    owners = np.unique(steps, return_inverse=True)[1]
+    lengths = np.bincount(owners, found.signs * found.depths)
+    return float(np.abs(lengths[np.bincount(owners, found.signs) == 0]).sum())
 
 
 def _last(axis: int) -> list[int]:

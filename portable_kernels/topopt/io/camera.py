@@ -97,5 +97,6 @@ def _smooth_normals(surface: Surface) -> Floats:
     areas, sums = normals_of(surface.vertices[surface.triangles]), np.zeros_like(surface.vertices)
     np.add.at(sums, surface.triangles, areas[:, None])
     own, around = unit(areas)[:, None], unit(sums)[surface.triangles]
-    is_smooth = np.sum(own * around, axis=2, keepdims=True) > _CREASE
+    cosines = np.sum(own * around, axis=2, keepdims=True)
+    is_smooth = (cosines > _CREASE) & (cosines.max(axis=1, keepdims=True) < 1 - 1e-6)  # or flat
     return unit(np.where(is_smooth, around, own).sum(axis=1))

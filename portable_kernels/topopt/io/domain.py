@@ -19,6 +19,7 @@ Block = tuple[slice, ...]
 
 SLACK = 1e-3
 """In elements: how far a coordinate may be from a node's and still mean it."""
+_ROUNDED = 0.1  # of a side
 _TOO_COARSE, _COARSE = 4, 10  # elements along a mesh's longest side
 
 
@@ -127,6 +128,11 @@ class Domain(NamedTuple):
         """What a user should know of the padding, or of a mesh's size."""
         if self.is_mesh and max(self.shape) < _COARSE:
             return [f"[domain]: {_unit_advice(self.true_size or self.size, self.element_size)}"]
+        if self.true_size and np.abs(np.divide(self.size, self.true_size) - 1).max() > _ROUNDED:
+            return [
+                f"[domain]: its {_by(self.true_size)} become elements of {_by(self.size)}, which "
+                "the analysis only partly makes up for; use smaller elements"
+            ]
         ends = [
             f"{axis} = {whole * self.element_size:.7g}"
             for axis, whole, count in zip(AXES, self.filled, self.shape, strict=True)

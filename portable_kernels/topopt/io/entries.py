@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
-from portable_kernels.topopt.geometry.kept_faces import KeptFaces
+from portable_kernels.topopt.geometry.kept_faces import KeptFaces, faces_of
 from portable_kernels.topopt.geometry.manufacturing import Manufacturing, manufacturing_of
 from portable_kernels.topopt.geometry.rays import Floats
 from portable_kernels.topopt.io import schema
@@ -47,13 +47,13 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
     with naming("[optimize]"):
         rules = manufacturing_of(**making)
         if domain.has_true_faces:
-            regions = _tied(regions, rules, shapes.notes)
+            regions = _tied(regions, rules, shapes)
     fixed = np.zeros((*np.add(domain.shape, 1), 3), bool)
     for number, support in enumerate(file.support, 1):
         with naming(label := label_of("support", number, support.name)):
             axes = [axis in "".join(support.axes).lower() for axis in AXES]
             fixed[shapes.nodes(support, label, regions.space)] |= axes
-    loads = _loads(file, shapes, regions.space, fixed)
+    loads = _loads(file, shapes, regions, fixed)
     more: dict[str, Any] = {}
     if domain.has_true_faces:
         more = {"design_space": regions.space, "origin": domain.origin, "weights": loads.weights}
@@ -89,12 +89,16 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
     return problem
 
 
-def _tied(regions: _Regions, rules: Manufacturing, notes: list[str]) -> _Regions:
+def _tied(regions: _Regions, rules: Manufacturing, shapes: Shapes) -> _Regions:
     """Mirrored and extruded, and with just the faces that then still bound them."""
-    solid, void = rules.tied_regions(regions.solid, ~regions.space)
+    solid, void = rules.tied_regions(
+        regions.solid, ~regions.space, shapes.domain.origin, shapes.domain.element_size
+    )
+    if (regions.space & void).any():
+        shapes.advice = ". Mind that symmetry and extrude apply to the voids too"
     lost = np.count_nonzero(regions.space & void | solid & ~regions.solid)
     if lost > _WIDENED * (room := np.count_nonzero(regions.space)):
-        notes.append(
+        shapes.notes.append(
             "[optimize]: the design space and the regions were mirrored or extruded too, which "
             f"makes {lost / room:.0%} more of it solid or void"
         )
@@ -140,7 +144,7 @@ def _shapes_of(
     return found
 
 
-def _loads(file: schema.ProblemFile, shapes: Shapes, space: Mask, fixed: Mask) -> _Loads:
+def _loads(file: schema.ProblemFile, shapes: Shapes, regions: _Regions, fixed: Mask) -> _Loads:
     cases, weights = file.cases, dict[int, float]()
     loads = _Loads(np.zeros((len(cases), *fixed.shape)), np.zeros((len(cases), 3)), [], [])
     for number, load in enumerate(file.load, 1):
@@ -158,7 +162,7 @@ def _loads(file: schema.ProblemFile, shapes: Shapes, space: Mask, fixed: Mask) -
                 _check_gravity(file, load)
                 loads.gravity[chosen] += load.gravity
             if load.is_local or not any(load.gravity):
-                nodes, forces = _forces(load, label, shapes, space)
+                nodes, forces = _forces(load, label, shapes, regions)
                 if (
                     np.abs(forces[~fixed.reshape(-1, 3)[nodes]]).sum()
                     <= 1e-9 * np.abs(forces).sum()
@@ -180,7 +184,7 @@ def _check_gravity(file: schema.ProblemFile, load: schema.Load) -> None:
 
 
 def _forces(
-    load: schema.Load, label: str, shapes: Shapes, space: Mask
+    load: schema.Load, label: str, shapes: Shapes, regions: _Regions
 ) -> tuple[NDArray[np.int64], Floats]:
     """The flat numbers of the load's nodes, which may repeat, and the force on each."""
     if not load.is_local:
@@ -189,12 +193,14 @@ def _forces(
         )
     size, nodes, forces = shapes.domain.element_size, [], []
     if any(load.force + load.moment):
-        carrying = shapes.nodes(load, label, space)
+        carrying = shapes.nodes(load, label, regions.space)
         nodes.append(np.flatnonzero(carrying))
         forces.append(spread(carrying, size, load.force, load.moment, kind_of(load)))
     if load.pressure:
-        faces = shapes.faces(load, label, space)
+        surface = KeptFaces.joined([regions.walls, faces_of(regions.space)]).earliest()
+        areas = shapes.areas(load, surface)
+        faces, shares = surface.chosen(areas > 0), areas[areas > 0, None] * size**2 / 4
         corners = tuple(faces.corners.reshape(-1, 3).T)
-        nodes.append(np.ravel_multi_index(corners, np.add(space.shape, 1)))
-        forces.append(np.repeat(faces.normals, 4, axis=0) * (-load.pressure * size**2 / 4))
+        nodes.append(np.ravel_multi_index(corners, np.add(regions.space.shape, 1)))
+        forces.append(np.repeat(-load.pressure * shares * faces.steps, 4, axis=0))
     return np.concatenate(nodes), np.concatenate(forces)

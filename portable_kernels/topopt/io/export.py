@@ -43,7 +43,9 @@ def write_results(
             f'the picture cannot be drawn ({error}); pip install "portable-kernels[topopt]"'
         ) from None
     part = part_of(problem, result.density, device)
-    compliance = sum(case.compliance for case in part.cases)
+    compliance = sum(
+        w * case.compliance for w, case in zip(problem.weights, part.cases, strict=True)
+    )
     figure = f"compliance {compliance:.5g}" if part.carries_loads else "does not carry its loads"
     grid, mass = " x ".join(map(str, problem.shape)), f"mass {part.mass:.4g}, " if part.mass else ""
     caption = f"{grid} elements, {part.volume_fraction:.0%} material, {mass}{figure}"

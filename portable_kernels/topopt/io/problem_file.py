@@ -14,7 +14,6 @@ from portable_kernels.topopt.io.shapes import Shapes, read_mesh
 from portable_kernels.topopt.io.toml_file import label_of, naming
 from portable_kernels.topopt.optimizer.optimize import Job
 from portable_kernels.topopt.optimizer.stages import FIGURES, Rules, Stage, defaults_for
-from portable_kernels.topopt.optimizer.start import earlier_design
 from portable_kernels.topopt.solver import memory
 
 
@@ -38,8 +37,6 @@ def read(
         problem = problem_of(file, shapes, mesh)
         if (start := file.optimize.start) is not None:
             options["start"] = folder / start if isinstance(start, str | Path) else start
-            with naming("[optimize]"):
-                earlier_design(problem, options["start"])
     notes = [*domain.notes(), *shapes.notes, *notes, *_notes(file, domain)]
     return Job(problem, file.optimize.volume_fraction, options), [f"{name}: {n}" for n in notes]
 

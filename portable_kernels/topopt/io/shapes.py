@@ -7,7 +7,8 @@ import numpy as np
 
 from portable_kernels.errors import InputError
 from portable_kernels.topopt.geometry import meshes
-from portable_kernels.topopt.geometry.kept_faces import NO_FACES, KeptFaces, faces_of
+from portable_kernels.topopt.geometry.coverage import areas_in_box, areas_in_mesh
+from portable_kernels.topopt.geometry.kept_faces import NO_FACES, KeptFaces
 from portable_kernels.topopt.geometry.rays import Floats
 from portable_kernels.topopt.geometry.voxels import NUDGE, Voxels, voxelise
 from portable_kernels.topopt.io import schema
@@ -17,6 +18,7 @@ from portable_kernels.topopt.part.corners import Mask, nodes_of
 
 KINDS = ("box", "cylinder", "sphere", "mesh")
 _TOO_OPEN, _OPEN = 0.14, 1e-3  # the share of the rays from inside that escape; a box's side has 1/6
+_LOST = 0.02
 _INNER = (slice(1, -1),) * 3
 
 
@@ -50,6 +52,8 @@ class Shapes:
         self.domain, self._folder = domain, folder
         self._meshes: dict[int, Floats] = {}
         self.notes: list[str] = []
+        self.advice = ""
+        """What else may explain that a shape has no material."""
 
     def space(self, triangles: Floats | None) -> tuple[Mask, KeptFaces]:
         """The cubes of the design space, which is this mesh or else the domain's box."""
@@ -66,6 +70,11 @@ class Shapes:
             raise InputError(
                 "its mesh holds no element's centre: it is an open sheet, or thinner than elements "
                 f"of {domain.element_size:.7g}. Export a closed solid, or use smaller elements"
+            )
+        if voxels.lost > _LOST:
+            self.notes.append(
+                "[domain]: its mesh has ribs or slots thinner than an element, which are lost and "
+                f"make up about {voxels.lost:.0%} of its volume; use smaller elements"
             )
         return voxels.inside[_INNER], voxels.faces
 
@@ -107,26 +116,23 @@ class Shapes:
         if not (nodes & material).any():
             raise InputError(
                 "it lies wholly inside a [[void]], or outside the design space, which has no "
-                "material; move it, or make it large enough to reach the part"
+                "material; move it, or make it large enough to reach the part" + self.advice
             )
         return nodes & material
 
-    def faces(self, entry: schema.Region, label: str, space: Mask) -> KeptFaces:
-        """The faces of the space's surface that lie within the shape."""
-        faces, nodes = faces_of(space), self.nodes(entry, label, space)
-        is_within = nodes[tuple(np.moveaxis(faces.corners, -1, 0))].all(axis=1)
-        if kind_of(entry) != "box":
-            # A face's nodes would miss those at the rim of a round patch.
-            inside = self._centres(self._triangles(entry), label).inside
-            cubes = faces.cubes + 1
-            by_centres = inside[tuple(cubes.T)] | inside[tuple((cubes + faces.steps).T)]
-            is_within = by_centres if by_centres.any() else is_within
-        if not is_within.any():
+    def areas(self, entry: schema.Region, surface: KeptFaces) -> Floats:
+        """How much of each face of the design space's surface lies within the shape."""
+        if kind_of(entry) == "box":
+            assert entry.box is not None
+            areas = areas_in_box(surface, *self.domain.on_grid(self.domain.corners(entry.box)))
+        else:
+            areas = areas_in_mesh(surface, self.domain.on_grid(self._triangles(entry)))
+        if areas.sum() < NUDGE:
             raise InputError(
                 "no surface of the design space lies within its shape, so the pressure has nothing "
                 "to act on; make the shape hold a face, or the wall of a [[void]]"
             )
-        return faces.chosen(is_within)
+        return areas
 
     def _triangles(self, entry: schema.Region) -> Floats:
         if entry.cylinder is not None:

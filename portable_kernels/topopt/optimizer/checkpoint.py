@@ -44,10 +44,10 @@ class Checkpoint:
     def __init__(self, path: object, problem: Problem, settings: Settings) -> None:
         if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
             raise InputError(f"checkpoint={path!r} must be the path of a file")
-        self._path = Path(os.fsdecode(path))
-        if self._path.is_dir() or not self._path.parent.is_dir():
+        self.path = Path(os.fsdecode(path))
+        if self.path.is_dir() or not self.path.parent.is_dir():
             raise InputError(
-                f"checkpoint={str(self._path)!r} must be a file in a folder that exists"
+                f"checkpoint={str(self.path)!r} must be a file in a folder that exists"
             )
         self._digest = _digest(problem)
         self._settings = {
@@ -70,14 +70,14 @@ class Checkpoint:
                 arrays[name] = run.design.read(field)
             for number in range(len(run.solver.cases)):
                 arrays[f"displacement{number}"] = run.solver.read(number)
-        replace_files({self._path: lambda file: np.savez(file, **arrays)})
+        replace_files({self.path: lambda file: np.savez(file, **arrays)})
 
     def restore(self, run: Run) -> None:
         """Brings a new run to where the file ends, if any. One that does not fit is left alone."""
-        if not self._path.exists():
+        if not self.path.exists():
             return
         try:
-            with self._path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 writes = self._read(archive, run)
         except InputError:
             raise
@@ -130,7 +130,7 @@ class Checkpoint:
 
     def _refusal(self, fault: str) -> InputError:
         return InputError(
-            f"the checkpoint {self._path} {fault}; it was left as it is. Use another path, or "
+            f"the checkpoint {self.path} {fault}; it was left as it is. Use another path, or "
             "remove it to start again"
         )
 

@@ -26,7 +26,9 @@ class Criteria:
         self._problem, self._solver, self._design = problem, solver, design
         self._device = space.device
         self.sensitivities = design.field()
-        """Minus the gradient of the weighted compliances."""
+        """Minus the gradient of the weighted compliances, but for any `burdens`."""
+        self.burdens = design.field() if problem._has_gravity else None
+        """The part of that gradient by which more self-weight raises them."""
         fields, numbers = [design.density, design.gradient], (*shape, *cube.lame(problem.poisson))
         self._add_sensitivities = [
             space.bind("add_sensitivities", design.packs, [case.u, *fields], *numbers, 0.0, 0.0)
@@ -36,30 +38,35 @@ class Criteria:
             solver.bind_weight_gradient(case, own.u, *fields)
             for case, own in zip(problem._cases, solver.cases, strict=True)
         ]
-        inputs = [design.variables, self.sensitivities, design.volume_gradient, design.regions]
-        arrays, count = [*inputs, design.move_limits, design.next], Index(math.prod(shape))
-        self._move = space.bind("move_design", design.packs, arrays, count, 0.0, 0.0)
+        gradients = [self.sensitivities, self.burdens or self.sensitivities, design.volume_gradient]
+        arrays = [design.variables, *gradients, design.regions, design.move_limits, design.next]
+        count = Index(math.prod(shape))
+        self._move = space.bind("move_design", design.packs, arrays, count, 0, 0.0, 0.0)
 
-    def differentiate(self, stage: Stage, weights: Sequence[float], shift: float = 0.0) -> None:
-        """Sets `sensitivities` and the design's `volume_gradient`.
-
-        Self-weight can make a sensitivity negative, which the update cannot rank. So such a case
-        adds `shift` times the volume's gradient, which moves no optimum of a given volume.
-        """
-        self._device.clear(self._design.gradient)
-        cases = zip(self._add_sensitivities, self._add_weights, weights, strict=True)
-        for add, add_weight, weight in cases:
+    def differentiate(self, stage: Stage, weights: Sequence[float]) -> None:
+        """Sets `sensitivities`, any `burdens`, and the design's `volume_gradient`."""
+        design = self._design
+        self._device.clear(design.gradient)
+        for add, weight in zip(self._add_sensitivities, weights, strict=True):
             add(stage.penalty, weight * (1 - LEAST_MODULUS))
-            if add_weight:
-                add_weight(shift, -2 * weight)
-        self._design.pull_back(stage, self.sensitivities)
-        self._design.differentiate_volume(stage)
+        self._add_self_weight(weights, -2)
+        design.pull_back(stage, self.sensitivities)
+        if self.burdens is not None:
+            self._device.clear(design.gradient)
+            self._add_self_weight(weights, 2)
+            design.pull_back(stage, self.burdens)
+        design.differentiate_volume(stage)
+
+    def _add_self_weight(self, weights: Sequence[float], factor: float) -> None:
+        for add, weight in zip(self._add_weights, weights, strict=True):
+            if add:
+                add(1, factor * weight)
 
     def _scaled_volume(self, stage: Stage, factor: float) -> float:
         """The volume fraction if the variables were multiplied by this, up to 1."""
         for field in (self.sensitivities, self._design.volume_gradient):  # whose ratio is then 1
             self._device.copy(field, self._design.variables)
-        self._move(1.0, factor)
+        self._move(0, 1.0, factor)
         return self._design.filter(stage, of_next=True)
 
     def scale_to(self, stage: Stage, volume: float) -> None:
@@ -93,7 +100,7 @@ class Criteria:
         design = self._design
 
         def excess(logarithm: float) -> float:
-            self._move(stage.move, math.exp(logarithm))
+            self._move(int(self.burdens is not None), stage.move, math.exp(logarithm))
             return design.filter(stage, of_next=True) / volume - 1
 
         if not stage.damped:

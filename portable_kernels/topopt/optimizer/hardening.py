@@ -18,26 +18,31 @@ from portable_kernels.topopt.part.solid import mended, offers_of
 from portable_kernels.topopt.solver.problem import Problem
 
 _Field = NDArray[np.float32]
+_Ratios = Callable[[Mask], Mapping[str, _Field]]
 
 _ENOUGH = 1.01  # times a limit
+_SLACK, _TRIMS = 0.95, 5  # a part that stays below this share of its limits is cut smaller
 _FAR = 1.5  # from so many times the stress, a whole member is missing or too thin
 _MOST_ROUNDS, _PATIENCE, _GAIN = 40, 5, 0.995
 _GROWTH = (0.005, 0.15)  # the least and the most share that a round adds all over
 _REACH = 3  # cubes
 
 
-def hardened(
-    problem: Problem, density: _Field, ratios: Callable[[Mask], Mapping[str, _Field]]
-) -> Mask:
+def hardened(problem: Problem, density: _Field, ratios: _Ratios) -> Mask:
     """The first part that meets the limits, or else the one that comes nearest.
 
     `ratios` gives each cube's figure for each limit, as a multiple of it.
     """
     blurred = scipy.ndimage.gaussian_filter(density, 1.5)  # which ranks equal densities
     offers, least, idle = offers_of(problem, density + blurred / 4), math.inf, 0
-    cubes, volume = bearing_cubes(problem), round(density.sum(dtype=np.float64))
-    _add_densest(cubes, offers, volume - int(np.count_nonzero(cubes)))
-    best = cubes = mended(problem, offers, cubes, volume)
+    volume = round(density.sum(dtype=np.float64))
+
+    def cut(share: float) -> Mask:
+        cubes = bearing_cubes(problem)
+        _add_densest(cubes, offers, round(share * volume) - int(np.count_nonzero(cubes)))
+        return mended(problem, offers, cubes, volume)
+
+    best = cubes = cut(1)
     for _ in range(_MOST_ROUNDS):
         found = _analysed(problem, cubes, ratios)
         peaks = {name: float(field.max()) for name, field in found.items()}
@@ -46,20 +51,33 @@ def hardened(
             best, least, idle = cubes, worst, 0
         idle += math.isfinite(worst)
         if worst <= _ENOUGH:
-            return cubes
+            return _trimmed(problem, cubes, cut, ratios) if worst < _SLACK else cubes
         if idle > _PATIENCE or not offers[~cubes].any():
             break
-        volume, cubes = int(np.count_nonzero(cubes)), cubes.copy()
+        count, cubes = int(np.count_nonzero(cubes)), cubes.copy()
         sag = peaks.get("max_displacement", 0)
         if peaks.get("max_stress", 0) > _ENOUGH:
             _reinforce(cubes, found["max_stress"] > 1, offers)
         if worst > _FAR or sag > _ENOUGH:
             share = np.clip((sag if sag > _ENOUGH else worst / _FAR) - 1, *_GROWTH)
-            _add_densest(cubes, offers, math.ceil(share * volume))
+            _add_densest(cubes, offers, math.ceil(share * count))
         joined = mended(problem, offers, cubes, volume)
         # Cubes that are still loose may be the start of a member, so they stay while much is amiss.
-        cubes = joined if np.count_nonzero(joined) > volume or worst <= _FAR else joined | cubes
+        cubes = joined if np.count_nonzero(joined) > count or worst <= _FAR else joined | cubes
     return best
+
+
+def _trimmed(problem: Problem, cubes: Mask, cut: Callable[[float], Mask], ratios: _Ratios) -> Mask:
+    """Thin grey members are much softer than their cut, so a smaller share of it may hold."""
+    low, high = 0.5, 1.0
+    for _ in range(_TRIMS):
+        smaller = cut(share := (low + high) / 2)
+        peaks = [field.max() for field in _analysed(problem, smaller, ratios).values()]
+        if max(peaks, default=math.inf) <= _ENOUGH:
+            cubes, high = smaller, share
+        else:
+            low = share
+    return cubes
 
 
 def _add_densest(cubes: Mask, offers: _Field, count: int) -> None:
@@ -67,9 +85,7 @@ def _add_densest(cubes: Mask, offers: _Field, count: int) -> None:
     cubes.flat[places[np.argsort(-offers.flat[places], kind="stable")[: max(count, 0)]]] = True
 
 
-def _analysed(
-    problem: Problem, cubes: Mask, ratios: Callable[[Mask], Mapping[str, _Field]]
-) -> Mapping[str, _Field]:
+def _analysed(problem: Problem, cubes: Mask, ratios: _Ratios) -> Mapping[str, _Field]:
     """Nothing, if the part has a loose load or a loose piece."""
     pieces = Pieces(problem, cubes)
     if not pieces.is_carried.all() or not pieces.is_needed[1:].all():

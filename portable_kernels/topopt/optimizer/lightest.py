@@ -7,13 +7,14 @@ import scipy
 from numpy.typing import NDArray
 
 from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.errors import InputError
 from portable_kernels.topopt.optimizer.asymptotes import Asymptotes
 from portable_kernels.topopt.optimizer.hardening import hardened
 from portable_kernels.topopt.optimizer.limits import Limit
 from portable_kernels.topopt.optimizer.run import WINDOW, Analysed, Best, Run, Settings
 from portable_kernels.topopt.optimizer.stages import FIGURES, Stage, Step
 from portable_kernels.topopt.optimizer.start import Earlier, even_share, variables_of
-from portable_kernels.topopt.part.corners import Mask, cubes_at
+from portable_kernels.topopt.part.corners import Mask, cubes_at, nodes_of
 from portable_kernels.topopt.part.load_paths import bearing_cubes, loaded_nodes
 from portable_kernels.topopt.solver.problem import Problem
 
@@ -34,6 +35,11 @@ class Lightest(Run):
 
     def __init__(self, problem: Problem, settings: Settings, resident: Resident) -> None:
         even_share(problem, 1 - int(np.count_nonzero(problem._void)) / problem._void.size)
+        if not problem._solid.any() and not any(case.unknowns.size for case in problem._cases):
+            raise InputError(
+                "under self-weight alone, the lightest part is none at all; add a load or a solid "
+                "region for it to carry"
+            )
         super().__init__(problem, settings, resident)
         self.design.keep_solid(bearing_cubes(problem))
         self.limits = [
@@ -50,7 +56,7 @@ class Lightest(Run):
         would only drive the run to fill the design space, so it leaves them out.
         """
         problem, penalty, even = self.problem, self.settings.stages[0].penalty, _FAINTEST_START
-        self.solve_for(~problem._void)
+        self.solve_part(~problem._void)
         for limit in self.limits:
             if limit.name == "max_stress":
                 nodes = problem._fixed_bits > 0
@@ -109,13 +115,18 @@ class Lightest(Run):
         """The p-norm hardly sees a member before it is overstressed, so a move can cut it."""
         design, analysed = self.design, self.analyse(stage)
         for _ in range(_MOST_HALVINGS if self.history else 0):
-            last = [getattr(self.history[-1], FIGURES[one.name]) / one.value for one in self.limits]
-            if max(one.peak() for one in self.limits) <= _OVERSHOOT * max(1, *last):
+            if max(one.peak() for one in self.limits) <= _OVERSHOOT * max(
+                1, self._excess(self.history[-1])
+            ):
                 break
             halfway = (design.read(design.variables) + design.read(design.best)) / 2
             self.resident.write(design.variables, halfway)
             analysed = self.analyse(stage)
         return analysed
+
+    def _excess(self, step: Step) -> float:
+        """Its largest figure, as a multiple of the limit."""
+        return float(max(getattr(step, FIGURES[one.name]) / one.value for one in self.limits))
 
     def _is_trial_due(self, stage: Stage) -> bool:
         trials = self.memory["trials"]
@@ -134,7 +145,8 @@ class Lightest(Run):
                 factors, is_met = self.design.read(limit.factors), False
                 margins = scipy.ndimage.maximum_filter(ratios, 5).clip(*_MARGINS)
                 self.resident.write(limit.factors, factors * margins)
-        if is_met or len(self.memory["trials"]) == _MOST_TRIALS:
+        is_hopeless = min(map(self._excess, self.history[-2 * WINDOW :])) > _OVERSHOOT
+        if is_met or is_hopeless or len(self.memory["trials"]) == _MOST_TRIALS:
             self.converged = True
             self.resident.write(self.design.variables, cubes.astype(np.float32))
 
@@ -144,12 +156,25 @@ class Lightest(Run):
         else:
             self.design.filter(self.stage_of(max(len(self.history), 1)))
             cubes = hardened(self.problem, self.design.read_density(), self._ratios)
-        return cubes.astype(np.float32), self.solve_for(cubes)
+        return cubes.astype(np.float32), self.solve_part(cubes)
 
     def _ratios(self, cubes: Mask) -> dict[str, NDArray[np.float32]]:
         """Without the margins."""
-        self.solve_for(cubes)
-        return {
+        self.solve_part(cubes)
+        found = {
             limit.name: np.divide(limit.values(), self.design.read(limit.factors).clip(1))
             for limit in self.limits
         }
+        if (centres := found.get("max_displacement")) is not None and centres.any():
+            centres *= (
+                self._travel(cubes) / self.settings.limits["max_displacement"] / centres.max()
+            )
+        return found
+
+    def _travel(self, cubes: Mask) -> float:
+        """The largest displacement of the part's nodes, which go further than its centres."""
+        nodes, largest = nodes_of(cubes), 0.0
+        for number in range(len(self.problem._cases)):
+            u = self.solver.space.from_wide(self.solver.read(number)[nodes])
+            largest = max(largest, self.problem._travel(number) * np.linalg.norm(u, axis=1).max())
+        return largest

@@ -108,6 +108,6 @@ class Limit:
             steps += self._solver.solve(case.adjoint, tol).steps
             case.add_gradient(stage.penalty, size, size / length * (1 - LEAST_MODULUS))
             if case.add_weight:
-                case.add_weight(0.0, size / length)
+                case.add_weight(0, size / length)
         self._design.pull_back(stage, self.gradient)
         return Aggregate(peak, peak * total ** (1 / power), size * max(total, 1), steps)

@@ -95,7 +95,7 @@ def optimize(
     """Minimises the compliance at a mean density of `volume_fraction`, solid regions included.
 
     With `max_stress` or `max_displacement` in its place, it minimises the volume, and the result is
-    a solid part. `start` is the folder of an earlier run, or a density on any grid over the domain.
+    a solid part. `start` is the folder of an earlier run, or its result or density on any grid.
     It stops once no variable changes by more than `stop_change` in the last stage. `projection`
     sharpens the design in stages; a `schedule` sets the stages itself, in place of `projection`,
     `penalty`, `move` and `filter_radius`. `tol` is each solve's. `callback` gets each new `Step`.
@@ -120,9 +120,10 @@ def optimize(
     whole, problem = problem, problem._unpadded or problem
     rules = _rules._replace(stops_on_plateau=_rules.stops_on_plateau and stop_change > 0)
     settings = Settings(volume, stages, stop_change, tol, rules, limits)
-    earlier = earlier_design(problem, start) if refines else None
     check_loads(problem)
     file = None if checkpoint is None else Checkpoint(checkpoint, problem, settings)
+    is_needed = refines and not (file and file.path.exists())
+    earlier = earlier_design(problem, getattr(start, "density", start)) if is_needed else None
     kind = Lightest if limits else Whole if volume == 1 and problem._has_design_space else Stiffest
     with resident.using():
         run = kind(problem, settings, resident)

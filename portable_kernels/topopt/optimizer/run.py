@@ -12,6 +12,8 @@ from portable_kernels.errors import ConvergenceError
 from portable_kernels.topopt.optimizer.design import Design
 from portable_kernels.topopt.optimizer.stages import Rules, Stage, Step
 from portable_kernels.topopt.optimizer.start import Earlier
+from portable_kernels.topopt.part.analyse import fillings
+from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.solver.cg import CaseResult, Solver
 from portable_kernels.topopt.solver.problem import Problem
 
@@ -120,6 +122,12 @@ class Run(ABC):
         self.resident.write(self.design.density, density.astype(np.float32))
         return self.solve(penalty)[0]
 
+    def solve_part(self, cubes: Mask) -> float:
+        """The same for a solid part, as `analyse` solves it."""
+        compliance = self.solve_for(fillings(self.problem, cubes))
+        self.resident.write(self.design.density, cubes.astype(np.float32))
+        return compliance
+
 
 class Whole(Run):
     """A run that only analyses the whole design space."""
@@ -134,5 +142,5 @@ class Whole(Run):
         raise AssertionError("it has converged from the start")
 
     def last_design(self) -> tuple[NDArray[np.float32], float]:
-        density = (~self.problem._void).astype(np.float32)
-        return density, self.solve_for(density)
+        cubes = ~self.problem._void
+        return cubes.astype(np.float32), self.solve_part(cubes)

@@ -46,7 +46,7 @@ def earlier_design(problem: Problem, start: object) -> Earlier:
     """From the folder of a run, or from a density on any grid over the same domain."""
     size = np.multiply(problem.shape, problem.element_size)
     if not isinstance(start, str | os.PathLike):
-        density = host_array("start", start, "fiub", "a folder, or densities from 0 to 1")
+        density = host_array("start", start, "fiub", "densities, unless it is a folder or a result")
         if density.ndim != 3 or not density.size:
             raise InputError(f"start has shape {density.shape}; it must have three axes")
         density = check_density(density, density.shape)

@@ -25,7 +25,6 @@ _FORMED = 25  # iterations. Cubes that are solid before the members have formed 
 # Those under the loads become solid if they lack over 5% of the material, and take under 70% of it.
 _LACKING, _AFFORDABLE = 0.05, 0.7
 _OFF_VOLUME = 0.01  # relative; a design that misses its volume by more is never exported
-_SHIFT = 0.25  # of the sensitivities under self-weight, whose mean is about 1
 
 
 class Stiffest(Run):
@@ -58,7 +57,7 @@ class Stiffest(Run):
         iteration = len(self.history) + 1
         stage, _, _, results = analysed = self._analyse_or_roll_back(iteration)
         self._keep_if_best(analysed)
-        self.criteria.differentiate(stage, self._weights(stage, results), _SHIFT / len(results))
+        self.criteria.differentiate(stage, self._weights(stage, results))
         change, is_met = self.criteria.update(stage, self._volume)
         self.history.append(step := analysed.step(iteration, change))
         self.converged = stage is self.stages[-1] and is_met and self._has_settled(stage)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import ConvergenceError, DeviceError, Error, reporting_memory
 from portable_kernels.ops.fem import cube
+from portable_kernels.topopt.geometry.kept_faces import KeptFaces
 from portable_kernels.topopt.part.corners import CORNERS, Mask, nodes_of
 from portable_kernels.topopt.part.load_paths import Pieces, loaded_nodes, printable_cubes
 from portable_kernels.topopt.part.overhangs import overhang_of
@@ -21,6 +22,7 @@ from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.solve import Analysis, check_density, check_problem
 
 _TOLERANCE, _ENOUGH = 1e-6, 1e-3  # the second, for a long beam or a part with thin pillars
+_LEAST_FILLING, _OFF_VOLUME = 0.05, 0.02
 _MOST_NAMED = 5
 _CUBES_AT_ONCE = 2**18
 FIGURES = ("compliance", "max_displacement", "max_von_mises")
@@ -47,7 +49,7 @@ class Part:
     """What is exported of a design."""
 
     volume_fraction: float
-    """What the STL encloses of the domain."""
+    """Its cubes' share of the domain."""
     pieces: int
     """The STL's connected shells."""
     carries_loads: bool
@@ -78,7 +80,7 @@ def analyse(problem: Problem, density: Any, *, device: DeviceLike = None) -> Par
 def part_of(problem: Problem, density: Any, device: DeviceLike) -> Part:
     """As `analyse`, but a failed solve leaves a part that can still be exported."""
     check_problem(problem)
-    solid = solid_of(problem, check_density(density, problem.shape))
+    solid = solid_of(problem, density := check_density(density, problem.shape))
     pieces = Pieces(problem, solid.cubes)
     cases, failure = cases_of(problem, pieces, device)
     surface = surface_for(problem, solid.cubes)
@@ -90,7 +92,9 @@ def part_of(problem: Problem, density: Any, device: DeviceLike) -> Part:
     if rules.print_axis is not None and surface.pieces:
         overhang = overhang_of(surface.vertices, surface.triangles, rules)
     figures = volume, surface.pieces, not loose, cases, mass, overhang
-    return Part(*figures, _warnings(problem, solid.cubes, cases), solid, surface, loose, failure)
+    return Part(
+        *figures, _warnings(problem, density, solid.cubes, cases), solid, surface, loose, failure
+    )
 
 
 def cases_of(
@@ -103,12 +107,22 @@ def cases_of(
             if pieces.is_loose[number].any():
                 cases.append(Case(name, math.inf, math.inf, math.inf))
                 continue
-            analysis = analysis or Analysis(problem, held, 1.0, device)
+            analysis = analysis or Analysis(problem, fillings(problem, held), 1.0, device)
             cases.append(_solved(problem, analysis, held, number))
         except (ConvergenceError, DeviceError) as error:
             cases.append(Case(name, math.nan, math.nan, math.nan))
             failure = error
     return cases, failure
+
+
+def fillings(problem: Problem, cubes: Mask) -> NDArray[np.float32]:
+    """The volume that each cube stands for: 1, unless a flat side of the part lies off its face."""
+    volumes = cubes.astype(np.float32)
+    faces = KeptFaces.joined([problem._walls, problem._solid_faces]).innermost()
+    faces = faces.chosen(faces.between(cubes, ~cubes))
+    lengths = 1 + faces.flat_offsets(faces.cubes).reshape(-1, 3, 2).sum(axis=2)
+    volumes[tuple(faces.cubes.T)] = lengths.prod(axis=1).clip(_LEAST_FILLING)
+    return volumes
 
 
 def surface_for(problem: Problem, cubes: Mask) -> Surface:
@@ -123,13 +137,22 @@ def surface_for(problem: Problem, cubes: Mask) -> Surface:
     return surface_of(cubes, rules.tied(pinned), problem._walls, problem._solid_faces, rules)
 
 
-def _warnings(problem: Problem, cubes: Mask, cases: list[Case]) -> list[str]:
+def _warnings(problem: Problem, density: NDArray[Any], cubes: Mask, cases: list[Case]) -> list[str]:
     found = []
     if thin := thin_members(cubes, [c._von_mises for c in cases if c._von_mises is not None]):
         places = _some([problem._place(cube + 0.5) for cube in thin], ", ")
         found.append(
             f"members under two elements thick carry load, at {places}. Such elements are too "
             "stiff in bending, so use smaller ones, or a larger filter radius"
+        )
+    wanted = np.sum(density, where=~problem._void, dtype=np.float64)
+    if (
+        problem._manufacturing.adds_cubes
+        and (count := cubes.sum()) > (1 + _OFF_VOLUME) * wanted > 0
+    ):
+        found.append(
+            f"to be made as asked, the part needs {count / wanted - 1:.0%} more material than its "
+            "design has. Raise the volume fraction, or use smaller elements"
         )
     if (propped := printable_cubes(problem)[1] & cubes).any():
         place = problem._place(np.argwhere(propped)[0] + 0.5)
@@ -184,6 +207,8 @@ def _names(problem: Problem, nodes: NDArray[np.int64], is_loose: Mask) -> str:
     for label, case, numbers in load_entries(problem):
         if len(loose := nodes[is_loose[case] & np.isin(flat, numbers)]):
             names.append(f"{label} at {problem._place(loose[0])}")
+    if is_loose.any() and not names:
+        names.append(f"the weight of the solid at {problem._place(nodes[is_loose.any(axis=0)][0])}")
     return _some(names, " or ")
 
 

@@ -10,12 +10,20 @@ from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.supports import free_motion
 
 
-def loaded_nodes(problem: Problem) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The nodes with a force on a free unknown, `[nodes, 3]`, and its size, `[cases, nodes]`."""
-    numbers = np.unique(np.concatenate([case.unknowns // 3 for case in problem._cases]))
+def loaded_nodes(
+    problem: Problem, *, by_weight: bool = False
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The nodes with a force on a free unknown, `[nodes, 3]`, and its size, `[cases, nodes]`.
+
+    With `by_weight`, the weight of the solid regions counts too, since no design is rid of it.
+    """
+    has_weight = by_weight and problem._has_gravity
+    heavy = np.flatnonzero(nodes_of(problem._solid) if has_weight else [])
+    numbers = np.unique(np.concatenate([heavy, *(case.unknowns // 3 for case in problem._cases)]))
     sizes = np.zeros((len(problem._cases), len(numbers)))
     for row, case in zip(sizes, problem._cases, strict=True):
         np.add.at(row, np.searchsorted(numbers, case.unknowns // 3), abs(case.forces) * case.unit)
+        row[np.searchsorted(numbers, heavy)] += abs(case.cube_weight).sum() * case.unit
     return np.stack(np.unravel_index(numbers, problem.fixed.shape[:3]), axis=1), sizes
 
 
@@ -50,7 +58,7 @@ class Pieces:
         self._problem = problem
         self.labels, count = scipy.ndimage.label(material, np.ones((3, 3, 3)) if by_nodes else None)
         self.blocks = [(), *scipy.ndimage.find_objects(self.labels)]
-        self.nodes, self.forces = loaded_nodes(problem)
+        self.nodes, self.forces = loaded_nodes(problem, by_weight=True)
         self.owners = around(self.labels, self.nodes)
         """The pieces around each loaded node."""
         self.is_needed = np.zeros(count + 1, bool)
@@ -85,7 +93,13 @@ def check_loads(problem: Problem) -> None:
             "a force where fixed is False"
         )
     if problem._void.any():
-        _check_paths(problem, ~problem._void)
+        pieces = _check_paths(problem, ~problem._void)
+        if problem._has_gravity and not pieces.is_held[1:].all():
+            cube = np.argwhere(pieces.labels == 1 + pieces.is_held[1:].argmin())[0]
+            raise InputError(
+                f"no support holds the body at {problem._place(cube + 0.5)} against gravity; "
+                "support it, or take it out of the design space"
+            )
     if problem._manufacturing.can_overhang:
         try:
             _check_paths(problem, printable_cubes(problem)[0])
@@ -97,10 +111,10 @@ def check_loads(problem: Problem) -> None:
             ) from None
 
 
-def _check_paths(problem: Problem, material: Mask) -> None:
+def _check_paths(problem: Problem, material: Mask) -> Pieces:
     pieces = Pieces(problem, material, by_nodes=True)
     if pieces.is_carried.all():
-        return
+        return pieces
     first = pieces.is_carried.argmin()
     place, owner = problem._place(pieces.nodes[first]), pieces.owners[first].max()
     if owner == 0:

@@ -23,11 +23,9 @@ class Planes:
     """For one part's net. `walls` bound its design space, and `solids` its solid regions."""
 
     def __init__(self, cubes: Mask, net: Net, walls: KeptFaces, solids: KeptFaces) -> None:
-        faces = KeptFaces.joined([walls, solids]).innermost()
-        is_on = faces.between(cubes, ~cubes)
-        is_on[is_on] = ~_only_graze(faces.chosen(is_on), net, cubes.shape)
-        kept = faces.chosen(is_on)
-        self.gain = float(kept.offsets.sum())
+        kept = KeptFaces.joined([walls, solids]).innermost()
+        kept = kept.chosen(kept.between(cubes, ~cubes))
+        self.gain = float(kept.offsets @ np.sum(kept.normals * kept.steps, axis=1) ** 2)
         """About what the part's volume has beyond that of its cubes."""
         vertices, normals, heights = _planes_of(kept, net, cubes.shape)
         self.counts = np.bincount(vertices, minlength=len(net.nodes))
@@ -39,8 +37,7 @@ class Planes:
         self._across = axes @ axes.swapaxes(1, 2)
         pulls = _sums(owners, normals * heights[:, None], len(self._held))
         self._anchors = np.einsum("vik,vjk,vj->vi", axes / sizes.clip(_SHARP)[:, None], axes, pulls)
-        is_wall = np.isin(faces.keys(cubes.shape), walls.keys(cubes.shape))
-        self._walls = _planes_of(faces.chosen(is_wall & ~is_on), net, cubes.shape)
+        self._walls = _planes_of(walls.chosen(~walls.between(cubes, ~cubes)), net, cubes.shape)
         self.is_walled = np.bincount(self._walls[0], minlength=len(net.nodes)) > 0
         """Whether a vertex could stray out of the design space."""
 
@@ -58,29 +55,15 @@ class Planes:
         return moves
 
 
-def _vertices_of(faces: KeptFaces, net: Net, shape: Any) -> Integers:
-    """`[faces, 4]`: the vertex at each corner, or -1 if that has none or several."""
-    numbers = np.ravel_multi_index(tuple(np.moveaxis(faces.corners, -1, 0)), np.add(shape, 1))
-    vertices = np.searchsorted(net.numbers, numbers).clip(max=len(net.numbers) - 1)
-    return np.where((net.numbers[vertices] == numbers) & ~net.is_shared[vertices], vertices, -1)
-
-
-def _only_graze(faces: KeptFaces, net: Net, shape: Any) -> Mask:
-    """Lone cubes that reach a slanted surface would be drawn out to it as pimples."""
-    vertices = _vertices_of(faces, net, shape)
-    counts = np.bincount(vertices.ravel() + 1, minlength=len(net.nodes) + 1)[1:]
-    is_amid = np.append(counts == np.bincount(net.quads.ravel()), False)
-    is_slanted = np.abs(faces.normals).max(axis=1) < 0.99
-    return np.asarray(is_slanted & (is_amid[vertices].sum(axis=1) < 2))
-
-
 def _planes_of(faces: KeptFaces, net: Net, shape: Any) -> tuple[Integers, Floats, Floats]:
     """For each vertex at a face's corner: its number, the normal, and the height above its node."""
-    vertices = _vertices_of(faces, net, shape)
-    owners, vertices = np.nonzero(vertices >= 0)[0], vertices[vertices >= 0]
-    normals = faces.normals[owners]
-    heights = np.einsum("vi,vi->v", faces.points[owners] - net.nodes[vertices], normals)
-    return vertices, normals, heights
+    nodes = faces.corners.reshape(-1, 3)
+    numbers = np.ravel_multi_index(tuple(nodes.T), np.add(shape, 1))
+    vertices = np.searchsorted(net.numbers, numbers).clip(max=len(net.numbers) - 1)
+    found = np.flatnonzero((net.numbers[vertices] == numbers) & ~net.is_shared[vertices])
+    normals = faces.normals[found // 4]
+    heights = np.einsum("vi,vi->v", faces.points[found // 4] - nodes[found], normals)
+    return vertices[found], normals, heights
 
 
 def _sums(owners: NDArray[Any], values: Floats, count: int) -> Floats:

@@ -22,6 +22,7 @@ from portable_kernels.topopt.part.planes import Planes
 _PLAY = 0.4  # how far a vertex may go from its node, along each axis
 _CELL = 0.49  # and how far for a kept face or an overhang
 _GAP = 0.01  # keeps the vertices apart that several sheets have at one node
+_PARTING = 0.25  # how far those may go apart, where they pinch a thin wall
 _SWEEPS, _STEEPENINGS = 12, 40
 _ANY_WAY = Manufacturing()
 
@@ -41,25 +42,27 @@ class Surface(NamedTuple):
 
 
 class _Rails:
-    """Where each vertex may go: near its node, on its kept faces, and as its mirror images do."""
+    """Where each vertex may go: near its centre, on its kept faces, and as its mirror images do."""
 
-    def __init__(self, net: Net, shape: Any, planes: Planes, rules: Manufacturing) -> None:
-        self._nodes, self._planes = net.nodes, planes
-        self.centres = net.nodes.astype(np.float64)
-        self.play = np.zeros(net.nodes.shape)
-        self._groups = None
-        if rules.ties_cubes:
-            folded, self._signs = net.nodes.copy(), np.ones(net.nodes.shape)
-            for axis in rules.mirrors:
-                folded[:, axis] = np.minimum(folded[:, axis], shape[axis] - folded[:, axis])
-                self._signs[:, axis] = np.sign(2 * net.nodes[:, axis] - shape[axis])
-            if rules.extrusion is not None:
-                axis = rules.extrusion
-                self._signs[:, axis] = (folded[:, axis] == shape[axis]) * 1 - (folded[:, axis] == 0)
-                folded[:, axis] = 0
-            self._groups = np.unique(
-                np.ravel_multi_index(tuple(folded.T), np.add(shape, 1)), return_inverse=True
-            )[1]
+    def __init__(
+        self, net: Net, gaps: Floats, shape: Any, planes: Planes, rules: Manufacturing
+    ) -> None:
+        self._planes, self._groups = planes, None
+        self.centres, self.play = net.nodes + gaps, np.zeros(gaps.shape)
+        self._away = np.sign(gaps)
+        if not rules.ties_cubes:
+            return
+        folded, self._signs = net.nodes.copy(), np.ones(gaps.shape)
+        for axis in rules.mirrors:
+            folded[:, axis] = np.minimum(folded[:, axis], shape[axis] - folded[:, axis])
+            self._signs[:, axis] = np.sign(2 * net.nodes[:, axis] - shape[axis])
+        if rules.extrusion is not None:
+            along = folded[:, rules.extrusion]
+            self._signs[:, rules.extrusion] = 1.0 * (along == shape[rules.extrusion]) - (along == 0)
+            along[:] = 0
+        sheets = np.sign(gaps * self._signs).astype(int) + 1
+        keys = np.ravel_multi_index((*folded.T, *sheets.T), (*np.add(shape, 1), 3, 3, 3))
+        self._groups = np.unique(keys, return_inverse=True)[1]
 
     def settled(self, vertices: Floats) -> Floats:
         """The nearest places that are allowed."""
@@ -67,6 +70,7 @@ class _Rails:
         for _ in range(2):
             self._planes.project(offsets)
             offsets.clip(-self.play, self.play, out=offsets)
+        offsets[offsets * self._away < 0] = 0
         if self._groups is not None:
             for along, signs in zip(offsets.T, self._signs.T, strict=True):
                 counts = np.bincount(self._groups, np.abs(signs)).clip(1)
@@ -92,12 +96,14 @@ def surface_of(
     nodes, quads, planes = net.nodes, net.quads, Planes(cubes, net, walls, solids)
     is_inner, is_kept = (nodes > 0) & (nodes < cubes.shape), (planes.counts > 0)[:, None]
     is_rim = (planes.counts < np.bincount(quads.ravel()))[:, None]  # or has no kept face at all
-    slides = ~(pinned.flat[net.numbers][:, None] & is_rim | net.is_shared[:, None])
-    free = (is_inner | is_kept) & slides & is_rim
-
-    mean, rails = neighbour_mean(quads, len(nodes)), _Rails(net, cubes.shape, planes, rules)
-    rails.centres += _GAP * (mean @ nodes - nodes) * (net.is_shared[:, None] & is_inner)
-    rails.play = np.where(is_kept | planes.is_walled[:, None], _CELL, _PLAY * free)
+    slides = ~(pinned.flat[net.numbers][:, None] & is_rim)
+    is_shared, mean = net.is_shared[:, None], neighbour_mean(quads, len(nodes))
+    free = (is_inner | is_kept) & slides & is_rim & ~is_shared
+    gaps = _GAP * (mean @ nodes - nodes).round(9) * (is_shared & is_inner)
+    rails = _Rails(net, gaps, cubes.shape, planes, rules)
+    is_pinched = np.sum(gaps * _areas(rails.centres, quads), axis=1, keepdims=True) > 0
+    play = np.where(is_shared, _PARTING * (gaps != 0) * is_pinched, _PLAY * is_inner) * slides
+    rails.play = np.where(is_kept | planes.is_walled[:, None], _CELL, play)
     vertices = rails.settled(rails.centres)
     for _ in range(_SWEEPS):
         smoothed = rails.settled(vertices + (mean @ vertices - vertices) / 2 * slides)
@@ -114,7 +120,7 @@ def surface_of(
         areas *= np.sign(areas * missing) * (vertices - rails.centres) < rails.play - 1e-9
         vertices = rails.settled(vertices + missing / max(np.sum(areas**2), 1e-9) * areas)
     if rules.can_overhang:
-        rails.play[is_inner & ~net.is_shared[:, None]] = _CELL
+        rails.play[is_inner & ~is_shared] = _CELL
         vertices = _steepened(vertices, triangles, rails, upwards(rules))
     return Surface(vertices, triangles, int(scipy.sparse.csgraph.connected_components(mean)[0]))
 

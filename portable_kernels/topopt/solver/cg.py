@@ -145,7 +145,7 @@ class Solver:
         """`add_weight_gradient`, if the case has self-weight."""
         if not case.cube_weight.any():
             return None
-        numbers = (*self.space.kernels.shape, *case.cube_weight.tolist(), 0.0, 0.0)
+        numbers = (*self.space.kernels.shape, *case.cube_weight.tolist(), 0, 0.0)
         arrays = [u, density, gradient]
         return self.space.bind("gravity.add_weight_gradient", self._cubes, arrays, *numbers)
 

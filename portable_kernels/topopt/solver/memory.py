@@ -32,7 +32,7 @@ def needed(shape: Sequence[int], needs: Needs, direct: int) -> tuple[int, int]:
     wide_vector = 24 * finest.pitch
     vectors = 1 + needs.cases * (1 + needs.limits) + bool(needs.limits or needs.has_gravity)
     fields = needs.has_design_space + needs.has_gravity + needs.can_overhang
-    fields += max(3 * needs.limits - 1, 0)
+    fields += 3 * needs.limits - 1 if needs.limits else needs.has_gravity
     total = vectors * wide_vector + finest.count + math.prod(shape) * (_CUBE_BYTES + 4 * fields)
     for grid in (finest, *coarse):
         total += _VECTORS * 4 * (3 * grid.pitch + 2 * grid.margin)

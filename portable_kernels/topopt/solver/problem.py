@@ -153,8 +153,9 @@ class Problem:
             where = [int(n) for n in np.unravel_index(both.argmax(), self.shape)]
             raise InputError(f"solid and void overlap, as at element {where}; keep them apart")
         if self._manufacturing.ties_cubes:
+            solid, void = (np.zeros(self.shape, bool) if a is None else a for a in (solid, void))
             solid, void = self._manufacturing.tied_regions(
-                *(np.zeros(self.shape, bool) if flags is None else flags for flags in (solid, void))
+                solid, void, self.origin, self.element_size
             )
         return None if solid is None else _frozen(solid), None if void is None else _frozen(void)
 

@@ -11,7 +11,7 @@ from portable_kernels.backends.opencl.resident import Resident
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem.arguments import host_array
-from portable_kernels.topopt.solver import memory
+from portable_kernels.topopt.solver import beam, memory
 from portable_kernels.topopt.solver.cg import CaseResult, Solver
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
 
@@ -72,7 +72,7 @@ def solve(
     density: Any,
     *,
     penalty: float = 3.0,
-    tol: float = 1e-6,
+    tol: float | None = None,
     device: DeviceLike = None,
     start: Any = None,
 ) -> Solution:
@@ -80,15 +80,17 @@ def solve(
 
     `density` is a number or `[nx, ny, nz]`, from 0 to 1, and an element's modulus is
     `young * (1e-9 + density**penalty * (1 - 1e-9))`. `start` is a displacement to start from, such
-    as that of a similar design. Raises `ConvergenceError` if `tol` is not reached.
+    as that of a similar design. Raises `ConvergenceError` if `tol` is not reached. It is 1e-6 by
+    default, or in a slender beam what rounding allows, up to 1e-3.
     """
     penalty = check_number("penalty", penalty, 0, 100)
-    tol = check_number("tol", tol, 0, LARGEST_TOL)
     check_problem(problem)
+    enough = 1e-3 if tol is None and beam.is_slender(problem.shape) else 0.0
+    tol = check_number("tol", 1e-6 if tol is None else tol, 0, LARGEST_TOL)
     densities = check_density(density, problem.shape)
     starts = [None] * len(problem._cases) if start is None else _check_start(start, problem)
     analysis = Analysis(problem, densities, penalty, device)
-    solved = [analysis.solve(number, tol, u) for number, u in enumerate(starts)]
+    solved = [analysis.solve(number, tol, u, enough) for number, u in enumerate(starts)]
     results, displacements = zip(*solved, strict=True)
     return Solution(
         np.stack(displacements) if len(problem._loads_shape) == 5 else displacements[0],
