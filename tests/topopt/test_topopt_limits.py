@@ -206,9 +206,9 @@ def assert_tetrahedra_agree(problem, part):
 @pytest.mark.slow
 def test_the_engine_bracket_against_tetrahedra():
     """On a coarser grid, and as the stiffest design, to save time."""
-    problem = topopt.load(harness.ROOT / "examples" / "engine_bracket.toml", (44, 25, 16)).problem
+    problem = topopt.load(harness.ROOT / "examples" / "engine_bracket.toml", (66, 38, 24)).problem
     assert_tetrahedra_agree(
-        problem, topopt.analyse(problem, topopt.optimize(problem, 0.35, max_iterations=65).density)
+        problem, topopt.analyse(problem, topopt.optimize(problem, 0.2, max_iterations=35).density)
     )
 
 

@@ -23,7 +23,7 @@ _PLAY = 0.4  # how far a vertex may go from its node, along each axis
 _CELL = 0.49  # and how far for a kept face or an overhang
 _GAP = 0.01  # keeps the vertices apart that several sheets have at one node
 _PARTING = 0.25  # how far those may go apart, where they pinch a thin wall
-_SWEEPS, _STEEPENINGS = 12, 40
+_SWEEPS, _STEEPENINGS = 12, 120
 _ANY_WAY = Manufacturing()
 
 
