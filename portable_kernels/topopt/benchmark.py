@@ -96,7 +96,8 @@ class Suite:
     def measure(self, case: str) -> list[Figure]:
         """The figures of one of `CASES`."""
         figures: Iterator[Figure] = getattr(self, f"_{case}")()
-        return [f if self._is_gpu else f._replace(at_least=None, at_most=None) for f in figures]
+        has_targets = self._is_gpu or case == "voxels"
+        return [f if has_targets else f._replace(at_least=None, at_most=None) for f in figures]
 
     def _shape(self, *shape: int) -> Shape:
         return shape if self._is_gpu else tuple(n // _CPU_SHRINK for n in shape)
