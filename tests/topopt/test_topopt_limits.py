@@ -130,6 +130,14 @@ def test_both_limits_hold_and_one_is_reached(stress):
     assert 0.9 < shares.max() <= 1.05
 
 
+def test_a_small_design_space_may_be_mostly_solid():
+    space, solid = np.zeros((2, 8, 12, 2), bool)
+    space[:, :3], solid[:, :2] = True, True
+    problem = cantilever(space.shape, design_space=space, solid=solid)
+    density = topopt.optimize(problem, max_stress=1e3, max_iterations=1).density
+    assert (density[solid].min(), density[~space].max()) == (1, 0)
+
+
 def test_a_run_within_limits_goes_on_bit_for_bit(tmp_path):
     def run(iterations, **more):
         options = {"max_stress": 90.0, "max_displacement": 200.0} | more

@@ -13,7 +13,7 @@ from portable_kernels.topopt.optimizer.hardening import hardened
 from portable_kernels.topopt.optimizer.limits import Limit
 from portable_kernels.topopt.optimizer.run import WINDOW, Analysed, Best, Run, Settings
 from portable_kernels.topopt.optimizer.stages import FIGURES, Stage, Step
-from portable_kernels.topopt.optimizer.start import Earlier, even_share, variables_of
+from portable_kernels.topopt.optimizer.start import Earlier, check_designable, variables_of
 from portable_kernels.topopt.part.corners import Mask, cubes_at, nodes_of
 from portable_kernels.topopt.part.load_paths import bearing_cubes, loaded_nodes
 from portable_kernels.topopt.solver.problem import Problem
@@ -34,7 +34,7 @@ class Lightest(Run):
     """Each limit holds a p-norm, which is scaled to follow the peak (Le, Norato and others)."""
 
     def __init__(self, problem: Problem, settings: Settings, resident: Resident) -> None:
-        even_share(problem, 1 - int(np.count_nonzero(problem._void)) / problem._void.size)
+        check_designable(problem)
         if not problem._solid.any() and not any(case.unknowns.size for case in problem._cases):
             raise InputError(
                 "under self-weight alone, the lightest part is none at all; add a load or a solid "
@@ -92,9 +92,7 @@ class Lightest(Run):
         excesses = []
         for k, (peak, norm, _, _) in enumerate(found):
             scale = peak / norm if norm else 1
-            scales[k] = (
-                scale if iteration == stage.start else scales[k] + _FOLLOWING * (scale - scales[k])
-            )
+            scales[k] += (1 if iteration == stage.start else _FOLLOWING) * (scale - scales[k])
             excesses.append(math.log(max(scales[k] * norm, 1e-9)))
         self._asymptotes.logarithms = self.memory["multipliers"]
         cubes = analysed.volume * self.problem._domain_volume
@@ -115,9 +113,8 @@ class Lightest(Run):
         """The p-norm hardly sees a member before it is overstressed, so a move can cut it."""
         design, analysed = self.design, self.analyse(stage)
         for _ in range(_MOST_HALVINGS if self.history else 0):
-            if max(one.peak() for one in self.limits) <= _OVERSHOOT * max(
-                1, self._excess(self.history[-1])
-            ):
+            allowed = _OVERSHOOT * max(1, self._excess(self.history[-1]))
+            if max(one.peak() for one in self.limits) <= allowed:
                 break
             halfway = (design.read(design.variables) + design.read(design.best)) / 2
             self.resident.write(design.variables, halfway)

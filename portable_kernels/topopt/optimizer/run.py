@@ -12,7 +12,7 @@ from portable_kernels.errors import ConvergenceError
 from portable_kernels.topopt.optimizer.design import Design
 from portable_kernels.topopt.optimizer.stages import Rules, Stage, Step
 from portable_kernels.topopt.optimizer.start import Earlier
-from portable_kernels.topopt.part.analyse import fillings
+from portable_kernels.topopt.part.analyse import ENOUGH, fillings
 from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.solver.cg import CaseResult, Solver
 from portable_kernels.topopt.solver.problem import Problem
@@ -104,12 +104,12 @@ class Run(ABC):
         """Filters the variables, and solves for that density."""
         return Analysed(stage, self.design.filter(stage), *self.solve(stage.penalty))
 
-    def solve(self, penalty: float) -> tuple[float, list[CaseResult]]:
+    def solve(self, penalty: float, enough: float = 0.0) -> tuple[float, list[CaseResult]]:
         """The compliance of the design's density, and each load case's result."""
         self.solver.set_density(self.design.density, penalty, is_wide=False)
         cases, tol = range(len(self.problem._cases)), self.settings.tol
         try:
-            results = [self.solver.solve(number, tol) for number in cases]
+            results = [self.solver.solve(number, tol, enough) for number in cases]
         except ConvergenceError as error:
             raise ConvergenceError(
                 f"after {len(self.history)} iteration(s), {error}. A design falls apart if its "
@@ -117,14 +117,14 @@ class Run(ABC):
             ) from None
         return self.problem._compliance({k: b.compliance for k, b in enumerate(results)}), results
 
-    def solve_for(self, density: NDArray[Any], penalty: float = 1.0) -> float:
+    def solve_for(self, density: NDArray[Any], penalty: float, enough: float = 0.0) -> float:
         """The compliance of a density, which takes the place of the design's."""
         self.resident.write(self.design.density, density.astype(np.float32))
-        return self.solve(penalty)[0]
+        return self.solve(penalty, enough)[0]
 
     def solve_part(self, cubes: Mask) -> float:
         """The same for a solid part, as `analyse` solves it."""
-        compliance = self.solve_for(fillings(self.problem, cubes))
+        compliance = self.solve_for(fillings(self.problem, cubes), 1.0, ENOUGH)
         self.resident.write(self.design.density, cubes.astype(np.float32))
         return compliance
 

@@ -27,12 +27,17 @@ class Earlier(NamedTuple):
     element_size: NDArray[np.float64]
 
 
+def check_designable(problem: Problem) -> None:
+    """Raises `InputError` unless a cube is neither solid nor void."""
+    if (problem._solid | problem._void).all():
+        raise InputError("solid and void cover every element, which leaves nothing to design")
+
+
 def even_share(problem: Problem, volume: float) -> float:
     """The density of the material that the solid regions leave, if it is spread evenly."""
     count, room = math.prod(problem.shape), problem._domain_volume
     solid, void = np.count_nonzero(problem._solid), np.count_nonzero(problem._void)
-    if solid + void == count:
-        raise InputError("solid and void cover every element, which leaves nothing to design")
+    check_designable(problem)
     share = float(volume * room - solid) / int(count - solid - void)
     if not 0 < share <= 1 + 1e-9:
         raise InputError(

@@ -21,7 +21,9 @@ from portable_kernels.topopt.part.thin import thin_members
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.solve import Analysis, check_density, check_problem
 
-_TOLERANCE, _ENOUGH = 1e-6, 1e-3  # the second, for a long beam or a part with thin pillars
+ENOUGH = 1e-3
+"""The residual that will do for a long beam, or a part with thin pillars."""
+_TOLERANCE = 1e-6
 _LEAST_FILLING, _OFF_VOLUME = 0.05, 0.02
 _MOST_NAMED = 5
 _CUBES_AT_ONCE = 2**18
@@ -169,7 +171,7 @@ def carries_loads(problem: Problem, density: NDArray[np.float32]) -> bool:
 
 
 def _solved(problem: Problem, analysis: Analysis, cubes: Mask, number: int) -> Case:
-    result, u = analysis.solve(number, _TOLERANCE, enough=_ENOUGH)
+    result, u = analysis.solve(number, _TOLERANCE, enough=ENOUGH)
     u[~nodes_of(cubes)] = 0
     stresses = _von_mises(problem, cubes, u)
     compliance = problem._work(number, result.compliance)
