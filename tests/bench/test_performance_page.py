@@ -70,7 +70,7 @@ def test_a_page_of_two_devices(tmp_path):
         "Between",
         "| `mvn` | 2.4x (1.5 to 4.0) | 3.0x | 0.50x |  |",
         "| `mvn` | big | 1,000 | 4.0x other | 2,000 | 2.0x |  |  |",
-        "|  | small | 1,000 | 1.50x torch | 2,000 | **0.75x** | 1 | **0.50x** torch |",
+        "|  | small | 1,000 | 1.50x | 2,000 | **0.75x** | 1 | **0.50x** |",
         "- **GPU, by device time:** 0 of 3 cases.",
         "- **GPU, by wall time:** 1 of 3 cases; at worst `mvn` (0.75x).",
     }
