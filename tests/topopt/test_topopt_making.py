@@ -1,6 +1,7 @@
 """Symmetry, extrusion and printing, as the STL shows them; thin members; and refining a run."""
 
 import re
+from functools import cache
 
 import harness
 import numpy as np
@@ -43,6 +44,11 @@ def part_of(job):
     return part, mesh
 
 
+@cache
+def free_part():
+    return part_of(lopsided())
+
+
 def hanging(cubes, direction):
     """The cubes with nothing below them or diagonally below them."""
     layers = np.moveaxis(cubes, "xyz".index(direction[1]), 0)[:: int(direction[0] + "1")]
@@ -51,6 +57,7 @@ def hanging(cubes, direction):
     return np.count_nonzero(layers[1:] & ~layers[:-1] & ~held)
 
 
+@pytest.mark.slow
 def test_a_symmetric_part_is_its_own_mirror_image():
     with pytest.warns(UserWarning, match="mirrored or extruded too"):
         points = part_of(lopsided(symmetry="yz"))[1].vertices
@@ -59,6 +66,7 @@ def test_a_symmetric_part_is_its_own_mirror_image():
         assert spatial.KDTree(points).query(images)[0].max() < 1e-4
 
 
+@pytest.mark.slow
 def test_an_extruded_part_has_only_walls_and_two_caps():
     mesh = part_of(lopsided(extrude="z"))[1]
     is_cap = np.isin(mesh.triangles[..., 2].mean(axis=1).round(4), (0, 11))
@@ -77,7 +85,7 @@ def test_a_printed_part_has_no_overhang(direction):
         return mesh.area_faces[hangs].sum() / mesh.area
 
     part, mesh = part_of(lopsided(print_direction=direction))
-    free, its_mesh = part_of(lopsided())
+    free, its_mesh = free_part()
     assert overhang(mesh) <= part.overhang + 1e-4
     assert overhang(mesh) < 0.01 < 0.02 < overhang(its_mesh)
     assert part.cases[0].compliance < 1.5 * free.cases[0].compliance

@@ -12,4 +12,7 @@ mkdir -p "$WINEPREFIX"
 if wineserver -p10 &>/dev/null; then
   wineboot &>/dev/null
 fi
-exec wine "${@:2}" </dev/null
+# Debian's Wine has no preloader, so a randomised heap sometimes takes an address that it needs.
+fixed_addresses=(setarch --addr-no-randomize)
+"${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=() # some containers forbid it
+exec "${fixed_addresses[@]}" wine "${@:2}" </dev/null
