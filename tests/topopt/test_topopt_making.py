@@ -141,6 +141,7 @@ def test_a_thin_member_is_named_if_it_carries_load():
     )
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_a_coarser_one(tmp_path):
     def job(size, **more):
         return topopt.load(

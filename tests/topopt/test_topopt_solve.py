@@ -79,6 +79,7 @@ def test_a_slender_beam_takes_few_steps(shape, best):
     assert_solved(cantilever(shape), 1.0, 1e-5, device=best)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [1, 2])
 def test_a_slender_beam_along_any_axis_with_any_supports(axis, device):
     rng, shape = np.random.default_rng(0), np.roll((330, 3, 2), axis)
@@ -89,6 +90,7 @@ def test_a_slender_beam_along_any_axis_with_any_supports(axis, device):
     assert_solved(problem, rng.uniform(0.5, 1, shape), 1e-5, device=device)
 
 
+@pytest.mark.slow
 def test_a_beam_whose_rounding_exceeds_the_tolerance_is_still_analysed():
     with pytest.raises(pk.ConvergenceError, match="what rounding leaves"):
         topopt.solve(problem := cantilever((2000, 4, 4)), 1, tol=1e-6)

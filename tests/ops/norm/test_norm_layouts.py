@@ -22,6 +22,7 @@ def test_shared_among_work_items(intel, call):
     harness.verify(call.op, call.arrays, intel, config=config, shift=call.shift, **call.keywords)
 
 
+@pytest.mark.slow
 @harness.examples(6)
 @given(
     strategies.norm_calls().filter(lambda call: call.op == "mvn"),

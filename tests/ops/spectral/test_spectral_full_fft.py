@@ -22,14 +22,13 @@ def config(request, best):
     return FULL | {"kernel": request.param}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lengths", "dtype"),
     [
         pytest.param(ROUGH, "float32", id="rough"),
-        pytest.param(SMOOTH, "float32", id="smooth", marks=pytest.mark.slow),
-        pytest.param(
-            st.sampled_from([15, 61, 256, 1000]), "complex64", id="complex", marks=pytest.mark.slow
-        ),
+        pytest.param(SMOOTH, "float32", id="smooth"),
+        pytest.param(st.sampled_from([15, 61, 256, 1000]), "complex64", id="complex"),
     ],
 )
 def test_any_share_of_the_modes(best, config, lengths, dtype):
