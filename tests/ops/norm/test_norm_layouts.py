@@ -2,6 +2,7 @@
 
 import harness
 import numpy as np
+import pytest
 import strategies
 from hypothesis import given, reject
 from hypothesis import strategies as st
