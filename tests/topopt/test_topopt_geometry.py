@@ -222,6 +222,26 @@ def test_kept_faces_lie_on_the_true_surface(far):
     assert mesh.volume == pytest.approx(size.prod() - 25 * np.pi * 12.6 / axis[2], rel=0.004)
 
 
+def test_a_mesh_file_selects_what_the_same_box_does(tmp_path):
+    def problem(shape):
+        pad, boss = shape([30, 20, 2], [36, 21, 8]), shape([20, 4, 0], [32, 16, 12])
+        loads = [pad | {"force": [1, 0, 0]}, pad | {"pressure": 2}]
+        regions = {"solid": [boss], "void": [shape([24, 8, -1], [28, 12, 13])]}
+        supports = [shape([-3, 4, 0], [0, 16, 12])]
+        return topopt.load(block(support=supports, load=loads, **regions)).problem
+
+    def saved(low, high):
+        trimesh.creation.box(bounds=[low, high]).export(path := tmp_path / f"{low}.stl")
+        return {"mesh": str(path)}
+
+    found = problem(saved)
+    wanted = problem(lambda *ends: {"box": dict(zip("xyz", np.transpose(ends), strict=True))})
+    for array in ("fixed", "solid", "void"):
+        assert np.array_equal(getattr(found, array), getattr(wanted, array))
+    assert found.loads == pytest.approx(wanted.loads)
+    assert found.loads.sum(axis=(0, 1, 2)) == pytest.approx([1, -72, 0])
+
+
 def test_a_boss_that_stands_free_is_round():
     boss = {"cylinder": {"start": [30, 10, 0], "end": [30, 10, 12], "radius": 6.3}}
     problem = topopt.load(block(solid=[boss], load=[boss | {"force": [1, 0, 0]}])).problem

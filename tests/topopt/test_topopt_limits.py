@@ -171,7 +171,7 @@ def test_a_limit_out_of_reach_is_a_failure(cli, tmp_path, limit, most):
 
 def tetrahedral_displacements(mesh, problem, held, loaded, forces):
     """The largest of each case, from quadratic tetrahedra inside the STL."""
-    skfem, tetgen = harness.need("skfem"), harness.need("tetgen")
+    skfem, tetgen = harness.need("skfem"), harness.need("tetgen", x86_only=True)
     from skfem.models.elasticity import lame_parameters, linear_elasticity
 
     generator = tetgen.TetGen(np.array(mesh.vertices), np.array(mesh.faces))
