@@ -33,7 +33,7 @@ from portable_kernels.ops.complex_conv.api import (
     complex_conv_transpose2d,
     complex_conv_transpose3d,
 )
-from portable_kernels.ops.fem.api import ElementOperator, GridElasticity
+from portable_kernels.ops.fem.api import ElementOperator, GridElasticity, MeshElasticity
 from portable_kernels.ops.fem import functional as _functional  # noqa: F401
 from portable_kernels.tuning.workload import record
 
@@ -49,6 +49,7 @@ __all__ = [
     "Error",
     "GridElasticity",
     "InputError",
+    "MeshElasticity",
     "Plan",
     "Spec",
     "add_layer_norm",

@@ -12,8 +12,8 @@
 #endif
 
 KERNEL element_gather(U_INPUT SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(nodes),
-                      UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), OUTPUT(y), index u_step,
-                      index scale_step, index y_step, index count, int transposed) {
+                      UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), FIXED_INPUT OUTPUT(y),
+                      index u_step, index scale_step, index y_step, index count, int transposed) {
   DECLARE_MATRIX(matrix);
   AWAIT_MATRIX();
   const index node = (index)group_id() * LANES + local_id();
@@ -32,19 +32,20 @@ KERNEL element_gather(U_INPUT SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(n
       read_corners(START(nodes, const uint4), element, corners);
 #if HAS_U
       real values[1][WIDTH];
-      gather(START(u, const real), U_STEP, corners, values[0]);
+      gather(START(u, const real), U_STEP, FIXED, corners, values[0]);
 #endif
       UP_TO(c, BLOCK) {
         real sum[ELEMENTS];
 #if HAS_U
-        multiply_row(matrix + ROW_START(entry % NODES, c), values, 1, sum);
+        multiply_row(matrix + OWN_MATRIX(element), entry % NODES, c, values, 1, sum);
 #else
-        sum[0] = diagonal_part(MATRIX(0), corners, node, entry % NODES * BLOCK + c);
+        sum[0] = diagonal_part(MATRIX(0) + OWN_MATRIX(element), corners, node,
+                               entry % NODES * BLOCK + c);
 #endif
         run[c] = fma(scale, sum[0], run[c]);
       }
     }
     UP_TO(c, BLOCK) total[c] += run[c];
   }
-  UP_TO(c, BLOCK) START(y, real)[(node * BLOCK + c) * y_step] = total[c];
+  UP_TO(c, BLOCK) START(y, real)[(node * BLOCK + c) * y_step] = RESULT(node * BLOCK + c, total[c]);
 }

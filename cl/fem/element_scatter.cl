@@ -8,10 +8,18 @@
 // Batch b has the sums from starts[b] to starts[b + 1]. `entries` has the node of each, and `slots`
 // the four 16-bit places of its forces, which may be the place of a zero.
 
-KERNEL element_clear(OUTPUT(y), index y_step, index count) {
+#if HAS_FIXED
+#define CLEAR_INPUTS UNALIASED_INPUT(u), FIXED_INPUT
+#define CLEAR_VALUE(unknown) RESULT(unknown, 0)
+#else
+#define CLEAR_INPUTS
+#define CLEAR_VALUE(unknown) 0
+#endif
+
+KERNEL element_clear(CLEAR_INPUTS OUTPUT(y), index u_step, index y_step, index count) {
   UP_TO(k, CLEARED) {
     const index i = ((index)group_id() * CLEARED + k) * LANES + local_id();
-    if (i < count) START(y, real)[i * y_step] = 0;
+    if (i < count) START(y, real)[i * y_step] = CLEAR_VALUE(i);
   }
 }
 
@@ -20,8 +28,8 @@ KERNEL element_clear(OUTPUT(y), index y_step, index count) {
 
 KERNEL element_scatter(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(nodes),
                        UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), UNALIASED_INPUT(slots),
-                       OUTPUT(y), index u_step, index scale_step, index y_step, index count,
-                       int transposed) {
+                       FIXED_INPUT OUTPUT(y), index u_step, index scale_step, index y_step,
+                       index count, int transposed) {
   __local real forces[PLACE(NODES, 1)];
   DECLARE_MATRIX(matrix);
   const index first = (index)group_id() * BATCH;
@@ -44,14 +52,14 @@ KERNEL element_scatter(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNAL
       const index element = min(first + (index)(round + e * LANES + local_id()), count - 1);
       int corners[NODES];
       read_corners(START(nodes, const uint4), element, corners);
-      gather(START(u, const real), U_STEP, corners, values[e]);
+      gather(START(u, const real), U_STEP, FIXED, corners, values[e]);
       scales[e] = SCALE_OF(element);
     }
     if (IS_ONE_ROUND) AWAIT_MATRIX();
     NO_UNROLL
     for (int a = 0; a < NODES; a++) {
       real force[BLOCK][ELEMENTS];
-      UP_TO(c, BLOCK) multiply_row(matrix + ROW_START(a, c), values, ELEMENTS, force[c]);
+      UP_TO(c, BLOCK) multiply_row(matrix, a, c, values, ELEMENTS, force[c]);
       UP_TO(e, ELEMENTS) {
         const uint own = round + e * LANES + local_id();
         if (BATCH % (ELEMENTS * LANES) && own >= BATCH) continue;
@@ -75,8 +83,9 @@ KERNEL element_scatter(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNAL
       const __local real* const own = forces + c;
       const real sum = (own[from[k].x & 0xffff] + own[from[k].x >> 16]) +
                        (own[from[k].y & 0xffff] + own[from[k].y >> 16]);
-      if (i + k * LANES < sums * BLOCK) {
-        add_atomically(START(y, real) + ((index)target[k] * BLOCK + c) * y_step, sum);
+      const index unknown = (index)target[k] * BLOCK + c;
+      if (i + k * LANES < sums * BLOCK && !is_fixed(FIXED, unknown)) {
+        add_atomically(START(y, real) + unknown * y_step, sum);
       }
     }
   }

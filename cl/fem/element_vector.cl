@@ -6,8 +6,8 @@
 #define ROW_PACKS ((WIDTH + VECTOR - 1) / VECTOR)
 
 KERNEL element_vector(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNALIASED_INPUT(nodes),
-                      UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), OUTPUT(y), index u_step,
-                      index scale_step, index y_step, index count, int transposed) {
+                      UNALIASED_INPUT(starts), UNALIASED_INPUT(entries), FIXED_INPUT OUTPUT(y),
+                      index u_step, index scale_step, index y_step, index count, int transposed) {
   const index first = (index)group_id() * ITEM_NODES;
   for (index node = first; node < min(first + ITEM_NODES, count); node++) {
     const int end = START(starts, const int)[node + 1];
@@ -20,7 +20,8 @@ KERNEL element_vector(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNALI
         const uint entry = START(entries, const int)[i];
         const index element = entry / NODES;
         const __global int* const corners = START(nodes, const int) + element * (4 * NODE_CHUNKS);
-        const __global uint4* const rows = MATRIX(transposed) + entry % NODES * BLOCK * ROW_CHUNKS;
+        const __global uint4* const rows =
+            MATRIX(transposed) + OWN_MATRIX(element) + entry % NODES * BLOCK * ROW_CHUNKS;
         pack values[ROW_PACKS];
         UP_TO(k, ROW_PACKS) {
           PackParts parts = {0};
@@ -29,7 +30,8 @@ KERNEL element_vector(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNALI
             if (column >= WIDTH) continue;
             const __global real* const at =
                 START(u, const real) + (long)corners[column / BLOCK] * BLOCK * U_STEP;
-            parts.part[j] = at[column % BLOCK * U_STEP];
+            const index unknown = (index)corners[column / BLOCK] * BLOCK + column % BLOCK;
+            parts.part[j] = is_fixed(FIXED, unknown) ? 0 : at[column % BLOCK * U_STEP];
           }
           values[k] = parts.whole;
         }
@@ -43,6 +45,7 @@ KERNEL element_vector(UNALIASED_INPUT(u), SCALE_INPUT UNALIASED_INPUT(ke), UNALI
       }
       UP_TO(c, BLOCK) total[c] += pack_sum(run[c]);
     }
-    UP_TO(c, BLOCK) START(y, real)[(node * BLOCK + c) * y_step] = total[c];
+    UP_TO(c, BLOCK)
+    START(y, real)[(node * BLOCK + c) * y_step] = RESULT(node * BLOCK + c, total[c]);
   }
 }

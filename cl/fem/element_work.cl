@@ -18,7 +18,7 @@ KERNEL element_work(UNALIASED_INPUT(dy), U_INPUT UNALIASED_INPUT(ke), UNALIASED_
   read_corners(START(nodes, const uint4), element, corners);
 #if HAS_U
   real values[1][WIDTH];
-  gather(START(u, const real), U_STEP, corners, values[0]);
+  gather(START(u, const real), U_STEP, FIXED, corners, values[0]);
 #endif
   real total = 0;
   NO_UNROLL
@@ -27,9 +27,9 @@ KERNEL element_work(UNALIASED_INPUT(dy), U_INPUT UNALIASED_INPUT(ke), UNALIASED_
     UP_TO(c, BLOCK) {
       real sum[ELEMENTS];
 #if HAS_U
-      multiply_row(matrix + ROW_START(a, c), values, 1, sum);
+      multiply_row(matrix + OWN_MATRIX(element), a, c, values, 1, sum);
 #else
-      sum[0] = diagonal_part(MATRIX(0), corners, node, a * BLOCK + c);
+      sum[0] = diagonal_part(MATRIX(0) + OWN_MATRIX(element), corners, node, a * BLOCK + c);
 #endif
       total = fma(START(dy, const real)[(node * BLOCK + c) * dy_step], sum[0], total);
     }

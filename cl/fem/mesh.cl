@@ -5,8 +5,8 @@
 // chunks of 16 bytes. `entries`, from starts[n] to starts[n + 1], lists element * NODES + corner
 // for each place that node n has in an element.
 //
-// Constants: NODES, BLOCK, ELEMENTS (for each work-item), HAS_SCALE, LOCAL_MATRIX, and U_STEP,
-// which is 1 or the argument u_step.
+// Constants: NODES, BLOCK, ELEMENTS (for each work-item), HAS_SCALE, HAS_FIXED (a byte for each
+// unknown), LOCAL_MATRIX, OWN_MATRICES, BY_COLUMNS, and U_STEP, which is 1 or the argument u_step.
 
 #define UP_TO(k, count) \
   UNROLL                \
@@ -27,8 +27,23 @@
 #define SCALE_OF(element) 1
 #endif
 
-// The table holds ke, and then its transpose.
-#define MATRIX(transposed) (START(ke, const uint4) + (transposed) * (WIDTH * ROW_CHUNKS))
+#if HAS_FIXED
+#define FIXED_INPUT UNALIASED_INPUT(fixed),
+#define FIXED START(fixed, const uchar)
+#else
+#define FIXED_INPUT
+#define FIXED (const __global uchar*)0
+#endif
+
+INLINE bool is_fixed(const __global uchar* fixed, index unknown) {
+  return HAS_FIXED && fixed[unknown];
+}
+
+// The table holds ke, and then its transpose. With OWN_MATRICES it holds each element's ke, whose
+// transpose is read BY_COLUMNS.
+#define MATRIX(transposed) \
+  (START(ke, const uint4) + (OWN_MATRICES ? 0 : (transposed) * (WIDTH * ROW_CHUNKS)))
+#define OWN_MATRIX(element) (OWN_MATRICES ? (index)(element) * (WIDTH * ROW_CHUNKS) : 0)
 
 // With LOCAL_MATRIX a work-group copies it to local memory first. A chunk between the rows of two
 // corners puts them in different banks.
@@ -61,17 +76,27 @@ INLINE void read_corners(const __global uint4* nodes, index element, int* corner
   }
 }
 
-INLINE void gather(const __global real* u, index step, const int* corners, real* values) {
+INLINE void gather(const __global real* u, index step, const __global uchar* fixed,
+                   const int* corners, real* values) {
   UP_TO(a, NODES) {
     const __global real* const node = u + corners[a] * (BLOCK * step);
-    UP_TO(c, BLOCK) values[a * BLOCK + c] = node[c * step];
+    UP_TO(c, BLOCK) {
+      const real value = node[c * step];
+      values[a * BLOCK + c] = is_fixed(fixed, (index)corners[a] * BLOCK + c) ? 0 : value;
+    }
   }
 }
 
 // One row of ke times the values of each of `count` elements, which is at most ELEMENTS.
-INLINE void multiply_row(const MATRIX_SPACE uint4* row, real values[][WIDTH], const int count,
-                         real* sums) {
+INLINE void multiply_row(const MATRIX_SPACE uint4* matrix, int a, int c, real values[][WIDTH],
+                         const int count, real* sums) {
   UP_TO(e, ELEMENTS) if (e < count) sums[e] = 0;
+  if (BY_COLUMNS) {
+    const MATRIX_SPACE real* const column = (const MATRIX_SPACE real*)matrix + a * BLOCK + c;
+    UP_TO(k, WIDTH) sums[0] = fma(column[k * ROW_CHUNKS * PER_CHUNK], values[0][k], sums[0]);
+    return;
+  }
+  const MATRIX_SPACE uint4* const row = matrix + ROW_START(a, c);
   UP_TO(k, ROW_CHUNKS) {
     const Chunk chunk = {row[k]};
     UP_TO(j, PER_CHUNK) UP_TO(e, ELEMENTS) {
@@ -89,3 +114,11 @@ INLINE real diagonal_part(const __global uint4* ke, const int* corners, int node
   UP_TO(b, NODES) if (corners[b] == node) sum += entries[b * BLOCK];
   return sum;
 }
+
+// A fixed unknown has the identity's row.
+#if HAS_U
+#define RESULT(unknown, sum) \
+  (is_fixed(FIXED, unknown) ? START(u, const real)[(unknown) * U_STEP] : (sum))
+#else
+#define RESULT(unknown, sum) (is_fixed(FIXED, unknown) ? 1 : (sum))
+#endif

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from portable_kernels.core.case import Shape
 from portable_kernels.core.operator import MetaDevice, Operator, goes_to_torch
 from portable_kernels.device.discovery import DeviceLike, select, stored_profile
 from portable_kernels.errors import InputError, reporting_memory
-from portable_kernels.ops.fem import arguments, cube, op
+from portable_kernels.ops.fem import arguments, batches, cube, op
+from portable_kernels.ops.fem.cells import checked
 from portable_kernels.ops.fem.mesh import Mesh
 from portable_kernels.ops.fem.planner.launching import check_precision
 from portable_kernels.planning.layout import DTYPES
@@ -29,15 +30,17 @@ _MOST_NODES = 2**30  # in a plane or along x, which the kernels count in 32 bits
 
 
 class _Stiffness(ABC):
-    """A matrix that is never assembled: a sum of one element matrix, scaled for each element."""
-
-    _operator: ClassVar[Operator]
+    """A matrix that is never assembled: a sum of element matrices, each with a scale."""
 
     def __init__(self, unknowns: Shape, elements: Shape, dtype: str, device: DeviceLike) -> None:
         self._unknowns, self._elements = unknowns, elements
         self._dtype, self._device = dtype, device
         if device is not None:
             check_precision(dtype, stored_profile(device) or select(device).profile)
+
+    @abstractmethod
+    def _product(self) -> Operator:
+        """What takes u, the scale, and then the parts."""
 
     @abstractmethod
     def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
@@ -142,7 +145,7 @@ class _Stiffness(ABC):
         constants, settings = parts
         device = self._place(device)
         constants = placed(constants, scale if u is None else u, device)
-        return self._operator(
+        return self._product()(
             u, scale, *constants, *settings, device=device, backend=backend, out=out, config=config
         )
 
@@ -156,14 +159,26 @@ def placed(constants: Sequence[Any], first: Any, device: object) -> Sequence[Any
     return [tensors.tensor_of(constant, first.device) for constant in constants]
 
 
-class ElementOperator(_Stiffness):
-    """The sum over elements e of scatter(scale[e] * ke @ u[dofs[e]]), on any mesh.
+def _supports(fixed: Any, unknowns: Shape) -> ConstantBuffer | None:
+    if fixed is None:
+        return None
+    return ConstantBuffer(arguments.flags("fixed", fixed, unknowns).astype(np.uint8, "C"))
 
-    `ke` is `[d, d]` with d up to 64, and `dofs` is `[elements, d]` with indices below `size`. Both
-    are checked and copied here. `deterministic=False` adds with atomics, in any order.
+
+def _check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name}={value!r} must be True or False")
+
+
+class ElementOperator(_Stiffness):
+    """The sum over elements e of scatter(scale[e] * ke[e] @ u[dofs[e]]), on any mesh.
+
+    `ke` is `[elements, d, d]`, or `[d, d]` for all, with d up to 96. `dofs` is `[elements, d]` with
+    indices below `size`. `fixed` is boolean `[size]`; those rows and columns are the identity's.
+    All are checked and copied here. `deterministic=False` lets it add with atomics, in any order.
     """
 
-    _operator = op.element_operator
+    _fixed: ConstantBuffer | None = None
 
     @reporting_memory
     def __init__(
@@ -172,22 +187,59 @@ class ElementOperator(_Stiffness):
         dofs: Any,
         size: int,
         *,
+        fixed: Any = None,
         dtype: Any = "float32",
         deterministic: bool = True,
         device: DeviceLike = None,
     ) -> None:
         name = arguments.check_dtype(dtype)
-        if not isinstance(deterministic, bool | np.bool_):
-            raise InputError(f"deterministic={deterministic!r} must be True or False")
+        _check_flag("deterministic", deterministic)
         self._mesh = mesh = Mesh(ke, dofs, size, name)
-        self._gather = mesh.incidence()
-        self._product_tables = self._gather if deterministic else mesh.batches()
+        self._fixed, self._gather = _supports(fixed, (mesh.size,)), mesh.incidence()
+        scatters = not deterministic and mesh.ke.array.ndim == 3  # which is one matrix for all
+        self._product_tables = mesh.batches() if scatters else self._gather
         super().__init__((mesh.size,), (mesh.elements,), name, device)
 
+    def _product(self) -> Operator:
+        return op.element_operator if self._fixed is None else op._supported_element_operator
+
     def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
-        mesh = self._mesh
+        mesh, fixed = self._mesh, [] if self._fixed is None else [self._fixed]
         incidence = self._gather if diagonal else self._product_tables
-        return (mesh.ke, mesh.nodes, *incidence), (mesh.size, mesh.block, transposed)
+        return (mesh.ke, mesh.nodes, *incidence, *fixed), (mesh.size, mesh.block, transposed)
+
+
+class MeshElasticity(_Stiffness):
+    """The stiffness matrix of a mesh of isotropic material, which stores no element's matrix.
+
+    `points` is `[nodes, 3]`, as are `u` and the boolean `fixed`. `cells` has tetrahedra of 4 or 10
+    nodes, or hexahedra of 8, in VTK's order. `scale` is each cell's Young's modulus. The result has
+    the same bits on every run, whatever `deterministic` allows.
+    """
+
+    @reporting_memory
+    def __init__(
+        self,
+        points: Any,
+        cells: Any,
+        *,
+        poisson: float = 0.3,
+        fixed: Any = None,
+        dtype: Any = "float32",
+        deterministic: bool = True,
+        device: DeviceLike = None,
+    ) -> None:
+        _check_flag("deterministic", deterministic)
+        points, cells = checked(points, cells)
+        self._poisson, self._fixed = cube.check_poisson(poisson), _supports(fixed, points.shape)
+        super().__init__(points.shape, (len(cells),), arguments.check_dtype(dtype), device)
+        self._tables = tuple(map(ConstantBuffer, batches.tables_of(points, cells, self._dtype)))
+
+    def _product(self) -> Operator:
+        return op.mesh_elasticity
+
+    def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
+        return (self._fixed, *self._tables), (self._elements[0], self._poisson, self._dtype)
 
 
 class GridElasticity(_Stiffness):
@@ -196,8 +248,6 @@ class GridElasticity(_Stiffness):
     `u` is `[nx + 1, ny + 1, nz + 1, 3]`, and `scale`, Young's modulus, is `[nx, ny, nz]`. `fixed`
     is boolean in the shape of `u`; those rows and columns are the identity's.
     """
-
-    _operator = op.grid_elasticity
 
     @reporting_memory
     def __init__(
@@ -216,11 +266,11 @@ class GridElasticity(_Stiffness):
                 f"{_MOST_NODES:,}"
             )
         unknowns = arguments.unknowns_shape(grid)
-        self._poisson, self._fixed = cube.check_poisson(poisson), None
-        if fixed is not None:
-            held = arguments.flags("fixed", fixed, unknowns)
-            self._fixed = ConstantBuffer(held.astype(np.uint8, "C"))
+        self._poisson, self._fixed = cube.check_poisson(poisson), _supports(fixed, unknowns)
         super().__init__(unknowns, grid, arguments.check_dtype(dtype), device)
+
+    def _product(self) -> Operator:
+        return op.grid_elasticity
 
     def _parts(self, *, diagonal: bool = False, transposed: bool = False) -> _Parts:
         return (self._fixed,), (list(self._elements), self._poisson, self._dtype)

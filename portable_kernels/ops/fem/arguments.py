@@ -1,4 +1,4 @@
-"""Argument checks that both finite element operators and `topopt` make."""
+"""Argument checks that the finite element operators and `topopt` share."""
 
 import math
 from numbers import Number
@@ -17,6 +17,9 @@ from portable_kernels.core.arguments import whole_numbers
 from portable_kernels.core.case import Shape
 from portable_kernels.errors import InputError
 from portable_kernels.transfer import on_host
+
+MOST_ENTRIES = 2**31 - 1
+"""Of a table, since they hold 32-bit numbers."""
 
 _NO_HALVES = (
     "a half type has too few digits for a stiffness product, and solvers do not converge on it; "

@@ -4,8 +4,7 @@ from typing import Any
 
 from portable_kernels.core.batching import Batch, Results, batching_rule
 from portable_kernels.ops.fem import op
-
-_MOST = 2**31 - 1  # the tables hold 32-bit numbers
+from portable_kernels.ops.fem.arguments import MOST_ENTRIES
 
 
 @batching_rule(op.grid_elasticity, op.grid_elasticity_work)
@@ -28,14 +27,14 @@ def _on_grid(batch: Batch) -> Results:
 
 @batching_rule(op.element_operator, op._element_operator_work)
 def _on_mesh(batch: Batch) -> Results | None:
-    """Each piece gets a copy of the tables. Those for atomics are padded, and do not join."""
+    """Each piece gets a copy of the tables, unless they are for atomics or have many matrices."""
     import torch
 
     call, size = batch.call, batch.size
     vectors = [name for name in ("u", "dy", "scale") if hasattr(call, name)]
-    if call.slots is not None or not batch.batched <= {*vectors}:
+    if call.slots is not None or call.ke.ndim > 3 or not batch.batched <= {*vectors}:
         return None
-    if size * max(call.size, call.nodes.numel()) > _MOST:
+    if size * max(call.size, call.nodes.numel()) > MOST_ENTRIES:
         return None
     pieces, places = torch.arange(size, device=call.nodes.device).int(), len(call.entries)
 

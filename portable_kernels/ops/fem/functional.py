@@ -5,8 +5,10 @@ from typing import Any
 
 from portable_kernels.backends.arrays.operands import describe
 from portable_kernels.errors import InputError
-from portable_kernels.ops.fem import mesh, op
-from portable_kernels.ops.fem.api import ElementOperator, GridElasticity, placed
+from portable_kernels.ops.fem import batches, cube, mesh, op
+from portable_kernels.ops.fem.api import ElementOperator, GridElasticity, MeshElasticity, placed
+from portable_kernels.ops.fem.arguments import check_dtype
+from portable_kernels.ops.fem.cells import check_shapes
 from portable_kernels.planning.layout import Spec
 
 
@@ -29,6 +31,19 @@ def _mesh(u: Any, ke: Any, dofs: Any, deterministic: bool) -> tuple[Sequence[Any
         return ElementOperator(ke, dofs, size, dtype=dtype, deterministic=deterministic)._parts()
     specs, block = mesh.stand_ins(describe("ke", ke).shape, dofs.shape, size, dtype, deterministic)
     return specs, (size, block, False)
+
+
+def _cells(
+    u: Any, points: Any, cells: Any, poisson: float, fixed: Any
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    """The same for a `MeshElasticity`."""
+    dtype = describe("u", u).dtype
+    if not isinstance(cells, Spec):
+        return MeshElasticity(points, cells, poisson=poisson, fixed=fixed, dtype=dtype)._parts()
+    check_shapes(nodal := describe("points", points).shape, cells.shape)
+    tables = batches.stand_ins(nodal[0], cells.shape[0], cells.shape[1], check_dtype(dtype))
+    held = None if fixed is None else Spec(nodal, "uint8")
+    return (held, *tables), (cells.shape[0], cube.check_poisson(poisson), dtype)
 
 
 @op.grid_elasticity.interface
@@ -65,3 +80,37 @@ def element_operator_work(u: Any, dy: Any, ke: Any, dofs: Any, **common: Any) ->
     constants, settings = _mesh(u, ke, dofs, deterministic=True)
     constants = placed(constants[:2], dy, common.get("device"))
     return op.element_operator_work(dy, u, *constants, *settings, **common)
+
+
+@op.mesh_elasticity.interface
+def mesh_elasticity(
+    u: Any,
+    scale: Any,
+    points: Any,
+    cells: Any,
+    *,
+    poisson: float = 0.3,
+    fixed: Any = None,
+    **common: Any,
+) -> Any:
+    """The product of a `MeshElasticity` that is made for this call."""
+    constants, settings = _cells(u, points, cells, poisson, fixed)
+    constants = placed(constants, u, common.get("device"))
+    return op.mesh_elasticity(u, scale, *constants, *settings, **common)
+
+
+@op.mesh_elasticity_work.interface
+def mesh_elasticity_work(
+    u: Any,
+    dy: Any,
+    points: Any,
+    cells: Any,
+    *,
+    poisson: float = 0.3,
+    fixed: Any = None,
+    **common: Any,
+) -> Any:
+    """The gradient for the scale."""
+    constants, settings = _cells(u, points, cells, poisson, fixed)
+    constants = placed(constants, dy, common.get("device"))
+    return op.mesh_elasticity_work(dy, u, *constants, *settings, **common)

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from portable_kernels.core.operator import Operator
 from portable_kernels.ops.fem import op
+from portable_kernels.ops.fem.batches import Tables
 
 _TABLES = ("ke", "nodes", "starts", "entries", "slots")
+_BATCHES = ("fixed", *Tables._fields)
 
 
 def _saves(call: Any, *constants: str) -> dict[str, Any]:
@@ -14,36 +17,47 @@ def _saves(call: Any, *constants: str) -> dict[str, Any]:
     return kept | {name: getattr(call, name) for name in constants}
 
 
-def _on_grid(operator: Any, saved: Any, first: Any, second: Any) -> Any:
-    rest = (saved.fixed, saved.shape, saved.poisson, saved.dtype)
-    return operator(first, second, *rest, **saved.placement)
-
-
 def _on_mesh(operator: Any, saved: Any, first: Any, second: Any, transpose: bool = False) -> Any:
     tables = [getattr(saved, name) for name in _TABLES]
     settings = (saved.size, saved.block, saved.transposed != transpose)
     return operator(first, second, *tables, *settings, **saved.placement)
 
 
-@op.grid_elasticity.gradient(saves=lambda call: _saves(call, "fixed"))
-def _of_grid(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
-    gradients = {}
-    if "u" in wanted:
-        gradients["u"] = _on_grid(op.grid_elasticity, saved, dy, saved.scale)
-    if "scale" in wanted:
-        gradients["scale"] = _on_grid(op.grid_elasticity_work, saved, dy, saved.u)
-    return gradients
+def _differentiate_elasticity(
+    product: Operator, work: Operator, constants: tuple[str, ...], size: str
+) -> None:
+    """Its matrix is symmetric. `size` names the setting that counts its elements."""
+
+    def run(operator: Operator, saved: Any, first: Any, second: Any) -> Any:
+        rest = [getattr(saved, name) for name in (*constants, size, "poisson", "dtype")]
+        return operator(first, second, *rest, **saved.placement)
+
+    @product.gradient(saves=lambda call: _saves(call, *constants))
+    def of_product(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
+        gradients = {}
+        if "u" in wanted:
+            gradients["u"] = run(product, saved, dy, saved.scale)
+        if "scale" in wanted:
+            gradients["scale"] = run(work, saved, dy, saved.u)
+        return gradients
+
+    @work.gradient()
+    def of_work(saved: Any, wanted: set[str], scale: Any) -> dict[str, Any]:
+        others = {"dy": saved.u, "u": saved.dy}
+        return {
+            name: _free(run(product, saved, other, scale), saved.fixed)
+            for name, other in others.items()
+            if name in wanted
+        }
 
 
-@op.grid_elasticity_work.gradient()
-def _of_grid_work(saved: Any, wanted: set[str], scale: Any) -> dict[str, Any]:
-    gradients = {}
-    for name, other in (("dy", saved.u), ("u", saved.dy)):
-        if name in wanted:
-            y = _on_grid(op.grid_elasticity, saved, other, scale)
-            # A fixed unknown's row is the identity's, whatever the scale.
-            gradients[name] = y if saved.fixed is None else y.masked_fill(saved.fixed != 0, 0)
-    return gradients
+def _free(vector: Any, fixed: Any) -> Any:
+    """A fixed unknown's row is the identity's, whatever the scale."""
+    return vector if fixed is None or vector is None else vector.masked_fill(fixed != 0, 0)
+
+
+_differentiate_elasticity(op.grid_elasticity, op.grid_elasticity_work, ("fixed",), "shape")
+_differentiate_elasticity(op.mesh_elasticity, op.mesh_elasticity_work, _BATCHES, "elements")
 
 
 @op.element_operator.gradient(saves=lambda call: _saves(call, *_TABLES))
@@ -53,6 +67,18 @@ def _of_mesh(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
         gradients["u"] = _on_mesh(op.element_operator, saved, dy, saved.scale, transpose=True)
     if "scale" in wanted:
         gradients["scale"] = _on_mesh(op._element_operator_work, saved, dy, saved.u)
+    return gradients
+
+
+@op._supported_element_operator.gradient(saves=lambda call: _saves(call, *_TABLES, "fixed"))
+def _of_supported_mesh(saved: Any, wanted: set[str], dy: Any) -> dict[str, Any]:
+    free, gradients = _free(dy, saved.fixed), {}
+    if "u" in wanted:
+        y = _on_mesh(op.element_operator, saved, free, saved.scale, transpose=True)
+        gradients["u"] = y.where(saved.fixed == 0, dy)
+    if "scale" in wanted:
+        u = _free(saved.u, saved.fixed)
+        gradients["scale"] = _on_mesh(op._element_operator_work, saved, free, u)
     return gradients
 
 

@@ -11,11 +11,12 @@ from portable_kernels.errors import InputError
 from portable_kernels.extend import Call, IndexArray, operator
 from portable_kernels.ops.fem import cases
 from portable_kernels.ops.fem.arguments import check_array, unknowns_shape
-from portable_kernels.ops.fem.planner import element_planner, grid_planner
+from portable_kernels.ops.fem.planner import element_planner, grid_planner, mesh_planner
 from portable_kernels.planning.layout import Layout
 
 _on_grid = Family(__package__, planner=grid_planner.PLANNER, planned_as="grid_elasticity")
 _on_mesh = Family(__package__, planner=element_planner.PLANNER, planned_as="element_operator")
+_on_cells = Family(__package__, planner=mesh_planner.PLANNER, planned_as="mesh_elasticity")
 
 
 @_on_grid.operator(outputs=("work",), cases=cases.CASES["grid_elasticity_backward"])
@@ -109,6 +110,73 @@ def element_operator(
     check_array(scale, nodes.shape[:1])
     settings = element_planner.Settings("gather" if slots is None else "scatter", block, transposed)
     return Call({"y": (u or scale or ke).like((size,), ke.dtype)}, settings)
+
+
+@operator(planner=element_planner.PLANNER, planned_as="element_operator", internal=True)
+def _supported_element_operator(
+    u: IndexArray | None,
+    scale: IndexArray | None,
+    ke: IndexArray,
+    nodes: IndexArray,
+    starts: IndexArray | None,
+    entries: IndexArray | None,
+    slots: IndexArray | None,
+    fixed: IndexArray,
+    size: int,
+    block: int,
+    transposed: bool,
+) -> Call:
+    """The same with the identity's rows and columns where it is fixed."""
+    _check_supports(fixed, (size,))
+    arguments = u, scale, ke, nodes, starts, entries, slots, size, block, transposed
+    call: Call = element_operator.declaration.function(*arguments)
+    return call
+
+
+@_on_cells.operator(outputs=("work",), cases=cases.CASES["mesh_elasticity_backward"])
+def mesh_elasticity_work(
+    dy: IndexArray,
+    u: IndexArray | None,
+    fixed: IndexArray | None,
+    cells: IndexArray,
+    batches: IndexArray,
+    nodes: IndexArray,
+    places: IndexArray,
+    starts: IndexArray,
+    entries: IndexArray,
+    elements: int,
+    poisson: float,
+    dtype: str,
+) -> Call:
+    """The gradient of `mesh_elasticity` for its scale."""
+    nodal = (starts.shape[0] - 1, 3)
+    check_array(dy, nodal, dtype)
+    check_array(u, nodal, dtype)
+    _check_supports(fixed, nodal)
+    return Call({"work": dy.like((elements,))}, mesh_planner.Settings(poisson))
+
+
+@_on_cells.operator(backward=mesh_elasticity_work, flags=cases.cell_stand_ins)
+def mesh_elasticity(
+    u: IndexArray | None,
+    scale: IndexArray | None,
+    fixed: IndexArray | None,
+    cells: IndexArray,
+    batches: IndexArray,
+    nodes: IndexArray,
+    places: IndexArray,
+    starts: IndexArray,
+    entries: IndexArray,
+    elements: int,
+    poisson: float,
+    dtype: str,
+) -> Call:
+    """K u, or with no u the diagonal of K."""
+    nodal = (starts.shape[0] - 1, 3)
+    check_array(u, nodal, dtype)
+    check_array(scale, (elements,))
+    _check_supports(fixed, nodal)
+    return Call({"y": (u or scale or cells).like(nodal, dtype)}, mesh_planner.Settings(poisson))
 
 
 def _check_supports(fixed: IndexArray | None, shape: Shape) -> None:

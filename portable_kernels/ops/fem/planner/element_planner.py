@@ -41,7 +41,7 @@ class ElementConfig:
     """The elements that a work-item of the scatter takes at a time, 1 to 4. They share its loads of
     `ke`, and cost registers."""
     local_matrix: bool
-    """Each work-group copies `ke` to local memory, and reads it there."""
+    """Each work-group copies `ke` to local memory, if that is one matrix for all elements."""
     registers: Annotated[int, AtLeast(0)]
     """The register cap per work-item on NVIDIA's GPUs. 0 leaves it to the compiler."""
 
@@ -65,7 +65,8 @@ def batch_of(width: int, dtype: str) -> int:
 class _Problem:
     def __init__(self, settings: Settings, layouts: Mapping[str, Layout]) -> None:
         self.settings, self.layouts = settings, layouts  # in the order of the kernel's parameters
-        self.ke, self.width = layouts["ke"], layouts["ke"].shape[1]
+        self.ke, self.width = layouts["ke"], layouts["ke"].shape[-2]
+        self.shares_matrix = len(self.ke.shape) == 3
         self.corners = self.width // settings.block
         self.gathers = settings.kind == "gather" and "u" in layouts
         self.scatters = settings.kind == "scatter"
@@ -73,7 +74,7 @@ class _Problem:
 
     def local_bytes(self, local_matrix: bool) -> int:
         node_bytes = self.settings.block * self.ke.itemsize
-        corner = node_bytes * self.ke.shape[2] // ALIGNMENT | 1
+        corner = node_bytes * self.ke.shape[-1] // ALIGNMENT | 1
         size = self.corners * corner * ALIGNMENT if local_matrix else 0
         return size + (self.batch * self.corners + 1) * node_bytes if self.scatters else size
 
@@ -90,7 +91,7 @@ def _default(problem: _Problem, profile: Profile, fixed: Entries) -> ElementConf
     wanted = min(problem.batch // elements, 256) if problem.scatters else 256
     choose("group_size", 1 if vector else launching.group_within(wanted, profile))
     fits = problem.local_bytes(True) <= profile.local_memory and problem.ke.size <= _LOCAL_ENTRIES
-    choose("local_matrix", profile.is_gpu and fits and not vector)
+    choose("local_matrix", profile.is_gpu and fits and problem.shares_matrix and not vector)
     held = choose("elements", elements) * element_bytes // 4
     registers = round_up(max(held, 24) + fitted("spare_registers"), 8)
     choose("registers", registers if in_registers else 0)
@@ -109,8 +110,11 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
     elements = config.elements if scatters else 1
     if not profile.is_gpu and size * elements * problem.width * ke.itemsize > _STACK_BYTES:
         raise InputError("a work-group's values would not fit the stack; use a smaller group_size")
-    local_matrix = config.local_matrix and "u" in layouts
-    vector = config.vector and problem.gathers
+    local_matrix = config.local_matrix and "u" in layouts and problem.shares_matrix
+    by_columns = transposed and not problem.shares_matrix
+    vector = config.vector and problem.gathers and not by_columns
+    if scatters and not problem.shares_matrix:
+        raise InputError("the scatter takes one matrix for all elements")
     if vector and (size != 1 or local_matrix):
         raise InputError("vector=True needs group_size=1 and local_matrix=False")
     kernel = "element_vector" if vector else f"element_{kind}"
@@ -127,7 +131,10 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
             "CLEARED": _CLEARED,
             "AHEAD": launching.chooser(profile, {}).fitted("read_ahead"),
             "ITEM_NODES": _ITEM_NODES,
+            "OWN_MATRICES": not problem.shares_matrix,
+            "BY_COLUMNS": by_columns,
             "HAS_U": "u" in layouts,
+            "HAS_FIXED": "fixed" in layouts,
             "HAS_SCALE": "scale" in layouts,
             "U_STEP": 1 if steps.get("u") == 1 else "u_step",
         },
@@ -143,7 +150,9 @@ def _lower(problem: _Problem, config: ElementConfig, profile: Profile) -> Schedu
     if scatters:
         length = layouts["y"].size
         groups = launching.groups_for(ceil_div(length, _CLEARED), size)
-        builder.launch("element_clear", program, groups, ["y"], builder.indices(steps["y"], length))
+        arrays = ["u", "fixed", "y"] if "fixed" in layouts else ["y"]
+        numbers = builder.indices(steps["u"], steps["y"], length)
+        builder.launch("element_clear", program, groups, arrays, numbers)
         groups = ceil_div(count, problem.batch)
     else:
         groups = launching.groups_for(ceil_div(count, _ITEM_NODES) if vector else count, size)
@@ -165,7 +174,8 @@ def _bucket(problem: _Problem) -> str:
     kind, block, _ = problem.settings
     elements = octave(problem.layouts["nodes"].shape[0])
     name = kind if "u" in problem.layouts else f"{kind} of the diagonal"
-    return f"{name}, {elements} elements, {problem.corners} nodes of {block}"
+    own = "" if problem.shares_matrix else ", a matrix each"
+    return f"{name}, {elements} elements, {problem.corners} nodes of {block}{own}"
 
 
 def _moves(problem: _Problem, config: ElementConfig, profile: Profile) -> Moves:
@@ -179,5 +189,5 @@ def _moves(problem: _Problem, config: ElementConfig, profile: Profile) -> Moves:
         yield from each("registers", (0, config.registers + 8, config.registers - 8))
 
 
-_SPACE = Space(_bucket, _moves, index_data=("ke", "nodes", "starts", "entries", "slots"))
+_SPACE = Space(_bucket, _moves, index_data=("ke", "nodes", "starts", "entries", "slots", "fixed"))
 PLANNER = Planner(ElementConfig, _Problem, _default, _candidates, _lower, _explain, _SPACE)

@@ -1,4 +1,4 @@
-"""What the planners of both finite element operators share."""
+"""What the planners of the finite element operators share."""
 
 from collections.abc import Mapping
 
