@@ -40,9 +40,9 @@
 #endif
 
 #define UNKNOWN(name, node, c) TABLE(name, real)[(node) * name##_step + (c) * name##_across]
-#define STAGE(target, name, n, node) \
-  EACH_AXIS(c) { \
-    const real value = UNKNOWN(name, node, c); \
+#define STAGE(target, name, n, node)                        \
+  EACH_AXIS(c) {                                            \
+    const real value = UNKNOWN(name, node, c);              \
     target[ROOM * (n) + c] = IS_FIXED(node, c) ? 0 : value; \
   }
 
@@ -53,7 +53,7 @@ INLINE void deliver(const __global uint* cells, STAGED real* forces, int a, cons
   pack dy[3], base[3] = {0, 0, 0};
   read_staged(cells, forces, a, dy);
   if (HAS_U) read_staged(cells, forces, 0, base);
-  EACH_AXIS(c) *work = fma(dy[c] - base[c], force[c], *work);
+  EACH_AXIS(c)* work = fma(dy[c] - base[c], force[c], *work);
 #else
   hand_in(cells, forces, a, force);
 #endif

@@ -18,7 +18,7 @@ typedef PACK_OF(PASTE(u, TICK)) ticks;
   EACH_AXIS(c) values[c] = source[step * NODE_OF(a, 0) + c]
 
 INLINE void hand_in(const __global uint* cells, STAGED real* forces, int a, const pack* force) {
-  const uint slot = *(const volatile __global uint*)&ENTRY(a, 0) >> 16; EACH_AXIS(c) forces[3 * slot + c] = force[c];
+  EACH_AXIS(c) forces[3 * (ENTRY(a, 0) >> 16) + c] = force[c];
 }
 
 INLINE void sum_of_node(const STAGED real* forces, int n, uint slots, real* sum) {
@@ -37,18 +37,18 @@ INLINE void sum_of_node(const STAGED real* forces, int n, uint slots, real* sum)
   }
 #define HALVES(type, which, a, b) (PACK_OF(type))((a).which, (b).which)
 
-#define READ_NODES(type, source, step, a, values)                          \
-  {                                                                        \
-    QUADS(type) nodes;                                                     \
+#define READ_NODES(type, source, step, a, values)                            \
+  {                                                                          \
+    QUADS(type) nodes;                                                       \
     UP_TO(k, VECTOR) nodes.of[k] = vload4(0, source + step * NODE_OF(a, k)); \
-    PACK_OF(type) xz[2], yw[2];                                            \
-    UP_TO(k, 2) {                                                          \
-      xz[k] = HALVES(type, even, nodes.row[2 * k], nodes.row[2 * k + 1]);  \
-      yw[k] = HALVES(type, odd, nodes.row[2 * k], nodes.row[2 * k + 1]);   \
-    }                                                                      \
-    values[0] = HALVES(type, even, xz[0], xz[1]);                          \
-    values[1] = HALVES(type, even, yw[0], yw[1]);                          \
-    values[2] = HALVES(type, odd, xz[0], xz[1]);                           \
+    PACK_OF(type) xz[2], yw[2];                                              \
+    UP_TO(k, 2) {                                                            \
+      xz[k] = HALVES(type, even, nodes.row[2 * k], nodes.row[2 * k + 1]);    \
+      yw[k] = HALVES(type, odd, nodes.row[2 * k], nodes.row[2 * k + 1]);     \
+    }                                                                        \
+    values[0] = HALVES(type, even, xz[0], xz[1]);                            \
+    values[1] = HALVES(type, even, yw[0], yw[1]);                            \
+    values[2] = HALVES(type, odd, xz[0], xz[1]);                             \
   }
 
 INLINE void interleave(pack even, pack odd, pack* rows) {

@@ -62,6 +62,14 @@ INLINE void modal_forces(Material material, pack scale, pack u[3][8], pack f[3][
   }
 }
 
+// With several MODULI, the field of each follows that of the one before.
+#define MODULUS_AT(m, at, nx) ((at) + (int3)((m) * (nx), 0, 0))
+#if MODULI > 1
+#define CUBE_FORCES(material, moduli, u, f) octant_forces(material, moduli, u, f)
+#else
+#define CUBE_FORCES(material, moduli, u, f) modal_forces(material, moduli[0], u, f)
+#endif
+
 // One component's forces on the corners of a cube's low face. `carried` brings the modes of those
 // from the cube before it along x, and takes away the modes of those on the high face.
 INLINE void face_forces(const pack* f, pack* carried, pack* corner) {

@@ -4,8 +4,8 @@
 // that touch the box, and keeps the face that two of them share in registers. Each plane of u comes
 // in through local memory, and the four forces on each node meet there, so there are no atomics.
 //
-// Constant: LEAD, the planes by which a prefetch runs ahead. With 0 there is none, and reads are
-// issued after a step's arithmetic instead of before it, which takes fewer registers.
+// Constants: MODULI, and LEAD, the planes by which a prefetch runs ahead. With 0 there is none, and
+// reads are issued after a step's arithmetic instead of before it, which takes fewer registers.
 // With MORE_REGISTERS, an Intel GPU runs half as many threads with twice the registers.
 // A file before this one defines Grid, its reads and writes, and PLANAR.
 
@@ -69,6 +69,8 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
   const int sides[2] = {3 * own, 3 * own + 3 + (column == tile_z ? OVERHANG : 0)};
 
 #define CUBE(plane) (int3)(min(plane, nx - 1), cube.yz)
+#define READ_SCALES(plane) \
+  UP_TO(m, MODULI) next_scale[m] = read_scale(&grid, MODULUS_AT(m, CUBE(plane), nx))
 #define FETCH(values, plane) UP_TO(k, LOADS) values[k] = fetch(&grid, min(plane, nx), source[k])
 #define STAGE(values) UP_TO(k, LOADS) if (staged[k] >= 0) nodes[staged[k]] = unknown_of(values[k])
 #define FACE(face, c)                                                    \
@@ -80,7 +82,8 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
   Fetched start[LOADS], ahead[LOADS];
   FETCH(start, first);
   FETCH(ahead, first + 1);
-  real next_scale = read_scale(&grid, CUBE(first));
+  real next_scale[MODULI];
+  READ_SCALES(first);
   for (int x = first + 2; x < first + LEAD; x++) {
     prefetch_plane(&grid, min(x, nx), source[LOADS], CUBE(x - 1));
   }
@@ -98,11 +101,12 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
 
   NO_UNROLL
   for (int x = first; x < x1; x++) {
-    const real scale = x <= last_cube ? next_scale : 0;
+    real scale[MODULI];
+    UP_TO(m, MODULI) scale[m] = x <= last_cube ? next_scale[m] : 0;
     Pending pending[3];
-#define ISSUE_READS()                          \
-  FETCH(ahead, min(x + 2, x1));                \
-  next_scale = read_scale(&grid, CUBE(x + 1)); \
+#define ISSUE_READS()           \
+  FETCH(ahead, min(x + 2, x1)); \
+  READ_SCALES(x + 1);           \
   UP_TO(k, 3) pending[k] = begin_write(&grid, max(x, x0), target[k])
     if (LEAD) {
       ISSUE_READS();
@@ -117,7 +121,7 @@ KERNEL grid_tiled(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_
       modes_between(low[c], high, mode[c]);
       low[c] = high;
     }
-    modal_forces(material, scale, mode, f);
+    CUBE_FORCES(material, scale, mode, f);
     EACH_AXIS(c) {
       pack corner[4];
       face_forces(f[c], carried[c], corner);

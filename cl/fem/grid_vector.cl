@@ -4,12 +4,12 @@
 // through the rows, so a pack is full however short they are; the cube at the end of each row does
 // not exist, and its lane is zeroed.
 //
-// Constant: CAPACITY, the values in each of the arrays that hold a plane of the tile.
+// Constants: MODULI, and CAPACITY, the values in each of the arrays that hold a plane of the tile.
 // A file before this one defines Grid and its reads and writes.
 
 KERNEL grid_vector(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile_y, int tile_z,
                    int tiles_y, int tiles_z, real lambda, real mu) {
-  real nodes[2][3][CAPACITY], forces[4][3][CAPACITY], scales[CAPACITY], exists[CAPACITY];
+  real nodes[2][3][CAPACITY], forces[4][3][CAPACITY], scales[MODULI][CAPACITY], exists[CAPACITY];
   pack carried[CAPACITY / VECTOR][3][4];
   const Grid grid = GRID_OF((int3)(nx, ny, nz));
   const Material material = {lambda, mu};
@@ -23,7 +23,7 @@ KERNEL grid_vector(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile
   const int front = (row + VECTOR) / VECTOR * VECTOR;
 
   for (int i = 0; i < front + staged + 2 * VECTOR; i += VECTOR) {
-    STORE_PACK((pack)0, scales + i);
+    UP_TO(m, MODULI) STORE_PACK((pack)0, scales[m] + i);
     STORE_PACK((pack)0, exists + i);
     EACH_AXIS(c) {
       UP_TO(k, 2) STORE_PACK((pack)0, nodes[k][c] + i);
@@ -44,27 +44,30 @@ KERNEL grid_vector(GRID_PARAMETERS, int nx, int ny, int nz, int tile_x, int tile
       EACH_AXIS(c) STORE_PACK(u[c], nodes[high][c] + i);
     }
     if (x < first) continue;
-    for (int y = top; y < bottom && x < nx; y++) {
-      real* const line = scales + (y - top) * row;
-      int z = 0;
-      for (; z + VECTOR <= nz; z += VECTOR)
-        STORE_PACK(read_scales(&grid, (int3)(x, y, z)), line + z);
-      if (z > 0 && z < nz) {
-        STORE_PACK(read_scales(&grid, (int3)(x, y, nz - VECTOR)), line + nz - VECTOR);
-      } else {
-        for (; z < nz; z++) line[z] = read_scale(&grid, (int3)(x, y, z));
+    for (int y = top; y < bottom && x < nx; y++)
+      for (int m = 0; m < MODULI; m++) {
+        real* const line = scales[m] + (y - top) * row;
+        const int plane = MODULUS_AT(m, (int3)x, nx).x;
+        int z = 0;
+        for (; z + VECTOR <= nz; z += VECTOR)
+          STORE_PACK(read_scales(&grid, (int3)(plane, y, z)), line + z);
+        if (z > 0 && z < nz) {
+          STORE_PACK(read_scales(&grid, (int3)(plane, y, nz - VECTOR)), line + nz - VECTOR);
+        } else {
+          for (; z < nz; z++) line[z] = read_scale(&grid, (int3)(plane, y, z));
+        }
       }
-    }
 
     for (int i = 0; i < cubes; i += VECTOR) {
-      pack mode[3][8], f[3][8];
+      pack mode[3][8], f[3][8], moduli[MODULI];
       EACH_AXIS(c) {
         pack corner[8];
         UP_TO(k, 8)
         corner[k] = LOAD_PACK(nodes[k / 4 ? high : low][c] + i + k / 2 % 2 * row + k % 2);
         modes_between(face_of(corner), face_of(corner + 4), mode[c]);
       }
-      modal_forces(material, LOAD_PACK(scales + i), mode, f);
+      UP_TO(m, MODULI) moduli[m] = LOAD_PACK(scales[m] + i);
+      CUBE_FORCES(material, moduli, mode, f);
       const pack is_cube = x < nx ? LOAD_PACK(exists + i) : 0;
       EACH_AXIS(c) {
         pack corner[4];

@@ -4,6 +4,7 @@
 // reduction leaves a partial sum for each work-group, and the kernel that needs it adds them up.
 //
 // A vector on a grid has its three components `pitch` apart, with zeros between and around them.
+// Among ranks, its first and last planes may be ghosts, and `first` and `last` bound the rest.
 
 #define EACH(i, count)                                                               \
   for (index share = ((count) - 1) / (index)(group_count() * LANES) * LANES + LANES, \
@@ -31,6 +32,17 @@ INLINE bool is_within(int3 at, int3 size) {
 INLINE int3 coordinates_of(uint number, int3 size) {
   const uint row = number / size.z;
   return (int3)(row / size.y, row % size.y, number % size.z);
+}
+
+INLINE pack lane_numbers(void) {
+  PackParts lanes;
+  UP_TO(k, VECTOR) lanes.part[k] = k;
+  return lanes.whole;
+}
+
+// Zero in the lanes from `live` on.
+INLINE pack only_live(pack value, index live) {
+  return lane_numbers() < (float)min(live, (index)VECTOR) ? value : 0;
 }
 
 #define MOST_SUMS 3

@@ -7,12 +7,6 @@ typedef struct {
   float weight;
 } Tap;
 
-INLINE pack lane_numbers(void) {
-  PackParts lanes;
-  UP_TO(k, VECTOR) lanes.part[k] = k;
-  return lanes.whole;
-}
-
 INLINE pack regions_at(const __global uchar* regions) {
   return CONVERT_PACK(float, LOAD_PACK(regions));
 }
@@ -69,7 +63,7 @@ KERNEL filter_design(UNALIASED_INPUT(design), UNALIASED_INPUT(taps), UNALIASED_I
     rho = region == DESIGNED ? clamp(rho, 0.0f, 1.0f) : region == VOID ? (pack)0 : 1;
     store_live(START(density, float) + e, rho, cubes.z - at.z);
     store_live(START(slopes, float) + e, region == DESIGNED ? slope / weights : 0, cubes.z - at.z);
-    volume += lane_numbers() < cubes.z - at.z ? rho : 0;
+    volume += only_live(rho, cubes.z - at.z);
   }
   float sum = pack_sum(volume);
   store_partials(&sum, 1, START(partials, float), scratch);

@@ -4,7 +4,7 @@
 
 #define DESIGNED 0
 #define SOLID 1
-#define VOID 2
+#define VOID 2     // or another rank's, which then counts it and moves it
 #define PROPPED 3  // solid, and held by the printer's own props
 
 #define EACH_PACK_OF_CUBES(item)                                   \

@@ -1,5 +1,5 @@
-// The finest level's vectors, as the grid kernels of cl/fem reach them. x is zero where it is
-// fixed.
+// The vectors of the finest level, or of one of octants, as the grid kernels of cl/fem reach them.
+// x is zero where it is fixed.
 
 #define PLANAR 1
 
@@ -49,7 +49,7 @@ INLINE void end_write(const Grid* grid, int x, PlaneOffset in_plane, Pending pen
 
 INLINE void prefetch_plane(const Grid* grid, int x, PlaneOffset in_plane, int3 cube) {
   prefetch_line(grid->epilogue.x + (unknown_at(grid, x, 0, 0) + in_plane));
-  prefetch_line(scale_at(grid, cube));
+  UP_TO(m, MODULI) prefetch_line(scale_at(grid, MODULUS_AT(m, cube, grid->size.x)));
   if (grid->epilogue.kind == PRODUCT) return;
   prefetch_line(grid->epilogue.b + (unknown_at(grid, cube.x, 0, 0) + in_plane));
   prefetch_line(grid->epilogue.weights + (unknown_at(grid, cube.x, 0, 0) + in_plane));

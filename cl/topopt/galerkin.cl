@@ -10,10 +10,10 @@ typedef struct {
 } Pair;
 
 // A run of items has one slot for consecutive nodes, and the slots of those nodes follow in turn.
-INLINE index pair_count(int3 coarse) { return ((count_of(coarse) - 1) / RUN + 1) * (RUN * SLOTS); }
+INLINE index pair_count(index nodes) { return ((nodes - 1) / RUN + 1) * (RUN * SLOTS); }
 
-INLINE Pair pair_of(index item, const __global Hat* hats, int3 coarse) {
-  Pair pair = {item / (RUN * SLOTS) * RUN + item % RUN, item / RUN % SLOTS};
+INLINE Pair pair_of(index item, const __global Hat* hats, int3 coarse, index first) {
+  Pair pair = {first + item / (RUN * SLOTS) * RUN + item % RUN, item / RUN % SLOTS};
   const int3 at = coordinates_of(pair.node, coarse);
   const int3 other = at + (pair.slot < AFTER ? offset_of(14 + pair.slot) : (int3)0);
   pair.exists = at.x < coarse.x && is_within(other, coarse);
@@ -81,11 +81,15 @@ KERNEL mark_held_cubes(UNALIASED_INPUT(fixed), OUTPUT(held), SIZE(nodes)) {
 // From the finest level's cubes. An integral of two gradients is a product of one for each axis.
 KERNEL coarsen_cubes(UNALIASED_INPUT(scale), UNALIASED_INPUT(fixed), UNALIASED_INPUT(held),
                      UNALIASED_INPUT(ke), UNALIASED_INPUT(hats), OUTPUT(stencil), SIZE(fine),
-                     SIZE(coarse), index pitch, float lambda, float mu) {
+                     SIZE(coarse), index pitch, index first, index last, float lambda, float mu) {
   const int3 fine = SIZE_OF(fine), cubes = fine - 1, coarse = SIZE_OF(coarse);
-  EACH(item, pair_count(coarse)) {
-    const Pair pair = pair_of(item, IN(hats, Hat), coarse);
-    if (!pair.exists) continue;
+  EACH(item, pair_count(last - first)) {
+    const Pair pair = pair_of(item, IN(hats, Hat), coarse, first);
+    if (pair.node >= last) continue;
+    if (!pair.exists) {
+      EACH_ENTRY(i, j) START(stencil, float)[ENTRY(pair.slot, i, j) + pair.node] = 0;
+      continue;
+    }
     int from[3], to[3];
     EACH_AXIS(k) {
       from[k] = max(max(first_node(pair.left[k]), first_node(pair.right[k])) - 1, 0);
@@ -134,11 +138,11 @@ KERNEL coarsen_cubes(UNALIASED_INPUT(scale), UNALIASED_INPUT(fixed), UNALIASED_I
 
 // From a finer stencil. The interpolation keeps translations, so the row sum is only restricted.
 KERNEL coarsen_stencil(UNALIASED_INPUT(finer), UNALIASED_INPUT(hats), OUTPUT(stencil), SIZE(fine),
-                       index fine_pitch, SIZE(coarse), index pitch) {
+                       index fine_pitch, SIZE(coarse), index pitch, index first, index last) {
   const int3 fine = SIZE_OF(fine), coarse = SIZE_OF(coarse);
-  EACH(item, pair_count(coarse)) {
-    const Pair pair = pair_of(item, IN(hats, Hat), coarse);
-    if (!pair.exists) continue;
+  EACH(item, pair_count(last - first)) {
+    const Pair pair = pair_of(item, IN(hats, Hat), coarse, first);
+    if (pair.node >= last || !pair.exists) continue;
     float sum[3][3] = {{0}};
     NODES_UNDER(x, pair.left[0]) NODES_UNDER(y, pair.left[1]) NODES_UNDER(z, pair.left[2]) {
       const float left =

@@ -1,14 +1,21 @@
 // The vector operations of flexible conjugate gradients, on the finest level and within a K-cycle.
 //
-// A kernel that changes a right side also makes the smoother's first guess for it, from zero.
+// A right side comes with the smoother's first guess for it, from zero.
+
+KERNEL first_guess(UNALIASED_INPUT(b), UNALIASED_INPUT(weights), OUTPUT(guess), index pitch,
+                   float omega) {
+  EACH(n, 3 * pitch / VECTOR) {
+    PUT_PACK(guess, n * VECTOR, omega * PACK_AT(weights, n * VECTOR) * PACK_AT(b, n * VECTOR));
+  }
+}
 
 KERNEL dot_products(INPUT(a), INPUT(b), INPUT(c), INPUT(d), OUTPUT(partials), index pitch,
-                    int count) {
+                    index first, index last, int count) {
   SUM_SCRATCH;
   pack ab = 0, ac = 0, ad = 0;
-  EACH(n, pitch / VECTOR) EACH_AXIS(axis) {
-      const index i = axis * pitch + n * VECTOR;
-      const pack left = PACK_AT(a, i);
+  EACH(n, (last - first - 1) / VECTOR + 1) EACH_AXIS(axis) {
+      const index i = axis * pitch + first + n * VECTOR;
+      const pack left = only_live(PACK_AT(a, i), last - first - n * VECTOR);
       ab = fma(left, PACK_AT(b, i), ab);
       if (count > 1) ac = fma(left, PACK_AT(c, i), ac);
       if (count > 2) ad = fma(left, PACK_AT(d, i), ad);

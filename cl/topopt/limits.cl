@@ -43,14 +43,15 @@ KERNEL measure_cubes(UNALIASED_INPUT(u), UNALIASED_INPUT(density), UNALIASED_INP
 }
 
 // Replaces each value by (value / peak)^power, and leaves the partial sums.
-KERNEL raise_values(OUTPUT(values), OUTPUT(partials), index count, float peak, float power) {
+KERNEL raise_values(UNALIASED_INPUT(regions), OUTPUT(values), OUTPUT(partials), index count,
+                    float peak, float power) {
   SUM_SCRATCH;
   float sum = 0;
   EACH(e, count) {
     const float ratio = START(values, float)[e] / peak;
     const float share = ratio > 0 ? exp2(power * log2(ratio)) : 0;
     START(values, float)[e] = share > NEGLIGIBLE_SHARE ? share : 0;
-    sum += share;
+    sum += IN(regions, uchar)[e] == VOID ? 0 : share;
   }
   store_partials(&sum, 1, START(partials, float), scratch);
 }

@@ -99,6 +99,9 @@ KERNEL sum_printed(UNALIASED_INPUT(density), UNALIASED_INPUT(regions), OUTPUT(pa
                    index count) {
   SUM_SCRATCH;
   float sum = 0;
-  EACH(e, count) sum += IN(regions, uchar)[e] == SOLID ? 1 : IN(density, float)[e];
+  EACH(e, count) {
+    const int region = IN(regions, uchar)[e];
+    sum += region == SOLID ? 1 : region == VOID ? 0 : IN(density, float)[e];
+  }
   store_partials(&sum, 1, START(partials, float), scratch);
 }

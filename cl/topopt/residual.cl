@@ -62,9 +62,9 @@ KERNEL add_dense_loads(UNALIASED_INPUT(loads), OUTPUT(forces), index count) {
   EACH(i, count) START(forces, wide)[i] = wide_add(START(forces, wide)[i], IN(loads, wide)[i]);
 }
 
-// b = -forces, and the smoother's first guess for it. Leaves the partial sums of b . b and b . u.
+// b = -forces. Leaves the partial sums of b . b and b . u.
 KERNEL store_residual(UNALIASED_INPUT(forces), UNALIASED_INPUT(u), UNALIASED_INPUT(weights),
-                      OUTPUT(b), OUTPUT(guess), OUTPUT(partials), index pitch, float omega) {
+                      OUTPUT(b), OUTPUT(partials), index pitch) {
   SUM_SCRATCH;
   pack square = 0, work = 0;
   EACH(n, pitch / VECTOR) EACH_AXIS(c) {
@@ -76,7 +76,6 @@ KERNEL store_residual(UNALIASED_INPUT(forces), UNALIASED_INPUT(u), UNALIASED_INP
       const index i = c * pitch + n * VECTOR;
       const pack weight = PACK_AT(weights, i), residual = weight != 0 ? -force.whole : 0;
       PUT_PACK(b, i, residual);
-      PUT_PACK(guess, i, omega * weight * residual);
       square = fma(residual, residual, square);
       work = fma(residual, moved.whole, work);
     }

@@ -1,11 +1,13 @@
 // The smoothers of each level. All are scaled so that no eigenvalue of smoother * K exceeds 1,
-// whatever the design is, and so no eigenvalue has to be estimated.
+// whatever the design is, and so no eigenvalue has to be estimated. A ghost has no weight, as if it
+// were fixed.
 
 // Jacobi's, over `bound`: ke's largest eigenvalue, which is at least that of any sum of cubes.
 KERNEL finest_weights(UNALIASED_INPUT(scale), UNALIASED_INPUT(fixed), OUTPUT(weights), SIZE(nodes),
-                      index pitch, float bound) {
+                      index pitch, index first, index last, float bound) {
   const int3 nodes = SIZE_OF(nodes), cubes = nodes - 1;
-  EACH(n, count_of(nodes)) {
+  EACH(item, last - first) {
+    const index n = first + item;
     const int3 at = coordinates_of(n, nodes);
     float sum = 0;
     UP_TO(k, 8) {
@@ -18,10 +20,11 @@ KERNEL finest_weights(UNALIASED_INPUT(scale), UNALIASED_INPUT(fixed), OUTPUT(wei
 }
 
 // l1-Jacobi on the matrix scaled to a unit diagonal.
-KERNEL stencil_weights(UNALIASED_INPUT(stencil), OUTPUT(weights), SIZE(nodes), index pitch) {
+KERNEL stencil_weights(UNALIASED_INPUT(stencil), OUTPUT(weights), SIZE(nodes), index pitch,
+                       index weights_pitch, index first, index last) {
   const int3 nodes = SIZE_OF(nodes);
-  EACH(item, (count_of(nodes) - 1) / VECTOR + 1) {
-    const index n = item * VECTOR;
+  EACH(item, (last - first - 1) / VECTOR + 1) {
+    const index n = first + item * VECTOR;
     pack sum[3] = {0, 0, 0};
     NO_UNROLL
     for (int number = -AFTER; number <= AFTER; number++) {
@@ -38,7 +41,8 @@ KERNEL stencil_weights(UNALIASED_INPUT(stencil), OUTPUT(weights), SIZE(nodes), i
     }
     EACH_AXIS(i) {
       const pack diagonal = PACK_AT(stencil, ENTRY(OWN, i, i) + n);
-      PUT_PACK(weights, i * pitch + n, diagonal > 0 ? rsqrt(diagonal) / sum[i] : 0);
+      const pack weight = diagonal > 0 ? rsqrt(diagonal) / sum[i] : 0;
+      PUT_PACK(weights, i * weights_pitch + n, only_live(weight, last - n));
     }
   }
 }

@@ -25,15 +25,20 @@ INLINE void read_hats(const __global Hat* hats, int3 coarse, int3 at, Hat* hat) 
   hat[2] = hats[coarse.x + coarse.y + at.z];
 }
 
-INLINE int3 segments_of(int3 nodes) { return (int3)(nodes.xy, (nodes.z - 1) / ITEM_NODES + 1); }
+// Those in the planes from `first` to `last`.
+#define EACH_SEGMENT(item, nodes)                                                      \
+  const int3 segments = (int3)(last - first, nodes.y, (nodes.z - 1) / ITEM_NODES + 1); \
+  EACH(item, count_of(segments))
+#define SEGMENT_AT(item) \
+  (coordinates_of(item, segments) * (int3)(1, 1, ITEM_NODES) + (int3)(first, 0, 0))
 
 // The coarse right side, and the smoother's first guess for it.
 KERNEL restrict_residual(UNALIASED_INPUT(residual), UNALIASED_INPUT(hats), UNALIASED_INPUT(weights),
                          OUTPUT(b), OUTPUT(guess), SIZE(fine), index fine_pitch, SIZE(coarse),
-                         index pitch, float omega) {
-  const int3 fine = SIZE_OF(fine), coarse = SIZE_OF(coarse), segments = segments_of(coarse);
-  EACH(item, count_of(segments)) {
-    const int3 at = coordinates_of(item, segments) * (int3)(1, 1, ITEM_NODES);
+                         index pitch, int first, int last, float omega) {
+  const int3 fine = SIZE_OF(fine), coarse = SIZE_OF(coarse);
+  EACH_SEGMENT(item, coarse) {
+    const int3 at = SEGMENT_AT(item);
     Hat hat[3];
     read_hats(IN(hats, Hat), coarse, at, hat);
     index row[9];
@@ -64,10 +69,11 @@ KERNEL restrict_residual(UNALIASED_INPUT(residual), UNALIASED_INPUT(hats), UNALI
 
 // Adds the coarse correction to the free unknowns of x.
 KERNEL prolong(UNALIASED_INPUT(correction), UNALIASED_INPUT(parents), UNALIASED_INPUT(weights),
-               OUTPUT(x), SIZE(fine), index fine_pitch, SIZE(coarse), index pitch) {
-  const int3 fine = SIZE_OF(fine), coarse = SIZE_OF(coarse), segments = segments_of(fine);
-  EACH(item, count_of(segments)) {
-    const int3 at = coordinates_of(item, segments) * (int3)(1, 1, ITEM_NODES);
+               OUTPUT(x), SIZE(fine), index fine_pitch, SIZE(coarse), index pitch, int first,
+               int last) {
+  const int3 fine = SIZE_OF(fine), coarse = SIZE_OF(coarse);
+  EACH_SEGMENT(item, fine) {
+    const int3 at = SEGMENT_AT(item);
     const Parent along_x = IN(parents, Parent)[at.x], along_y = IN(parents, Parent)[fine.x + at.y];
     index row[4];
     float weight[4];

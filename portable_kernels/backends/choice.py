@@ -6,6 +6,7 @@ from typing import Any
 
 from portable_kernels.backends.arrays.operands import Operand, is_tensor
 from portable_kernels.backends.arrays.view import KIND_NAMES
+from portable_kernels.backends.resident import Resident
 from portable_kernels.backends.target import Target
 from portable_kernels.device import sycl_runtime
 from portable_kernels.device.discovery import Device, DeviceLike, select
@@ -77,6 +78,16 @@ def tensor_backend(device: Device) -> str | None:
     except DeviceError:
         return None
     return backend
+
+
+def resident_for(device: DeviceLike) -> Resident:
+    """For a solver: on CUDA where that has the device, and else on OpenCL."""
+    from portable_kernels.backends.cuda.resident import CudaResident, card_of
+    from portable_kernels.backends.opencl.resident import OpenCLResident
+
+    chosen = select(device)
+    card = card_of(chosen) if chosen.profile.subgroups == "ptx" else None
+    return CudaResident(card) if card else OpenCLResident(device)
 
 
 def load_backend(name: str) -> Any:

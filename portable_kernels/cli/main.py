@@ -12,6 +12,7 @@ from portable_kernels.cli.bench import bench
 from portable_kernels.cli.check import check, with_report_file
 from portable_kernels.cli.info import info
 from portable_kernels.cli.topopt.command import topopt
+from portable_kernels.cli.topopt.launcher import launched_ranks
 from portable_kernels.cli.tune import tune
 from portable_kernels.errors import Error, InputError
 
@@ -52,6 +53,8 @@ def main() -> None:
     """Runs the command in `sys.argv`, and exits."""
     output.escape_unprintable()
     try:
+        if sys.argv[1:2] == ["topopt"]:
+            launched_ranks()
         _load_operators()
         _app()(with_report_file(sys.argv[1:]), prog_name="portable-kernels")
     except (Error, OSError, MemoryError) as error:

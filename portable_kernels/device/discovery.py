@@ -246,6 +246,7 @@ def select(
     user: str = "",
     *,
     with_level_zero: bool = False,
+    local_rank: int | None = None,
 ) -> Device:
     """The device that `device=` or PORTABLE_KERNELS_DEVICE names, or else the best one.
 
@@ -258,7 +259,7 @@ def select(
         advice = f"choose one of {others}" if others else "it finds no device on this machine"
         raise UnsupportedError(f"{user} cannot run on {matches[0]}; {advice}, or leave backend out")
     # A launcher such as torchrun numbers the processes of a machine, and each should have a GPU.
-    rank = os.environ.get("LOCAL_RANK", "").strip()
+    rank = os.environ.get("LOCAL_RANK", "").strip() if local_rank is None else str(local_rank)
     if not able[0].profile.is_gpu or not rank.isdecimal():
         return able[0]
     equals = [d for d in able if (d.kind, not d._opencl) == (able[0].kind, not able[0]._opencl)]

@@ -19,6 +19,8 @@ from portable_kernels.ops.fem.api import GridElasticity
 from portable_kernels.ops.fem.baselines import INDEX_WIDTHS, three_stages
 from portable_kernels.ops.fem.cases import mesh_of
 from portable_kernels.topopt.geometry import meshes
+from portable_kernels.topopt.slabs.devices import Seat
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import memory
 
 CASES = ("schedule", "solves", "steps", "scale", "printed", "stress", "voxels")
@@ -185,7 +187,7 @@ class Suite:
     def _scale(self) -> Iterator[Figure]:
         shape = self._shape(640, 320, 320)
         try:
-            memory.require(shape, memory.Needs(), self._device)
+            memory.require(Slab(shape), memory.Needs(), Seat(self._device, 1))
         except UnsupportedError:
             return
         before, marks = self._free_memory(), []

@@ -15,7 +15,7 @@ from torch_harness import on_each, torch
 
 import portable_kernels as pk
 from portable_kernels import topopt
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.opencl.resident import OpenCLResident
 from portable_kernels.ops.norm import reference
 from portable_kernels.topopt.solver.cg import Solver
 
@@ -127,7 +127,7 @@ def test_dropping_things_runs_no_python(best, place):
         pk.rms_norm(torch.from_numpy(x).to(place)),
         pk.rms_norm(pk.to_device(x)),
         pk.ElementOperator([[1.0]], [[0]], 1),
-        Solver(topopt.load("cantilever", shape=(4, 2, 2)).problem, Resident(best)),
+        Solver(topopt.load("cantilever", shape=(4, 2, 2)).problem, OpenCLResident(best)),
     ]
     gc.collect()
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))

@@ -25,7 +25,7 @@ import portable_kernels as pk
 from portable_kernels import extend, topopt
 from portable_kernels.backends.opencl import bound_plan as opencl_plan
 from portable_kernels.backends.opencl import runtime
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.opencl.resident import OpenCLResident
 from portable_kernels.backends.sycl import bound_plan as sycl_plan
 from portable_kernels.backends.sycl import ocloc
 from portable_kernels.backends.sycl import target as sycl
@@ -133,7 +133,7 @@ def optimiser():
     runtime._own[disguised] = runtime.Runtime(
         cl.Context([intel._handle]), intel._handle, card.profile
     )
-    answers, launches, read, bind = [], [], Resident.read, Resident.bind
+    answers, launches, read, bind = [], [], OpenCLResident.read, OpenCLResident.bind
 
     def record(*parts):
         answers.append(read(*parts))
@@ -147,9 +147,9 @@ def optimiser():
         launches.append((launch, regions))
         return bind(self, launch, regions)
 
-    with mock.patch.object(Resident, "read", record), watching() as on_cpu:
+    with mock.patch.object(OpenCLResident, "read", record), watching() as on_cpu:
         _optimize(disguised)
-    with mock.patch.multiple(Resident, read=replay, bind=note), watching() as on_card:
+    with mock.patch.multiple(OpenCLResident, read=replay, bind=note), watching() as on_card:
         _optimize(card)
     assert not answers
     assert on_card["opencl"] == on_cpu["opencl"] > 100

@@ -10,7 +10,7 @@ from topopt_harness import cantilever, displacements, physical, stl_of, von_mise
 
 import portable_kernels as pk
 from portable_kernels import topopt
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.opencl.resident import OpenCLResident
 from portable_kernels.topopt import Stage
 from portable_kernels.topopt.optimizer.lightest import Lightest
 from portable_kernels.topopt.optimizer.run import Settings
@@ -53,8 +53,10 @@ def test_every_gradient_against_finite_differences(rules, device):
     )
     x = np.maximum(x, x[..., ::-1]) if rules else x
     runs = (
-        Stiffest(problem, Settings(0.5, [STAGE], 0, 1e-9, Rules()), Resident(device)),
-        Lightest(problem, Settings(None, [STAGE], 0, 1e-9, Rules(), limits), Resident(device)),
+        Stiffest(problem, Settings(0.5, [STAGE], 0, 1e-9, Rules()), OpenCLResident(device)),
+        Lightest(
+            problem, Settings(None, [STAGE], 0, 1e-9, Rules(), limits), OpenCLResident(device)
+        ),
     )
     for run in runs:
         run.resident.write(run.design.variables, x)

@@ -13,7 +13,7 @@ from topopt_harness import analyse, cantilever, filter_matrix, physical, simp
 
 import portable_kernels as pk
 from portable_kernels import topopt
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.opencl.resident import OpenCLResident
 from portable_kernels.topopt import Stage
 from portable_kernels.topopt.optimizer import stiffest
 from portable_kernels.topopt.optimizer.criteria import Criteria
@@ -22,7 +22,7 @@ from portable_kernels.topopt.solver.cg import Solver
 
 
 def design_of(problem, variables, device):
-    solver = Solver(problem, Resident(device))
+    solver = Solver(problem, OpenCLResident(device))
     design = Design(problem, solver.space)
     solver.space.device.write(design.variables, variables.astype(np.float32))
     return solver, design

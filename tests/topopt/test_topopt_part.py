@@ -17,6 +17,7 @@ from portable_kernels import topopt
 from portable_kernels.topopt.io import formats
 from portable_kernels.topopt.part.solid import solid_of
 from portable_kernels.topopt.part.surface import surface_of
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.cg import Solver
 
 trimesh, ndimage = harness.need("trimesh"), harness.need("scipy.ndimage")
@@ -25,7 +26,10 @@ harness.need("matplotlib")
 
 def mesh_of(cubes, element_size=1.0):
     """The STL in elements, once it is known to be closed, and to have the cubes' volume."""
-    surface, file = surface_of(cubes, np.zeros(np.add(cubes.shape, 1), bool)), io.BytesIO()
+    surface, file = (
+        surface_of(Slab(cubes.shape), cubes, np.zeros(np.add(cubes.shape, 1), bool)),
+        io.BytesIO(),
+    )
     formats.write_stl(file, surface, element_size)
     facets = np.frombuffer(file.getvalue(), "(4,3)<f4, <u2", offset=84)["f0"]
     file.seek(0)

@@ -11,7 +11,7 @@ from topopt_harness import is_inside
 
 import portable_kernels as pk
 from portable_kernels import topopt
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.resident import Resident
 from portable_kernels.topopt.io import formats
 from portable_kernels.topopt.optimizer.criteria import Criteria
 

@@ -1,7 +1,6 @@
 """`topopt.solve`, its multigrid hierarchy, and the checks of a `Problem`."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,9 +11,10 @@ from topopt_harness import analyse, cantilever, linalg, moduli, true_residual
 
 import portable_kernels as pk
 from portable_kernels import topopt
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.opencl.resident import OpenCLResident
 from portable_kernels.device.profile import stored_profiles
 from portable_kernels.topopt.optimizer import optimize as optimizer
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import grids, kernels, memory
 
 
@@ -183,12 +183,9 @@ def test_a_tolerance_out_of_reach(device):
 
 @given(st.tuples(*[st.integers(1, 300)] * 3))
 def test_every_level_interpolates_linear_functions(shape):
-    chain = grids.hierarchy(shape, 40)
     places = [np.arange(n + 1.0) for n in shape]
-    for (finer, coarse), tables in zip(pairwise(chain), grids.transfers(chain), strict=True):
-        hats = np.split(tables[0], np.cumsum(coarse.nodes)[:2])
-        parents = np.split(tables[1], np.cumsum(finer.nodes)[:2])
-        for axis, (hat, parent) in enumerate(zip(hats, parents, strict=True)):
+    for transfer in grids.hierarchy(shape, [0, shape[0]], 0, 0, grids.Sizes(40, 0, 0))[1]:
+        for axis, (hat, parent) in enumerate(zip(*transfer, strict=True)):
             kept = places[axis][hat["centre"]]
             low, high = kept[parent["below"]], kept[parent["below"] + 1]
             assert low + parent["share"] * (high - low) == pytest.approx(places[axis], abs=1e-4)
@@ -208,18 +205,21 @@ def test_supports_hold_exactly_if_no_rigid_motion_fits(held):
             topopt.Problem((2, 2, 2), fixed, fixed * 0.0)
 
 
-@pytest.mark.parametrize(("direct", "limits"), [(640, 0), (2048, 0), (640, 2)])
-def test_the_memory_stated_is_the_memory_taken(direct, limits, best, monkeypatch):
-    monkeypatch.setattr(kernels, "direct_limit", lambda profile: direct)
+ON_CPU, ON_GPU = (grids.Sizes(*limits) for limits in ((640, 0, 0), (2048, 0, 50_000)))
+
+
+@pytest.mark.parametrize(("sizes", "limits"), [(ON_CPU, 0), (ON_GPU, 0), (ON_CPU, 2)])
+def test_the_memory_stated_is_the_memory_taken(sizes, limits, best, monkeypatch):
+    monkeypatch.setattr(kernels, "sizes_for", lambda profile: sizes)
     more = {"material_density": 1, "gravity": [0, 1, 0], "print_direction": "z"}
     more["design_space"] = np.ones(shape := (80, 41, 40), bool)
-    problem, resident = cantilever(shape, **more if limits else {}), Resident(best)
+    problem, resident = cantilever(shape, **more if limits else {}), OpenCLResident(best)
     both = {"max_stress": 1, "max_displacement": 1}
     settings = optimizer.Settings(0.3, [topopt.Stage(1)], 0.01, 1e-5, optimizer.Rules(), both)
     (optimizer.Lightest if limits else optimizer.Stiffest)(problem, settings, resident)
-    stated = memory.needed(shape, problem._needs(limits), direct)[0]
+    stated = memory.needed(Slab(shape), problem._needs(limits), sizes)[0]
     assert resident.allocated <= stated <= resident.allocated + 2**20
-    assert memory.needed((640, 320, 320), memory.Needs(), 2048)[0] <= 400 * 640 * 320 * 320
+    assert memory.needed(Slab((640, 320, 320)), memory.Needs(), ON_GPU)[0] <= 190 * 640 * 320 * 320
 
 
 def test_a_problem_that_does_not_fit(disguise, intel):

@@ -7,29 +7,30 @@ from oclgrind_harness import assert_clean
 from topopt_harness import cantilever
 
 from portable_kernels import topopt
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.opencl.resident import OpenCLResident
 from portable_kernels.device.profile import INTEL_LARGE_BUFFERS, stored_profiles
 from portable_kernels.topopt.optimizer.lightest import Lightest
 from portable_kernels.topopt.optimizer.run import Settings
 from portable_kernels.topopt.optimizer.stages import Rules
-from portable_kernels.topopt.solver import beam, kernels, multigrid
+from portable_kernels.topopt.slabs.slab import Slab
+from portable_kernels.topopt.solver import beam, grids, kernels, multigrid
 
 pytestmark = pytest.mark.slow
 
 
 def one_iteration():
-    kernels.direct_limit, kernels._GPU_GROUP = lambda profile: 40, 32
+    kernels.sizes_for, kernels._GPU_GROUP = lambda profile: grids.Sizes(40, 0, 99), 32
     multigrid._SMOOTHERS = ((2, 0.1),)
     problem = topopt.load("cantilever", shape=(5, 3, 2)).problem
     assert topopt.optimize(problem, 0.4, projection=True, max_iterations=1, tol=0.5).compliance > 0
 
 
 def one_iteration_within_limits():
-    kernels.direct_limit, kernels._GPU_GROUP = lambda profile: 40, 32
+    kernels.sizes_for, kernels._GPU_GROUP = lambda profile: grids.Sizes(40, 0, 99), 32
     multigrid._SMOOTHERS, beam._SLENDER, beam._NARROW = ((2, 0.1),), 1, 1
     more = {"material_density": 1, "gravity": [0, 1, 0], "print_direction": "-y", "symmetry": "z"}
     problem = cantilever((3, 2, 2), design_space=np.ones((3, 2, 2), bool), **more)
-    resident = Resident(None)
+    resident = OpenCLResident(None)
     settings = Settings(None, [topopt.Stage(1)], 0, 0.5, Rules(), {"max_stress": 99.0})
     with resident.using():
         run = Lightest(problem, settings, resident)
@@ -45,8 +46,11 @@ def test_the_optimiser_has_no_race_or_overrun(run):
 
 def _programs(name):
     profile = stored_profiles()[name]
-    made = kernels.Kernels((160, 80, 80), 0.3, profile)
-    programs = [*made.programs.values(), made.finest_product(0, 0.0).program]
+    made = kernels.Kernels(Slab((160, 80, 80)), 0, 0.3, profile)
+    programs = [
+        *made.programs.values(),
+        *(made.cube_product(grid, 0, 0.0).program for grid in made.grids[:2]),
+    ]
     return [*programs, made.double_product().program] if profile.fp64 else programs
 
 

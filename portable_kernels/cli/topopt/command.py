@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from portable_kernels.cli import output
+from portable_kernels.cli.topopt.launcher import launched_ranks
 from portable_kernels.errors import InputError
 
 _INTERRUPTED = 130
@@ -67,32 +68,35 @@ def topopt(
     out = Path(os.path.expanduser(out or "."))
     checkpoint = None
     try:
-        try:
-            # Without the picture's packages, a run would fail only at its end.
-            importlib.import_module("portable_kernels.topopt.io.picture")
-            from portable_kernels.cli.topopt import run
-            from portable_kernels.cli.topopt.preview import show_preview
-            from portable_kernels.topopt.io.folder import claimed
-        except ImportError as error:
-            raise InputError(
-                f'topopt cannot start ({error}); pip install "portable-kernels[topopt]"'
-            ) from None
-        job, chosen = run.prepare(
-            problem,
-            counts,
-            device,
-            max_iterations=iterations,
-            volume_fraction=volume_fraction,
-            filter_radius=filter_radius,
-            penalty=penalty,
-            projection=projection,
-            tol=tol,
-        )
-        if preview:
-            show_preview(problem, job, chosen, out, as_json)
-            return
-        with claimed(out, resume=resume, overwrite=overwrite) as checkpoint:
-            outcome = run.execute(problem, job, chosen, checkpoint)
+        with (ranks := launched_ranks()).together():
+            try:
+                # Without the picture's packages, a run would fail only at its end.
+                importlib.import_module("portable_kernels.topopt.io.picture")
+                from portable_kernels.cli.topopt import run
+                from portable_kernels.cli.topopt.preview import show_preview
+                from portable_kernels.topopt.io.folder import claimed
+            except ImportError as error:
+                raise InputError(
+                    f'topopt cannot start ({error}); pip install "portable-kernels[topopt]"'
+                ) from None
+            ranks.check_alike("arguments", (problem, str(out), counts, preview))
+            job, chosen = run.prepare(
+                ranks,
+                problem,
+                counts,
+                device,
+                max_iterations=iterations,
+                volume_fraction=volume_fraction,
+                filter_radius=filter_radius,
+                penalty=penalty,
+                projection=projection,
+                tol=tol,
+            )
+            if preview:
+                show_preview(problem, job, chosen, out, as_json)
+                return
+            with claimed(out, resume=resume, overwrite=overwrite, ranks=ranks) as checkpoint:
+                outcome = run.execute(problem, job, chosen, checkpoint)
     except KeyboardInterrupt:
         advice = "Nothing was changed."
         if checkpoint is not None and checkpoint.exists():

@@ -6,31 +6,32 @@ from pathlib import Path
 import numpy as np
 
 from portable_kernels.cli import output
-from portable_kernels.device.discovery import Device
-from portable_kernels.files import replace_files
 from portable_kernels.topopt import Job
 from portable_kernels.topopt.io.folder import PREVIEW, make
 from portable_kernels.topopt.io.preview import write_preview
 from portable_kernels.topopt.optimizer.stages import FIGURES
 from portable_kernels.topopt.optimizer.start import earlier_design
 from portable_kernels.topopt.part.load_paths import check_loads
+from portable_kernels.topopt.slabs.devices import Seat
 from portable_kernels.topopt.solver import memory
-from portable_kernels.topopt.solver.kernels import direct_limit
+from portable_kernels.topopt.solver.kernels import sizes_for
 
 
-def show_preview(source: str, job: Job, device: Device, folder: Path, as_json: bool) -> None:
+def show_preview(source: str, job: Job, seat: Seat, folder: Path, as_json: bool) -> None:
     """A load that cannot reach its supports is named after the picture that shows why."""
-    problem, path = job.problem, folder / PREVIEW
+    problem, path, device = job.problem, folder / PREVIEW, seat.device
+    slab, ranks = problem._slab, problem._slab.ranks
     needs = problem._needs(len(FIGURES.keys() & job.options))
-    needed = memory.needed(problem.shape, needs, direct_limit(device.profile))[0]
-    count, size = int(np.count_nonzero(~problem._void)), problem.element_size
+    needed = int(ranks.max(memory.needed(slab, needs, sizes_for(device.profile))[0]))
+    count, size = slab.count(~problem._void), problem.element_size
     grid = (
         f"{output.format_shape(problem.shape)} elements of {size:.4g}, of which {count:,} are in "
         "the design space"
     )
-    make(folder, "--out")
+    if ranks.rank == 0:
+        make(folder, "--out")
     title = problem._title or Path(source).stem
-    replace_files({path: lambda file: write_preview(file, problem, title, grid)})
+    ranks.write_files({path: lambda file: write_preview(file, problem, title, grid)})
     totals = [np.bincount(unknowns % 3, forces, 3) for unknowns, forces in problem._forces]
     forces = {
         name: np.where(abs(total) > 1e-9 * case.unit, total, 0).tolist()
@@ -39,9 +40,11 @@ def show_preview(source: str, job: Job, device: Device, folder: Path, as_json: b
     if as_json:
         report = {"problem": source, "device": str(device), "shape": list(problem.shape)}
         figures = {"element_size": size, "elements": count, "memory": needed, "forces": forces}
+        figures["ranks"] = ranks.size
         output.show_json(report | figures | {"files": {"preview": str(path)}})
     else:
-        output.show(f"{grid}. A run needs {memory.format_size(needed)} of memory on {device}.")
+        where = f"{device}{f', for each of {ranks.size} ranks' * (ranks.size > 1)}"
+        output.show(f"{grid}. A run needs {memory.format_size(needed)} of memory on {where}.")
         for (name, force), case in zip(forces.items(), problem._cases, strict=True):
             total, more = (
                 ", ".join(f"{n:.6g}" for n in force),
@@ -52,4 +55,4 @@ def show_preview(source: str, job: Job, device: Device, folder: Path, as_json: b
     check_loads(problem)
     if "start" in job.options:
         earlier_design(problem, job.options["start"])
-    memory.require(problem.shape, needs, device)
+    memory.require(slab, needs, seat)

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     folder: Path
     resumed: bool
     seconds: float
+    volume_fraction: float
     result: Result
     part: Part
     failure: Exception | None
@@ -49,13 +50,14 @@ class Outcome(NamedTuple):
             "title": problem._title,
             "material": problem._material,
             "device": str(self.device),
+            "ranks": problem._slab.ranks.size,
             "shape": list(problem.shape),
             "element_size": problem.element_size,
             "resumed": self.resumed,
             "iterations": len(result.history),
             "converged": self.converged,
             "compliance": float(result.compliance),
-            "volume_fraction": float(result.density.sum(dtype="float64")) / problem._domain_volume,
+            "volume_fraction": self.volume_fraction,
             "surface_level": part._solid.level,
             "pieces": part.pieces,
             "meets_limits": not missed_limits(part.cases, result._limits)
@@ -130,10 +132,9 @@ class Outcome(NamedTuple):
         limits, faults = self.result._limits, []
         for name, value in missed_limits(self.part.cases, limits).items():
             faults.append(f"does not meet {name} = {limits[name]:g}, with {value:.4g}")
-            worst = max(self.part.cases, key=lambda case: case.max_von_mises)._von_mises
-            if name == "max_stress" and worst is not None:
-                cube = np.unravel_index(worst.argmax(), worst.shape)
-                faults[-1] += f" at {self.problem._place(np.add(cube, 0.5))}"
+            worst = max(self.part.cases, key=lambda case: case.max_von_mises)
+            if name == "max_stress" and worst._peak:
+                faults[-1] += f" at {worst._peak}"
         return ", and ".join(faults)
 
     def raise_if_failed(self) -> None:

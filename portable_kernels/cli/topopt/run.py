@@ -14,8 +14,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from portable_kernels.cli import output
 from portable_kernels.cli.topopt.report import Outcome
-from portable_kernels.device.discovery import Device, select
 from portable_kernels.errors import Error, InputError
+from portable_kernels.ranks import Ranks
 from portable_kernels.topopt import Job, Result, Step, optimize
 from portable_kernels.topopt.io import schema, toml_file
 from portable_kernels.topopt.io.export import write_results
@@ -24,6 +24,7 @@ from portable_kernels.topopt.io.load import read_job
 from portable_kernels.topopt.io.presets import PRESETS
 from portable_kernels.topopt.io.problem_file import radius_in_elements, radius_notes
 from portable_kernels.topopt.optimizer.stages import FIGURES
+from portable_kernels.topopt.slabs.devices import Seat, seat_of
 
 _SECONDS_BETWEEN_LINES = 5.0
 _TYPES = {
@@ -35,8 +36,8 @@ _TYPES = {
 
 
 def prepare(
-    source: str, shape: Sequence[int] | None, device: str | None, **overrides: Any
-) -> tuple[Job, Device]:
+    ranks: Ranks, source: str, shape: Sequence[int] | None, device: str | None, **overrides: Any
+) -> tuple[Job, Seat]:
     """Checks the options and the problem's size, and makes the arrays.
 
     `overrides` replace a preset's or a file's settings, unless they are None.
@@ -46,8 +47,8 @@ def prepare(
         if name in given and not toml_file.fits(given[name], kind):
             wanted = toml_file.description(kind)
             raise InputError(f"{_option(name)} {given[name]:g} must be {wanted}")
-    chosen = select(device)
-    (problem, volume_fraction, options), notes = read_job(source, shape, chosen)
+    chosen = seat_of(ranks, device)
+    (problem, volume_fraction, options), notes = read_job(source, shape, chosen, ranks)
     for name in ("filter_radius", "penalty", "projection"):
         if name in given and "schedule" in options:
             raise InputError(f"{_option(name)} cannot change the stages of {source}; edit them")
@@ -64,10 +65,15 @@ def prepare(
     return Job(problem, volume_fraction, options | given), chosen
 
 
-def execute(source: str, job: Job, device: Device, checkpoint: Path) -> Outcome:
+def execute(source: str, job: Job, seat: Seat, checkpoint: Path) -> Outcome:
     """Optimises, and exports beside the checkpoint: after a failure, the best design so far."""
-    grid, resumed = f"{output.format_shape(job.problem.shape)} elements", checkpoint.exists()
-    print(f"{'Resuming' if resumed else 'Optimising'} {grid} on {device}", file=sys.stderr)
+    slab, device = job.problem._slab, seat.device
+    grid, ranks = f"{output.format_shape(slab.shape)} elements", slab.ranks
+    resumed, team = (
+        ranks.first(checkpoint.exists()),
+        f", with {ranks.size} ranks" * (ranks.size > 1),
+    )
+    print(f"{'Resuming' if resumed else 'Optimising'} {grid} on {device}{team}", file=sys.stderr)
     start, best, failure = time.perf_counter(), deque[Result](maxlen=1), None
     try:
         with _progress(job.options["max_iterations"]) as callback:
@@ -82,14 +88,17 @@ def execute(source: str, job: Job, device: Device, checkpoint: Path) -> Outcome:
             )
     except (Error, OSError) as error:
         # Without its own checkpoint, a run must leave the results of the one before.
-        if not best or (checkpoint.name != CHECKPOINT and not checkpoint.exists()):
+        if ranks.max(not best) or (
+            checkpoint.name != CHECKPOINT and not ranks.first(checkpoint.exists())
+        ):
             raise
         result, failure = best.pop(), error.with_traceback(None)  # which frees the device
     seconds, folder = time.perf_counter() - start, checkpoint.parent
     part = write_results(job.problem, result, folder, Path(source).stem, device)
-    if checkpoint.name != CHECKPOINT:
+    if checkpoint.name != CHECKPOINT and ranks.rank == 0:
         adopt(checkpoint)
-    return Outcome(source, job.problem, device, folder, resumed, seconds, result, part, failure)
+    figures = resumed, seconds, slab.sum(result.density) / job.problem._domain_volume
+    return Outcome(source, job.problem, device, folder, *figures, result, part, failure)
 
 
 @contextlib.contextmanager

@@ -52,7 +52,7 @@ def stiffness_matrix(arrays: Arrays, library: Any = np, place: Any = None) -> An
     own = np.asarray if library is np else partial(library.as_tensor, device=place)
     gradients, volumes = map(own, reference.shape_gradients(points, cells))
     weighted, numbers = gradients * (volumes * own(scale)[:, None])[..., None, None], own(cells)
-    pairs = numbers[:, :, None] * own(np.int64([len(u)])) + numbers[:, None]
+    pairs = numbers[:, :, None] * own(np.array([len(u)], np.int64)) + numbers[:, None]
     keys, owners = library.unique(pairs.ravel(), return_inverse=True)
     sums = np.empty((len(keys), 3, 3), u.dtype)
     for i, j in np.ndindex(3, 3):
@@ -79,12 +79,15 @@ def _sparse_in_torch(case: FemCase, arrays: Arrays, place: Any) -> Function | No
 
 
 def _in_scipy(case: FemCase, arrays: Arrays, place: Any) -> Function:
-    """The matrix is made beforehand, with 32-bit indices where they suffice."""
-    matrix = stiffness_matrix(arrays) if case.has_cells else _assembled(arrays)
+    return _product(stiffness_matrix(arrays)) if case.has_cells else assembled(arrays)
+
+
+def _product(matrix: Any) -> Function:
     return lambda u, scale: matrix.dot(u.reshape(-1)).reshape(u.shape)
 
 
-def _assembled(arrays: Arrays) -> Any:
+def assembled(arrays: Arrays) -> Function:
+    """SciPy's product. The matrix is made beforehand, with 32-bit indices where they suffice."""
     from scipy.sparse import csr_matrix
 
     (u, scale), (ke, dofs) = arrays[:2], _mesh(arrays)
@@ -94,7 +97,7 @@ def _assembled(arrays: Arrays) -> Any:
     rows = csr_matrix((blocks.ravel(), columns.ravel(), len(ke) * starts), shape)
     matrix = gather.T.tocsr() @ rows
     matrix.sort_indices()
-    return matrix
+    return _product(matrix)
 
 
 def _operator(case: FemCase, arrays: Arrays, place: Any) -> Function:

@@ -78,7 +78,7 @@ def _ticks(places: NDArray[np.float64], powers: NDArray[Any], dtype: str) -> NDA
     ticks = np.rint(np.ldexp(places, TICKS[dtype].bits - powers))
     low = np.fmod(ticks, 2.0 ** (8 * np.dtype(TICKS[dtype].dtype).itemsize))
     words = np.abs(low).astype(np.uint64)
-    return np.where(low < 0, -words, words).astype(TICKS[dtype].dtype)
+    return np.asarray(np.where(low < 0, -words, words).astype(TICKS[dtype].dtype))
 
 
 def _batched(centres: NDArray[np.float64], powers: NDArray[Any], batch: int) -> NDArray[np.int32]:

@@ -5,12 +5,14 @@ elements.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.topopt.geometry.rays import Floats, Integers
+from portable_kernels.topopt.slabs.slab import Slab
 
 _PARALLEL = 0.9999
 _STEPS = np.array([sign * np.eye(3, dtype=np.int64)[axis] for axis in range(3) for sign in (-1, 1)])
@@ -68,11 +70,9 @@ class KeptFaces(NamedTuple):
         """Some of the entries."""
         return KeptFaces(*(array[which] for array in self))
 
-    def between(self, inner: NDArray[np.bool_], outer: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Whether each has its two cubes marked. What lies beyond the grid counts as outer."""
-        is_inner = np.pad(inner, 1)[tuple(self.cubes.T + 1)]
-        is_outer = np.pad(outer, 1, constant_values=True)[tuple((self.cubes + self.steps).T + 1)]
-        return np.asarray(is_inner & is_outer)
+    def bound(self, slab: Slab, cubes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Whether each has its inner cube marked, and its outer one not or beyond the grid."""
+        return np.asarray(slab.at(cubes, self.cubes) & ~slab.at(cubes, self.cubes + self.steps))
 
     def inverted(self) -> "KeptFaces":
         """The faces of what lies outside."""
@@ -108,11 +108,15 @@ NO_FACES = KeptFaces(
 )
 
 
-def faces_of(cubes: NDArray[np.bool_]) -> KeptFaces:
+def faces_of(slab: Slab, cubes: NDArray[np.bool_]) -> KeptFaces:
     """The surface of the marked cubes themselves."""
-    padded, parts = np.pad(cubes, 1), []
+
+    def exposed(marks: NDArray[np.bool_], step: Integers) -> Any:
+        return marks & ~np.pad(marks, 1)[tuple(map(slice, 1 + step, 1 + step + marks.shape))]
+
+    parts = []
     for side, step in enumerate(_STEPS):
-        inner = np.argwhere(cubes & ~padded[tuple(map(slice, 1 + step, 1 + step + cubes.shape))])
+        inner = slab.where(slab.near(partial(exposed, step=step), 1, cubes))
         sides = np.full(len(inner), side)
         parts.append(KeptFaces(inner, sides, np.zeros(len(inner)), 1.0 * _STEPS[sides]))
     return KeptFaces.joined(parts)

@@ -5,6 +5,7 @@ cubes below it: the one straight below, or a neighbour of that. So no slope pass
 """
 
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import scipy
 from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
+from portable_kernels.topopt.slabs.slab import Slab
 
 Mask = NDArray[np.bool_]
 
@@ -42,77 +44,98 @@ class Manufacturing(NamedTuple):
         """Whether a cut design may need more of them."""
         return self.ties_cubes or self.can_overhang
 
-    def tied(self, field: NDArray[Any]) -> NDArray[Any]:
+    def tied(self, slab: Slab, field: NDArray[Any]) -> NDArray[Any]:
         """A new field, in which cubes that must be alike have the largest of their values."""
         for axis in self.mirrors:
-            field = np.maximum(field, np.flip(field, axis))
+            field = np.maximum(field, slab.flipped(field, axis))
         if self.extrusion is not None:
-            field = np.broadcast_to(field.max(self.extrusion, keepdims=True), field.shape)
+            section = field.max(self.extrusion, keepdims=True)
+            field = np.broadcast_to(
+                section if self.extrusion else slab.ranks.max(section), field.shape
+            )
         return field.copy()
 
     def tied_regions(
-        self, solid: Mask, void: Mask, origin: Any, element_size: float
+        self, slab: Slab, solid: Mask, void: Mask, origin: Any, element_size: float
     ) -> tuple[Mask, Mask]:
         """The regions with their mirror images and their extrusions."""
-        wider = self.tied(void)
-        if (clash := solid & wider).any():
+        wider = self.tied(slab, void)
+        if slab.count(clash := solid & wider):
             # Rounding alone can put a cube at a void's wall on the other side than its image.
-            clash &= ~scipy.ndimage.binary_dilation(void, np.ones((3, 3, 3)))
-        if clash.any():
+            clash &= ~slab.near(partial(scipy.ndimage.maximum_filter, size=3), 1, void)
+        if slab.count(clash):
             key = "symmetry" if self.extrusion is None else "extrude"
-            centre = origin + (np.argwhere(clash)[0] + 0.5) * element_size
+            centre = origin + (slab.argmax(clash) + 0.5) * element_size
             place = ", ".join(f"{length:.7g}" for length in centre)
             raise InputError(
                 f"{key} would put a void into the solid region at ({place}); shape the regions and "
                 f"the design space to suit it, or leave {key} out"
             )
-        return self.tied(solid) & ~wider, wider
+        return self.tied(slab, solid) & ~wider, wider
 
     def layers(self, field: NDArray[Any]) -> NDArray[Any]:
         """A view of the field, whose first axis rises from the base plate."""
         assert self.print_axis is not None
         return np.moveaxis(field, self.print_axis, 0)[:: self.print_sign]
 
-    def printable(self, space: Mask, kept: Mask) -> tuple[Mask, Mask]:
+    def _by_layers(self, field: NDArray[Any]) -> NDArray[Any]:
+        """A copy, in which each layer lies in one piece."""
+        assert self.print_axis is not None
+        return np.moveaxis(np.moveaxis(field, self.print_axis, 0).copy(), 0, self.print_axis)
+
+    def printable(self, slab: Slab, space: Mask, kept: Mask) -> tuple[Mask, Mask]:
         """The cubes of a space that can be printed, and the kept ones that nothing in it can hold.
 
         Those need props from the printer, and then hold others.
         """
-        layers, keeps = self.layers(space).copy(), self.layers(kept).copy()
-        props = np.zeros_like(layers)
-        for k in range(1, len(layers)):
-            is_held = _held_by(layers[k - 1])
-            props[k] = keeps[k] & ~is_held
-            layers[k] &= is_held | keeps[k]
-        reached, propped = np.empty_like(space), np.empty_like(space)
-        self.layers(reached)[:], self.layers(propped)[:] = layers, props
-        return reached, propped
+        up = self.print_axis
+        assert up is not None
+        reached, kept = self._by_layers(space), self._by_layers(kept)
+        propped, (first, *others) = (
+            np.zeros_like(reached),
+            range(slab.shape[up])[:: self.print_sign],
+        )
+        layer = slab.layer(reached, up, first)
+        for k in others:
+            is_held, keeps = _held_by(layer), slab.layer(kept, up, k)
+            layer = slab.layer(reached, up, k) & (is_held | keeps)
+            slab.put_layer(reached, up, k, layer)
+            slab.put_layer(propped, up, k, keeps & ~is_held)
+        return np.ascontiguousarray(reached), np.ascontiguousarray(propped)
 
-    def support(self, cubes: Mask, density: NDArray[Any], *, thickens: bool) -> None:
+    def support(self, slab: Slab, cubes: Mask, density: NDArray[Any], *, thickens: bool) -> None:
         """Puts the densest cube that has any density below each one that hangs in the air.
 
         With `thickens`, its pillars are two cubes wide below their tips, and may hang a little.
         """
-        layers, densities = self.layers(cubes).copy(), self.layers(density)
-        for k in range(len(layers) - 1, 0, -1):
-            below = layers[k - 1]
+        up = self.print_axis
+        assert up is not None
+        held, (top, *others) = self._by_layers(cubes), range(slab.shape[up])[:: -self.print_sign]
+        below = slab.layer(held, up, top)
+        for k in others:
+            above, below = below, slab.layer(held, up, k)
             # Neighbours choose in turns, so that one new cube can hold several.
             for turn in range(2):
-                if not (hangs := layers[k] & ~_held_by(below)).any():
+                if not (hangs := above & ~_held_by(below)).any():
                     break
                 hanging = np.stack(np.divmod(np.flatnonzero(hangs), hangs.shape[1]), axis=1)
                 places = hanging[hanging.sum(axis=1) % 2 <= turn, None] + _CROSS
                 places = places.clip(0, np.subtract(hangs.shape, 1))
-                values = densities[k - 1, places[..., 0], places[..., 1]]
+                values = slab.at(density, np.insert(places, up, k, axis=2))
                 best = places[np.arange(len(places)), values.argmax(axis=1)]
                 below[tuple(best[values.max(axis=1) > 0].T)] = True
-        if thickens and (added := layers & ~self.layers(cubes)).any():
-            for _ in range(_SLIM_LAYERS):
-                added[:-1] &= _held_by(added[1:])
-            added[:, 1:] |= added[:, :-1]
-            added[:, :, 1:] |= added[:, :, :-1]
-            layers |= added & (densities > 0)
-        self.layers(cubes)[:] = layers
+            slab.put_layer(held, up, k, below)
+        if thickens:
+            held |= slab.near(self._thickened, _SLIM_LAYERS + 1, held & ~cubes) & (density > 0)
+        cubes[:] = held
+
+    def _thickened(self, pillars: Mask) -> Mask:
+        added = self.layers(pillars)
+        for _ in range(_SLIM_LAYERS):
+            added[:-1] &= _held_by(added[1:])
+        added[:, 1:] |= added[:, :-1]
+        added[:, :, 1:] |= added[:, :, :-1]
+        return pillars
 
 
 def _held_by(layers: Mask) -> Mask:

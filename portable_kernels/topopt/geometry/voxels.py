@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from portable_kernels.ranks import ALONE, Ranks
 from portable_kernels.topopt.geometry.kept_faces import KeptFaces
 from portable_kernels.topopt.geometry.rays import Crossings, Floats, crossings, normals_of, unit
 
@@ -20,6 +21,7 @@ Mask = NDArray[np.bool_]
 NUDGE = 1e-3
 """A point on the surface counts as lying this much further along each axis."""
 _RAYS = 6
+_MARGIN = 2  # planes that decide those beside them
 
 
 class Voxels(NamedTuple):
@@ -34,28 +36,49 @@ class Voxels(NamedTuple):
     """The volume of the features that fall between the points, as a share of that inside."""
 
 
-def voxelise(triangles: Floats, shape: Sequence[int]) -> Voxels:
-    """For `[triangles, 3, 3]` whose neighbours turn alike, and points at whole coordinates."""
-    low = np.clip(np.floor(triangles.min(axis=(0, 1))) - 1, 0, shape).astype(int)
-    high = np.clip(np.ceil(triangles.max(axis=(0, 1))) + 2, 0, shape).astype(int)
+def voxelise(
+    triangles: Floats, shape: Sequence[int], planes: range | None = None, ranks: Ranks = ALONE
+) -> Voxels:
+    """For `[triangles, 3, 3]` whose neighbours turn alike, and points at whole coordinates.
+
+    `inside` has only these planes across x. The rest is of the planes of all these ranks.
+    """
+    planes = range(shape[0]) if planes is None else planes
+    bounds = (
+        [max(planes.start - _MARGIN, 0), 0, 0],
+        [min(planes.stop + _MARGIN, shape[0]), *shape[1:]],
+    )
+    low = np.clip(np.floor(triangles.min(axis=(0, 1))) - 1, *bounds).astype(int)
+    high = np.clip(np.ceil(triangles.max(axis=(0, 1))) + 2, *bounds).astype(int)
     corners, votes = triangles - (low + NUDGE), np.zeros(high - low, np.uint8)
     found = [_cast(corners, axis, votes) for axis in range(3)]
     within, is_tied = votes > _RAYS // 2, votes == _RAYS // 2
-    counted = votes[within | is_tied]
+    first, last = np.clip([planes.start, planes.stop], low[0], high[0]) - low[0]
+    counted = votes[first:last][(within | is_tied)[first:last]]
     if is_tied.any():
         within |= is_tied & (scipy.ndimage.uniform_filter(votes, output=np.float32) > _RAYS / 2)
     normals = unit(normals_of(corners))
     faces = KeptFaces.joined([_faces(within, axis, found[axis], normals) for axis in range(3)])
-    inside = np.zeros(shape, bool)
-    inside[tuple(map(slice, low, high))] = within
-    dissent = 1 - float(counted.mean()) / _RAYS if counted.size else 0.0
-    lost = max(_between_points(along, votes.shape) for along in found) / max(counted.size, 1)
-    return Voxels(inside, faces._replace(cubes=faces.cubes + low).outermost(), dissent, lost)
+    faces = faces.chosen((faces.cubes[:, 0] >= first) & (faces.cubes[:, 0] < last))
+    faces = KeptFaces.joined(ranks.gather(faces._replace(cubes=faces.cubes + low).outermost()))
+
+    inside, start = (
+        np.zeros((len(planes), *shape[1:]), bool),
+        np.add(low, [first - planes.start, 0, 0]),
+    )
+    inside[tuple(map(slice, start, start + within[first:last].shape))] = within[first:last]
+    lengths = [_between_points(found[axis], axis, votes.shape, first, last) for axis in range(3)]
+    count, escaped, *lost = ranks.sum([counted.size, np.sum(_RAYS - counted), *lengths])
+    return Voxels(inside, faces, escaped / _RAYS / max(count, 1), max(lost) / max(count, 1))
 
 
-def _between_points(found: Crossings, shape: Sequence[int]) -> float:
-    """The length of the rays' ways in and out again, from one point to the next."""
-    side = max(shape) + 2
+def _between_points(
+    found: Crossings, axis: int, shape: Sequence[int], first: int, last: int
+) -> float:
+    """The length of the rays' ways in and out again, from one point to the next, in some planes."""
+    planes = (np.ceil(found.depths), found.columns, found.rows)[axis]
+    side, is_own = max(shape) + 2, (planes >= first) & (planes < last)
+    found = Crossings._make(array[is_own] for array in found)
     steps = (found.rows * side + found.columns) * side + np.ceil(found.depths).clip(0, side - 1)
     owners = np.unique(steps, return_inverse=True)[1]
     lengths = np.bincount(owners, found.signs * found.depths)

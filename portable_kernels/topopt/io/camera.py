@@ -11,6 +11,7 @@ from scipy import ndimage
 from portable_kernels.topopt.geometry.rays import Floats, Integers, crossings, normals_of, unit
 from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.part.surface import Surface
+from portable_kernels.topopt.slabs.slab import Slab
 
 INK, FAINT = "#39424e", "#b4bcc6"
 FRONT, BELOW = (0.55, 0.45, 1.0), (-0.55, -0.45, -1.0)
@@ -22,10 +23,11 @@ _SHADE_SAMPLES = 64  # along the longest axis
 
 
 class Camera:
-    """Looks at a grid, one of whose axes points up."""
+    """Looks at a grid, one of whose axes points up. All ranks draw; the first has the surface."""
 
-    def __init__(self, shape: tuple[int, ...], up: int, eye: tuple[float, ...] = FRONT) -> None:
-        self._corners = np.array(list(itertools.product(*((0, n) for n in shape))), np.float64)
+    def __init__(self, slab: Slab, up: int, eye: tuple[float, ...] = FRONT) -> None:
+        self._slab = slab
+        self._corners = np.array(list(itertools.product(*((0, n) for n in slab.shape))), np.float64)
         frame = np.array(
             [[[0, -1, 0], [1, 0, 0], [0, 0, 1]], np.eye(3), [[1, 0, 0], [0, 0, 1], [0, -1, 0]]][up]
         )
@@ -59,8 +61,10 @@ class Camera:
 
     def _lit(self, colours: Floats, points: Floats, normals: Floats, cubes: Mask) -> Floats:
         """With ambient occlusion: material before a point keeps light from it."""
-        step = math.ceil(max(cubes.shape) / _SHADE_SAMPLES)
-        reach, coarse = 0.04 * max(cubes.shape), cubes[::step, ::step, ::step].astype(np.float32)
+        slab = self._slab
+        step, reach = math.ceil(max(slab.shape) / _SHADE_SAMPLES), 0.04 * max(slab.shape)
+        samples = slab.ranks.gather(cubes[-slab.start % step :: step, ::step, ::step])
+        coarse = np.concatenate(samples).astype(np.float32)
         crowd = ndimage.gaussian_filter(coarse, reach / step, mode="constant")
         before = (points + 1.5 * reach * normals - 0.5).T / step
         openness = 1 - ndimage.map_coordinates(crowd, before, order=1, mode="grid-constant")

@@ -146,7 +146,7 @@ class Domain(NamedTuple):
 
 
 def read_domain(
-    file: "schema.ProblemFile", counts: Shape | None, mesh: NDArray[np.float64] | None
+    file: "schema.ProblemFile", counts: Shape | None, mesh: NDArray[np.float64] | None, ranks: int
 ) -> Domain:
     """`counts`, if given, replaces the file's own grid."""
     section = file.domain
@@ -164,10 +164,10 @@ def read_domain(
         raise InputError("[domain]: give element_size, or the elements as shape = [nx, ny, nz]")
     if mesh is not None:
         low, high = mesh.min(axis=(0, 1)), mesh.max(axis=(0, 1))
-        return _fitted(tuple((high - low).tolist()), low, edge, counts, is_mesh=True)
+        return _fitted(tuple((high - low).tolist()), low, edge, counts, MOST_NODES * ranks)
     assert size is not None
     if file.version > 1:
-        return _fitted(size, section.origin or (0, 0, 0), edge, counts, is_mesh=False)
+        return _fitted(size, section.origin or (0, 0, 0), edge, counts, None)
     if counts:
         return _with_shape(size, counts)
     assert edge is not None
@@ -185,8 +185,14 @@ def _check_edge(size: Sequence[float], edge: float) -> None:
 
 
 def _fitted(
-    size: tuple[float, ...], low: ArrayLike, edge: float | None, counts: Shape | None, is_mesh: bool
+    size: tuple[float, ...],
+    low: ArrayLike,
+    edge: float | None,
+    counts: Shape | None,
+    most: int | None,
 ) -> Domain:
+    """Only a mesh has `most`: the elements from which its unit is taken to be wrong."""
+    is_mesh = most is not None
     if min(size) == 0:
         raise InputError("[domain]: its mesh is flat, so has no inside; export a closed solid")
     if counts or edge is None:
@@ -194,10 +200,10 @@ def _fitted(
         edge = size[int(np.argmax(counts))] / max(counts)
         if np.abs(np.divide(size, edge) - counts).max() >= 1:
             raise _not_cubes(size, counts)
-    elif is_mesh and not (
+    elif most is not None and not (
         min(size) >= edge / 2
         and max(size) / edge >= _TOO_COARSE
-        and math.prod(n / edge for n in size) < MOST_NODES
+        and math.prod(n / edge for n in size) < most
     ):
         raise InputError(f"[domain]: {_unit_advice(size, edge)}")
     elif not is_mesh:
@@ -247,18 +253,17 @@ def _by(lengths: Sequence[float]) -> str:
 
 
 def spread(
-    carrying: NDArray[np.bool_],
+    nodes: NDArray[np.int64],
     element_size: float,
     force: ArrayLike,
     moment: ArrayLike,
     kind: str = "box",
 ) -> NDArray[np.float64]:
-    """A force for each marked node: `force` evenly, and the least that make `moment`.
+    """A force for each of the nodes: `force` evenly, and the least that make `moment`.
 
     A node's share is the length, area or volume around it. The moment is taken about the centre
     of the shares, through which the force acts.
     """
-    nodes = np.argwhere(carrying)
     is_end = (nodes == nodes.min(axis=0)) | (nodes == nodes.max(axis=0))
     shares = 0.5 ** is_end.sum(axis=1, keepdims=True)
     shares /= shares.sum()

@@ -42,13 +42,13 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
     if not file.support or not file.load:
         lacking = "load" if file.support else "support"
         raise InputError(f"there is no [[{lacking}]]; a problem needs at least one")
-    domain, cases, optimize = shapes.domain, file.cases, file.optimize
+    domain, slab, cases, optimize = shapes.domain, shapes.slab, file.cases, file.optimize
     regions, making = _regions(file, shapes, mesh), {key: getattr(optimize, key) for key in _MAKING}
     with naming("[optimize]"):
         rules = manufacturing_of(**making)
         if domain.has_true_faces:
             regions = _tied(regions, rules, shapes)
-    fixed = np.zeros((*np.add(domain.shape, 1), 3), bool)
+    fixed = np.zeros((*np.add(slab.own, 1), 3), bool)
     for number, support in enumerate(file.support, 1):
         with naming(label := label_of("support", number, support.name)):
             axes = [axis in "".join(support.axes).lower() for axis in AXES]
@@ -61,7 +61,8 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
         more |= making
 
     def problem_on(shape: Shape) -> Problem:
-        cubes, nodes = tuple(slice(n) for n in shape), tuple(slice(n + 1) for n in shape)
+        inner, cubes = slab.within([slice(n) for n in shape])
+        nodes = tuple(slice(n + 1) for n in inner.own)
         problem = Problem(
             shape,
             fixed[nodes],
@@ -71,6 +72,7 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
             element_size=domain.element_size,
             solid=regions.solid[cubes],
             void=~regions.space[cubes],
+            _slab=inner,
             **more,
         )
         problem._load_entries = loads.entries
@@ -91,13 +93,14 @@ def problem_of(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) ->
 
 def _tied(regions: _Regions, rules: Manufacturing, shapes: Shapes) -> _Regions:
     """Mirrored and extruded, and with just the faces that then still bound them."""
+    slab, domain = shapes.slab, shapes.domain
     solid, void = rules.tied_regions(
-        regions.solid, ~regions.space, shapes.domain.origin, shapes.domain.element_size
+        slab, regions.solid, ~regions.space, domain.origin, domain.element_size
     )
-    if (regions.space & void).any():
+    if slab.count(regions.space & void):
         shapes.advice = ". Mind that symmetry and extrude apply to the voids too"
-    lost = np.count_nonzero(regions.space & void | solid & ~regions.solid)
-    if lost > _WIDENED * (room := np.count_nonzero(regions.space)):
+    lost = slab.count(regions.space & void | solid & ~regions.solid)
+    if lost > _WIDENED * (room := slab.count(regions.space)):
         shapes.notes.append(
             "[optimize]: the design space and the regions were mirrored or extruded too, which "
             f"makes {lost / room:.0%} more of it solid or void"
@@ -105,8 +108,8 @@ def _tied(regions: _Regions, rules: Manufacturing, shapes: Shapes) -> _Regions:
     found = []
     for faces, cubes in ((regions.walls, ~void), (regions.solid_faces, solid)):
         for axis in rules.mirrors:
-            faces = KeptFaces.joined([faces, faces.mirrored(axis, void.shape[axis])])
-        found.append(faces.chosen(faces.between(cubes, ~cubes)))
+            faces = KeptFaces.joined([faces, faces.mirrored(axis, slab.shape[axis])])
+        found.append(faces.chosen(faces.bound(slab, cubes)))
     return _Regions(~void, solid, found[0].innermost(), found[1].outermost())
 
 
@@ -115,7 +118,7 @@ def _regions(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) -> _
         space, outside = shapes.space(mesh)
     solids, voids = _shapes_of("solid", file.solid, shapes), _shapes_of("void", file.void, shapes)
     for one, other in itertools.product(solids, voids) if file.version == 1 else ():
-        if (solids[one][0] & voids[other][0]).any():
+        if shapes.slab.count(solids[one][0] & voids[other][0]):
             raise InputError(
                 f"{one}: it overlaps {other}; make one box smaller. In version 2, a void wins"
             )
@@ -123,7 +126,7 @@ def _regions(file: schema.ProblemFile, shapes: Shapes, mesh: Floats | None) -> _
     for cubes, _ in voids.values():
         space &= ~cubes
     for label, (cubes, _) in solids.items():
-        if not (cubes & space).any():
+        if not shapes.slab.count(cubes & space):
             raise InputError(
                 f"{label}: all of it is void or outside the design space; move it, or make it "
                 "thicker than an element"
@@ -145,7 +148,7 @@ def _shapes_of(
 
 
 def _loads(file: schema.ProblemFile, shapes: Shapes, regions: _Regions, fixed: Mask) -> _Loads:
-    cases, weights = file.cases, dict[int, float]()
+    slab, cases, weights = shapes.slab, file.cases, dict[int, float]()
     loads = _Loads(np.zeros((len(cases), *fixed.shape)), np.zeros((len(cases), 3)), [], [])
     for number, load in enumerate(file.load, 1):
         with naming(label := label_of("load", number, load.name)):
@@ -163,13 +166,13 @@ def _loads(file: schema.ProblemFile, shapes: Shapes, regions: _Regions, fixed: M
                 loads.gravity[chosen] += load.gravity
             if load.is_local or not any(load.gravity):
                 nodes, forces = _forces(load, label, shapes, regions)
-                if (
-                    np.abs(forces[~fixed.reshape(-1, 3)[nodes]]).sum()
-                    <= 1e-9 * np.abs(forces).sum()
-                ):
+                held = np.stack([slab.at(fixed[..., c], nodes) for c in range(3)], axis=1)
+                if np.abs(forces[~held]).sum() <= 1e-9 * np.abs(forces).sum():
                     raise InputError("it acts only on what a [[support]] holds, so bends nothing")
-                np.add.at(loads.forces[chosen[0]].reshape(-1, 3), nodes, forces)
-                loads.entries.append((label, chosen[0], np.unique(nodes)))
+                own = slab.has(fixed, nodes)
+                np.add.at(loads.forces[chosen[0]], tuple((nodes[own] - slab.corner).T), forces[own])
+                numbers = np.ravel_multi_index(tuple(nodes.T), slab.nodes)
+                loads.entries.append((label, chosen[0], np.unique(numbers)))
     return loads._replace(weights=[weights.get(case, 1.0) for case in range(len(cases))])
 
 
@@ -186,21 +189,19 @@ def _check_gravity(file: schema.ProblemFile, load: schema.Load) -> None:
 def _forces(
     load: schema.Load, label: str, shapes: Shapes, regions: _Regions
 ) -> tuple[NDArray[np.int64], Floats]:
-    """The flat numbers of the load's nodes, which may repeat, and the force on each."""
+    """The load's nodes, which may repeat, and the force on each."""
     if not load.is_local:
         raise InputError(
             "it needs a force or a moment that is not zero, as [x, y, z], or a pressure or gravity"
         )
     size, nodes, forces = shapes.domain.element_size, [], []
     if any(load.force + load.moment):
-        carrying = shapes.nodes(load, label, regions.space)
-        nodes.append(np.flatnonzero(carrying))
-        forces.append(spread(carrying, size, load.force, load.moment, kind_of(load)))
+        nodes.append(shapes.slab.where(shapes.nodes(load, label, regions.space)))
+        forces.append(spread(nodes[0], size, load.force, load.moment, kind_of(load)))
     if load.pressure:
-        surface = KeptFaces.joined([regions.walls, faces_of(regions.space)]).earliest()
+        surface = KeptFaces.joined([regions.walls, faces_of(shapes.slab, regions.space)]).earliest()
         areas = shapes.areas(load, surface)
         faces, shares = surface.chosen(areas > 0), areas[areas > 0, None] * size**2 / 4
-        corners = tuple(faces.corners.reshape(-1, 3).T)
-        nodes.append(np.ravel_multi_index(corners, np.add(regions.space.shape, 1)))
+        nodes.append(faces.corners.reshape(-1, 3))
         forces.append(np.repeat(-load.pressure * shares * faces.steps, 4, axis=0))
     return np.concatenate(nodes), np.concatenate(forces)

@@ -2,30 +2,39 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError, reporting_memory
-from portable_kernels.files import replace_files
 from portable_kernels.topopt.io import formats
 from portable_kernels.topopt.io.folder import RESULTS, make
 from portable_kernels.topopt.optimizer.optimize import Result
 from portable_kernels.topopt.part.analyse import Part, part_of
 from portable_kernels.topopt.solver.problem import Problem
+from portable_kernels.topopt.solver.solve import check_density, ranks_for
 
 
 def export(
-    problem: Problem, result: Result, folder: str | os.PathLike[str], *, device: DeviceLike = None
+    problem: Problem,
+    result: Result,
+    folder: str | os.PathLike[str],
+    *,
+    device: DeviceLike = None,
+    comm: Any = None,
 ) -> Part:
     """Writes the command's four result files, in place of any that are there, and gives the part.
 
     If the part's solve fails, the files are written without its fields before the error is raised.
     """
-    if not isinstance(result, Result):
-        raise InputError(f"result is a {type(result).__name__}; pass what topopt.optimize returned")
-    if not isinstance(folder, str | os.PathLike) or "\0" in os.fsdecode(folder):
-        raise InputError(f"folder={folder!r} must be the path of a folder")
-    path = Path(os.fsdecode(folder))
-    part = write_results(problem, result, path, path.resolve().name, device)
+    with (ranks := ranks_for(problem, comm)).together():
+        if not isinstance(result, Result):
+            raise InputError(
+                f"result is a {type(result).__name__}; pass what topopt.optimize returned"
+            )
+        if not isinstance(folder, str | os.PathLike) or "\0" in os.fsdecode(folder):
+            raise InputError(f"folder={folder!r} must be the path of a folder")
+        path = Path(os.fsdecode(folder))
+        part = write_results(problem._among(ranks), result, path, path.resolve().name, device)
     if part._failure is not None:
         raise part._failure
     return part
@@ -42,23 +51,25 @@ def write_results(
         raise InputError(
             f'the picture cannot be drawn ({error}); pip install "portable-kernels[topopt]"'
         ) from None
-    part = part_of(problem, result.density, device)
+    density, ranks = check_density(result.density, problem._slab), problem._slab.ranks
+    part = part_of(problem, density, device)
     compliance = sum(
         w * case.compliance for w, case in zip(problem.weights, part.cases, strict=True)
     )
     figure = f"compliance {compliance:.5g}" if part.carries_loads else "does not carry its loads"
     grid, mass = " x ".join(map(str, problem.shape)), f"mass {part.mass:.4g}, " if part.mass else ""
     caption = f"{grid} elements, {part.volume_fraction:.0%} material, {mass}{figure}"
-    make(folder, "folder")
+    if ranks.rank == 0:
+        make(folder, "folder")
     paths, placing = (
         {k: folder / name for k, name in RESULTS.items()},
         (problem.element_size, problem.origin),
     )
     words = problem._title or title, caption
-    replace_files(
+    ranks.write_files(
         {
             paths["csv"]: lambda file: formats.write_history(file, result.history),
-            paths["vtk"]: lambda file: formats.write_vtk(file, result.density, part, problem),
+            paths["vtk"]: lambda file: formats.write_vtk(file, density, part, problem),
             paths["stl"]: lambda file: formats.write_stl(file, part._surface, *placing),
             paths["png"]: lambda file: write_picture(
                 file, part, problem._up, result.history, *words

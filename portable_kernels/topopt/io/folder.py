@@ -12,6 +12,7 @@ from pathlib import Path
 
 from portable_kernels.errors import InputError
 from portable_kernels.files import move
+from portable_kernels.ranks import ALONE, Ranks
 
 RESULTS = {"vtk": "design.vtk", "stl": "design.stl", "png": "design.png", "csv": "history.csv"}
 CHECKPOINT, PREVIEW = "checkpoint.npz", "preview.png"
@@ -20,16 +21,19 @@ _PENDING = re.compile(r"checkpoint\.new([1-9][0-9]*)\.npz")
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[Path]:
+def claimed(folder: Path, *, resume: bool, overwrite: bool, ranks: Ranks = ALONE) -> Iterator[Path]:
     """Makes the folder, keeps other runs out of it, and gives the path of the run's checkpoint.
 
-    A new folder that is still empty afterwards is removed.
+    A new folder that is still empty afterwards is removed. The first rank does all this.
     """
+    if ranks.rank:
+        yield ranks.first(folder)
+        return
     is_new = not os.path.lexists(folder)
     make(folder, "--out")
     try:
         with _locked(folder):
-            yield _checkpoint(folder, resume, overwrite)
+            yield ranks.first(_checkpoint(folder, resume, overwrite))
     finally:
         if is_new:
             with contextlib.suppress(OSError):

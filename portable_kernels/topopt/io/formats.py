@@ -15,6 +15,7 @@ from portable_kernels.topopt.geometry.rays import normals_of, unit
 from portable_kernels.topopt.optimizer.stages import Step
 from portable_kernels.topopt.part.analyse import Part
 from portable_kernels.topopt.part.surface import Surface
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.problem import Problem
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
@@ -31,7 +32,7 @@ _LONGEST_NAME = 200  # VTK's reader has room for 255 characters
 def write_vtk(file: BinaryIO, density: NDArray[Any], part: Part, problem: Problem) -> None:
     """An image in VTK's legacy binary format: the density, the part, and each case's fields."""
     stresses: dict[str, NDArray[Any]] = {"part": part._solid.cubes}
-    displacements = {}
+    slab, displacements = problem._slab, {}
     for number, case in enumerate(part.cases, 1):
         name = quote(case.name, safe="")  # which is how VTK spells any text as one word
         word = name if len(name) <= _LONGEST_NAME else number
@@ -45,37 +46,37 @@ def write_vtk(file: BinaryIO, density: NDArray[Any], part: Part, problem: Proble
         "portable-kernels topopt",
         "BINARY",
         "DATASET STRUCTURED_POINTS",
-        "DIMENSIONS " + " ".join(str(n + 1) for n in density.shape),
+        "DIMENSIONS " + " ".join(map(str, slab.nodes)),
         "ORIGIN " + " ".join(f"{length:.17g}" for length in problem.origin),
         "SPACING " + " ".join([repr(problem.element_size)] * 3),
-        f"CELL_DATA {density.size}",
+        f"CELL_DATA {math.prod(slab.shape)}",
         "SCALARS density float 1",
         "LOOKUP_TABLE default",
     )
-    _write_values(file, density)
-    _write_field(file, stresses)
+    _write_values(file, slab, density)
+    _write_field(file, slab, math.prod(slab.shape), stresses)
     if displacements:
-        _write_lines(file, f"POINT_DATA {math.prod(n + 1 for n in density.shape)}")
-        _write_field(file, displacements)
+        _write_lines(file, f"POINT_DATA {math.prod(slab.nodes)}")
+        _write_field(file, slab, math.prod(slab.nodes), displacements)
 
 
 def _write_lines(file: BinaryIO, *lines: str) -> None:
     file.write("".join(line + "\n" for line in lines).encode())
 
 
-def _write_field(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
+def _write_field(
+    file: BinaryIO, slab: Slab, count: int, arrays: Mapping[str, NDArray[Any]]
+) -> None:
     """VTK's reader takes only the first of several SCALARS or VECTORS, but all of a FIELD."""
     _write_lines(file, f"FIELD arrays {len(arrays)}")
     for name, array in arrays.items():
-        _write_lines(
-            file, f"{name} {math.prod(array.shape[3:])} {math.prod(array.shape[:3])} float"
-        )
-        _write_values(file, array)
+        _write_lines(file, f"{name} {math.prod(array.shape[3:])} {count} float")
+        _write_values(file, slab, array)
 
 
-def _write_values(file: BinaryIO, array: NDArray[Any]) -> None:
-    for layer in array.swapaxes(0, 2):
-        file.write(layer.astype(">f4").tobytes())
+def _write_values(file: BinaryIO, slab: Slab, array: NDArray[Any]) -> None:
+    for piece in slab.pieces(array, axis=2):
+        file.write(piece.swapaxes(0, 2).astype(">f4").tobytes())
     file.write(b"\n")
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from matplotlib import style
@@ -12,12 +12,14 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from portable_kernels.topopt.geometry.rays import Floats
 from portable_kernels.topopt.io.camera import FAINT, INK, Camera
 from portable_kernels.topopt.optimizer.stages import Step
 from portable_kernels.topopt.part.analyse import Part
+from portable_kernels.topopt.slabs.ranking import Ranking
 
 _STRESS = LinearSegmentedColormap.from_list(
     "stress", ["#4f86c6", "#58c4c9", "#a6d96a", "#fddc5c", "#f58634", "#d7191c"]
@@ -42,34 +44,34 @@ def write_picture(
     file: BinaryIO, part: Part, up: int, history: Sequence[Step], title: str, caption: str
 ) -> None:
     """The axis `up` points up. The stress is the largest of the load cases."""
-    cubes = part._solid.cubes
-    stress, camera = np.zeros(cubes.shape, np.float32), Camera(cubes.shape, up)
+    slab, cubes = part._slab, part._solid.cubes
+    stress, camera = np.zeros(cubes.shape, np.float32), Camera(slab, up)
     for case in part.cases:
         if case._von_mises is not None:
             np.maximum(stress, case._von_mises, out=stress)
-    top = float(np.quantile(stress[cubes], _HOTTEST)) if cubes.any() else 0
+    ranked, peak = Ranking(slab.ranks, stress[cubes]), slab.max(stress)
+    top = float(ranked.level(1 + int((1 - _HOTTEST) * ranked.size)))
     scale = ScalarMappable(Normalize(0, top or 1), _STRESS)
 
     def paint(points: Floats) -> Floats:
-        values, shares = (
-            ndimage.map_coordinates(field, points.T - 0.5, np.float32, order=1, mode="nearest")
-            for field in (stress, cubes)
-        )
+        values, shares = (slab.sampled(_interpolated, field, points) for field in (stress, cubes))
         return np.asarray(scale.to_rgba(values / shares.clip(1e-9)))[:, :3]
 
     with figure_in(file, title, caption) as figure:
-        if cubes.any():
+        if ranked.size:
             camera.draw(figure.add_axes((0.02, 0.02, 0.55, 0.85)), part._surface, cubes, paint)
         if top:
             bar = figure.colorbar(scale, figure.add_axes((0.575, 0.2, 0.011, 0.55)), extend="max")
-            bar.ax.set_title(
-                f"von Mises stress,\nup to {stress.max():.4g}", color=INK, size=9, pad=14
-            )
+            bar.ax.set_title(f"von Mises stress,\nup to {peak:.4g}", color=INK, size=9, pad=14)
             bar.ax.tick_params(color=FAINT, labelcolor=INK, labelsize=9)
         camera.draw_directions(figure.add_axes((0.005, 0.01, 0.07, 0.15)))
         if history:
             upper = figure.add_axes((0.715, 0.43, 0.265, 0.44))
             _draw_history(upper, figure.add_axes((0.715, 0.11, 0.265, 0.26), sharex=upper), history)
+
+
+def _interpolated(field: NDArray[Any], points: Floats) -> Any:
+    return ndimage.map_coordinates(field, points.T - 0.5, np.float32, order=1, mode="nearest")
 
 
 def _draw_history(upper: Axes, lower: Axes, history: Sequence[Step]) -> None:

@@ -1,6 +1,6 @@
 """Draws a problem before it is solved: its design space, solid regions, supports and loads."""
 
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ from portable_kernels.topopt.geometry.rays import Floats, Integers
 from portable_kernels.topopt.io.camera import BELOW, FRONT, INK, Camera
 from portable_kernels.topopt.io.picture import figure_in
 from portable_kernels.topopt.part.analyse import load_entries, surface_for
-from portable_kernels.topopt.part.corners import nodes_of
+from portable_kernels.topopt.part.corners import Mask, nodes_of
 from portable_kernels.topopt.solver.problem import Problem
 
 _COLOURS = {
@@ -26,19 +26,22 @@ _MOST_DOTS, _MOST_LABELS = 3000, 12
 
 def write_preview(file: BinaryIO, problem: Problem, title: str, caption: str) -> None:
     """A PNG from two opposite sides. Supports and loads show through the material."""
-    space = ~problem._void
+    slab, space = problem._slab, ~problem._void
     surface = surface_for(problem, space)
-    held = np.argwhere((problem._fixed_bits > 0) & nodes_of(space))
+    held = slab.where((problem._fixed_bits > 0) & slab.near(nodes_of, 1, space))
+
+    def nearest(field: Mask, points: Floats) -> Any:
+        return ndimage.map_coordinates(field, points.T - 0.5, order=0, mode="nearest")
 
     def paint(points: Floats) -> Floats:
-        is_solid = ndimage.map_coordinates(problem._solid, points.T - 0.5, order=0, mode="nearest")
+        is_solid = slab.sampled(nearest, problem._solid, points)
         return np.where(
             is_solid[:, None], to_rgb(_COLOURS["solid"]), to_rgb(_COLOURS["design space"])
         )
 
     with figure_in(file, title, caption) as figure:
         for left, eye in ((0.0, FRONT), (0.5, BELOW)):
-            camera = Camera(problem.shape, problem._up, eye)
+            camera = Camera(slab, problem._up, eye)
             axes = figure.add_axes((left + 0.02, 0.07, 0.46, 0.8))
             camera.draw(axes, surface, space, paint)
             axes.autoscale(False)
@@ -61,7 +64,7 @@ def _draw_loads(axes: Axes, camera: Camera, problem: Problem, with_labels: bool)
     """Each load's nodes, and an arrow for the force that its case puts on them."""
     colour, length = _COLOURS["loads"], 0.2 * max(problem.shape)
     for number, (label, case, numbers) in enumerate(load_entries(problem)):
-        nodes = np.stack(np.unravel_index(numbers, problem._fixed_bits.shape), axis=1)
+        nodes = problem._slab.nodes_at(numbers)
         _draw_nodes(axes, camera, nodes, colour)
         unknowns, forces = problem._forces[case]
         own = np.isin(unknowns // 3, numbers)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from portable_kernels.device.discovery import Device
 from portable_kernels.errors import InputError
+from portable_kernels.ranks import Ranks
 from portable_kernels.topopt.io import schema, toml_file
 from portable_kernels.topopt.io.domain import AXES, SLACK, Domain, Shape, read_domain
 from portable_kernels.topopt.io.entries import problem_of
@@ -14,11 +14,13 @@ from portable_kernels.topopt.io.shapes import Shapes, read_mesh
 from portable_kernels.topopt.io.toml_file import label_of, naming
 from portable_kernels.topopt.optimizer.optimize import Job
 from portable_kernels.topopt.optimizer.stages import FIGURES, Rules, Stage, defaults_for
+from portable_kernels.topopt.slabs.devices import Seat
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import memory
 
 
 def read(
-    source: Path | Mapping[str, Any], shape: Shape | None, device: Device | None
+    source: Path | Mapping[str, Any], shape: Shape | None, ranks: Ranks, seat: Seat | None
 ) -> tuple[Job, list[str]]:
     """As `read_job`."""
     name, folder = (source, source.parent) if isinstance(source, Path) else ("the problem", Path())
@@ -27,13 +29,14 @@ def read(
         if file.domain.mesh is not None:
             with naming("[domain]"):
                 mesh = read_mesh(file.domain.mesh, folder)
-        domain = read_domain(file, shape, mesh)
+        domain = read_domain(file, shape, mesh, ranks.size)
         options, notes = _options(file, domain.element_size)
-    memory.check_limit(domain.shape)
-    if device is not None:
-        memory.require(domain.shape, memory.Needs(len(file.cases)), device)
+    memory.check_limit(domain.shape, ranks.size)
+    slab = Slab(domain.shape, ranks)
+    if seat is not None:
+        memory.require(slab, memory.Needs(len(file.cases)), seat)
     with naming(name):
-        shapes = Shapes(domain, folder)
+        shapes = Shapes(domain, slab, folder)
         problem = problem_of(file, shapes, mesh)
         if (start := file.optimize.start) is not None:
             options["start"] = folder / start if isinstance(start, str | Path) else start

@@ -12,14 +12,14 @@ from portable_kernels.topopt.geometry.kept_faces import NO_FACES, KeptFaces
 from portable_kernels.topopt.geometry.rays import Floats
 from portable_kernels.topopt.geometry.voxels import NUDGE, Voxels, voxelise
 from portable_kernels.topopt.io import schema
-from portable_kernels.topopt.io.domain import Domain, extent_of
+from portable_kernels.topopt.io.domain import Block, Domain, extent_of
 from portable_kernels.topopt.io.toml_file import naming
 from portable_kernels.topopt.part.corners import Mask, nodes_of
+from portable_kernels.topopt.slabs.slab import Slab
 
 KINDS = ("box", "cylinder", "sphere", "mesh")
 _TOO_OPEN, _OPEN = 0.14, 1e-3  # the share of the rays from inside that escape; a box's side has 1/6
 _LOST = 0.02
-_INNER = (slice(1, -1),) * 3
 
 
 def read_mesh(given: Any, folder: Path) -> Floats:
@@ -46,10 +46,10 @@ def kind_of(entry: schema.Region) -> str:
 
 
 class Shapes:
-    """Places the shapes of one file on its grid."""
+    """Places the shapes of one file on a slab of its grid. Faces are those of the whole grid."""
 
-    def __init__(self, domain: Domain, folder: Path) -> None:
-        self.domain, self._folder = domain, folder
+    def __init__(self, domain: Domain, slab: Slab, folder: Path) -> None:
+        self.domain, self.slab, self._folder = domain, slab, folder
         self._meshes: dict[int, Floats] = {}
         self.notes: list[str] = []
         self.advice = ""
@@ -59,14 +59,12 @@ class Shapes:
         """The cubes of the design space, which is this mesh or else the domain's box."""
         domain = self.domain
         if not domain.has_true_faces:
-            cubes = np.zeros(domain.shape, bool)
-            cubes[tuple(slice(n) for n in domain.filled)] = True
-            return cubes, NO_FACES
+            return self._block(tuple(slice(0, n) for n in domain.filled)), NO_FACES
         low, high = domain.bounds
         voxels = self._centres(
             meshes.box(low, high) if triangles is None else triangles, "[domain]"
         )
-        if not voxels.inside[_INNER].any():
+        if not self.slab.count(voxels.inside):
             raise InputError(
                 "its mesh holds no element's centre: it is an open sheet, or thinner than elements "
                 f"of {domain.element_size:.7g}. Export a closed solid, or use smaller elements"
@@ -76,44 +74,41 @@ class Shapes:
                 "[domain]: its mesh has ribs or slots thinner than an element, which are lost and "
                 f"make up about {voxels.lost:.0%} of its volume; use smaller elements"
             )
-        return voxels.inside[_INNER], voxels.faces
+        return voxels.inside, voxels.faces
 
     def region(self, entry: schema.Region, label: str) -> tuple[Mask, KeptFaces]:
         """The cubes whose centres are in the shape, and their true surface."""
         domain = self.domain
         if kind_of(entry) == "box":
             assert entry.box is not None
-            cubes = np.zeros(domain.shape, bool)
-            cubes[domain.elements(entry.box)] = True
+            block = domain.elements(entry.box)
             if not domain.has_true_faces:
-                return cubes, NO_FACES
+                return self._block(block), NO_FACES
         voxels = self._centres(triangles := self._triangles(entry), label)
-        if not voxels.inside[_INNER].any():
+        if not self.slab.count(voxels.inside):
             raise self._missing(entry, triangles, "holds no element's centre")
-        return voxels.inside[_INNER], voxels.faces
+        return voxels.inside, voxels.faces
 
     def nodes(self, entry: schema.Region, label: str, space: Mask) -> Mask:
         """The nodes of the space in the shape or on it, and those of a hole that it fills."""
-        material, domain = nodes_of(space), self.domain
+        slab, domain = self.slab, self.domain
+        material = slab.near(nodes_of, 1, space)
         if kind_of(entry) == "box":
             assert entry.box is not None
-            nodes = np.zeros_like(material)
-            nodes[domain.nodes(entry.box)] = True
-            if domain.has_true_faces and not (nodes & material).any():
-                nodes[domain.nearest_nodes(entry.box)] = True
+            nodes = self._block(domain.nodes(entry.box), of_nodes=True)
+            if domain.has_true_faces and not slab.count(nodes & material):
+                nodes |= self._block(domain.nearest_nodes(entry.box), of_nodes=True)
         else:
-            triangles = self._triangles(entry)
-            walls = nodes_of(self._centres(triangles, label).inside[_INNER] & ~space)
+            triangles, planes = self._triangles(entry), range(slab.start, slab.stop + 1)
+            walls = slab.near(nodes_of, 1, self._centres(triangles, label).inside & ~space)
             for reach in (3 * NUDGE, 0.5 + 3 * NUDGE):  # the second, for a shape between the nodes
-                nodes = (
-                    walls
-                    | voxelise(_grown(domain.on_grid(triangles), reach), material.shape).inside
-                )
-                if (nodes & material).any():
+                grown = _grown(domain.on_grid(triangles), reach)
+                nodes = walls | voxelise(grown, slab.nodes, planes).inside
+                if slab.count(nodes & material):
                     break
-            if not nodes.any():
+            if not slab.count(nodes):
                 raise self._missing(entry, triangles, "touches no node")
-        if not (nodes & material).any():
+        if not slab.count(nodes & material):
             raise InputError(
                 "it lies wholly inside a [[void]], or outside the design space, which has no "
                 "material; move it, or make it large enough to reach the part" + self.advice
@@ -126,13 +121,18 @@ class Shapes:
             assert entry.box is not None
             areas = areas_in_box(surface, *self.domain.on_grid(self.domain.corners(entry.box)))
         else:
-            areas = areas_in_mesh(surface, self.domain.on_grid(self._triangles(entry)))
+            areas = areas_in_mesh(self.slab, surface, self.domain.on_grid(self._triangles(entry)))
         if areas.sum() < NUDGE:
             raise InputError(
                 "no surface of the design space lies within its shape, so the pressure has nothing "
                 "to act on; make the shape hold a face, or the wall of a [[void]]"
             )
         return areas
+
+    def _block(self, block: Block, *, of_nodes: bool = False) -> Mask:
+        marks, (x, *others) = np.zeros(np.add(self.slab.own, of_nodes), bool), block
+        marks[max(x.start - self.slab.start, 0) : max(x.stop - self.slab.start, 0), *others] = True
+        return marks
 
     def _triangles(self, entry: schema.Region) -> Floats:
         if entry.cylinder is not None:
@@ -146,10 +146,10 @@ class Shapes:
         return self._meshes[id(entry)]
 
     def _centres(self, triangles: Floats, label: str) -> Voxels:
-        """With one more layer of cubes all around, but for the faces."""
-        voxels = voxelise(
-            self.domain.on_grid(triangles) + 0.5, np.add(self.domain.shape, 2).tolist()
-        )
+        """One more layer of cubes all around finds the faces at the grid's sides."""
+        slab, places = self.slab, self.domain.on_grid(triangles) + 0.5
+        planes = range(slab.start + bool(slab.start), slab.stop + 1 + slab.is_last)
+        voxels = voxelise(places, np.add(slab.shape, 2).tolist(), planes, slab.ranks)
         if voxels.dissent > _TOO_OPEN:
             raise InputError(
                 f"its mesh is too open to have an inside: about {voxels.dissent:.0%} of the "
@@ -159,7 +159,8 @@ class Shapes:
         if voxels.dissent > _OPEN and note not in self.notes:
             self.notes.append(note)
         faces = voxels.faces._replace(cubes=voxels.faces.cubes - 1)
-        return voxels._replace(faces=faces)
+        inside = voxels.inside[int(not slab.start) :][: slab.own[0], 1:-1, 1:-1]
+        return voxels._replace(inside=inside, faces=faces)
 
     def _missing(self, entry: schema.Region, triangles: Floats, fault: str) -> InputError:
         extent = extent_of(triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1)))

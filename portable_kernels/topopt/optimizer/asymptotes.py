@@ -6,7 +6,7 @@ The device moves the variables for given multipliers, and the host searches for 
 import math
 from collections.abc import Sequence
 
-from portable_kernels.backends.opencl.resident import Region
+from portable_kernels.backends.resident import Region
 from portable_kernels.topopt.optimizer.design import Damping, Design
 from portable_kernels.topopt.optimizer.roots import find_root
 from portable_kernels.topopt.optimizer.stages import Stage
@@ -49,7 +49,7 @@ class Asymptotes:
                 pairs = zip(logarithms, units, strict=True)
                 first, second, *_ = *(math.exp(y) * cubes / unit for y, unit in pairs), 0.0
                 self._move(_REACH * stage.move, stage.move, first, second)
-                changes = self._space.read_partials(self._partials, self._groups, 2).sum(axis=1)
+                changes = self._space.sums(self._partials, self._groups, 2)
                 left[:] = [excesses[k] + changes[k] / unit for k, unit in enumerate(units)]
                 return
 

@@ -7,6 +7,7 @@ and `memory`, as in `Run`. `history` is float64 with a row for each `Step`, and 
 `cl/topopt/design.cl`, and each limit has one more, such as `max_stress_factors`.
 `displacement0` and so on are those of each load case and then each adjoint,
 in the solver's units, as doubles or, with `pairs`, as two floats in each 8 bytes.
+All are those of the whole grid, whatever ranks shared it. They pass through memory in pieces.
 
 Version 2 lacks `memory`, the limits among the `settings`, and the last two columns of `history`.
 Version 1 also lacks `rules`, which were all false, `retreats`, `best` and `best_variables`.
@@ -18,24 +19,26 @@ import math
 import os
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Region
+from portable_kernels.backends.resident import Region
 from portable_kernels.errors import InputError
-from portable_kernels.files import replace_files
 from portable_kernels.topopt.geometry.manufacturing import Manufacturing
 from portable_kernels.topopt.optimizer.run import Best, Run, Settings
 from portable_kernels.topopt.optimizer.stages import FIGURES, Rules, Stage, Step
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.workspace import joined
 
 _FORMAT, _VERSION = "portable-kernels topopt checkpoint", 3
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _MALFORMED = (KeyError, ValueError, TypeError)
+_Arrays = list[tuple[Region, NDArray[Any]]]
 
 
 class Checkpoint:
@@ -49,7 +52,8 @@ class Checkpoint:
             raise InputError(
                 f"checkpoint={str(self.path)!r} must be a file in a folder that exists"
             )
-        self._digest = _digest(problem)
+        self._slab, self._digest = problem._slab, _digest(problem)
+        self.existed = problem._slab.ranks.first(self.path.exists())
         self._settings = {
             "volume_fraction": settings.volume,
             **{name: settings.limits.get(name) for name in FIGURES},
@@ -63,22 +67,33 @@ class Checkpoint:
         header |= {"settings": self._settings, "pairs": not run.resident.profile.fp64}
         header |= {"converged": run.converged, "rules": run.rules}
         header |= {"retreats": run.rollbacks, "best": run.best, "memory": run.memory}
-        arrays: dict[str, Any] = {"header": json.dumps(header)}
-        arrays["history"] = np.array(run.history, np.float64)
+
+        def write(file: BinaryIO) -> None:
+            with zipfile.ZipFile(file, "w") as archive:
+                small: dict[str, Any] = {
+                    "header": json.dumps(header),
+                    "history": np.array(run.history, np.float64),
+                }
+                for name, array in small.items():
+                    with archive.open(f"{name}.npy", "w") as entry:
+                        np.save(entry, array)
+                for name, field in run.fields.items():
+                    _write(archive, name, self._slab, run.design.read(field))
+                for number in range(len(run.solver.cases)):
+                    _write(archive, f"displacement{number}", self._slab, run.solver.read(number))
+
         with run.resident.using():
-            for name, field in run.fields.items():
-                arrays[name] = run.design.read(field)
-            for number in range(len(run.solver.cases)):
-                arrays[f"displacement{number}"] = run.solver.read(number)
-        replace_files({self.path: lambda file: np.savez(file, **arrays)})
+            self._slab.ranks.write_files({self.path: write})
 
     def restore(self, run: Run) -> None:
         """Brings a new run to where the file ends, if any. One that does not fit is left alone."""
-        if not self.path.exists():
+        if not self.existed:
             return
         try:
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                writes = self._read(archive, run)
+                fields, displacements = self._read(archive, run)
+        except FileNotFoundError:
+            raise self._refusal("is not on a file system that all ranks share") from None
         except InputError:
             raise
         except PermissionError:
@@ -86,10 +101,12 @@ class Checkpoint:
         except _UNREADABLE + _MALFORMED:
             raise self._refusal("is damaged, or is no checkpoint") from None
         with run.resident.using():
-            for region, array in writes:
-                run.resident.write(region, array)
+            for region, field in fields:
+                run.design.write(region, field)
+            for region, u in displacements:
+                run.solver.write(region, u)
 
-    def _read(self, archive: Any, run: Run) -> list[tuple[Region, NDArray[Any]]]:
+    def _read(self, archive: Any, run: Run) -> tuple[_Arrays, _Arrays]:
         """Sets what the run keeps on the host, and returns what is to go to its device."""
         header = json.loads(str(archive["header"]))
         if header["format"] != _FORMAT:
@@ -116,17 +133,18 @@ class Checkpoint:
         run.converged, run.rules = bool(header["converged"]), Rules(*header["rules"])
         run.rollbacks = [Stage(*stage) for stage in header["retreats"]]
         run.best = header["best"] and Best(float(header["best"][0]), Stage(*header["best"][1]))
-        writes = [
-            (field, _checked(archive[name], run.problem.shape, "float32"))
+        slab, displacements = self._slab, []
+        fields = [
+            (field, _read(archive.zip, name, slab, slab.shape, "float32"))
             for name, field in run.fields.items()
             if run.best or name != "best_variables"
         ]
         for number, case in enumerate(run.solver.cases):
-            u = _checked(archive[f"displacement{number}"], run.problem.fixed.shape, "float64")
+            u = _read(archive.zip, f"displacement{number}", slab, (*slab.nodes, 3), "float64")
             if header["pairs"] == run.resident.profile.fp64:  # it is of the other kind of device
                 u = run.solver.space.to_wide(joined(u) if header["pairs"] else u)
-            writes.append((case.u, u))
-        return writes
+            displacements.append((case.u, u))
+        return fields, displacements
 
     def _refusal(self, fault: str) -> InputError:
         return InputError(
@@ -135,10 +153,29 @@ class Checkpoint:
         )
 
 
-def _checked(array: NDArray[Any], shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
-    if array.shape != shape or array.dtype != dtype:
-        raise ValueError
-    return array
+def _write(archive: zipfile.ZipFile, name: str, slab: Slab, field: NDArray[Any]) -> None:
+    shape = (slab.shape[0] + len(field) - slab.own[0], *field.shape[1:])
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+        header = {"descr": field.dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(entry, header)
+        for piece in slab.pieces(field):
+            entry.write(piece.data)
+
+
+def _read(
+    archive: zipfile.ZipFile, name: str, slab: Slab, shape: Sequence[int], dtype: str
+) -> NDArray[Any]:
+    """The slab's part. The rest is read too, or the checksum would go unchecked."""
+    field = np.empty((slab.own[0] + shape[0] - slab.shape[0], *shape[1:]), dtype)
+    with archive.open(f"{name}.npy") as entry:
+        np.lib.format.read_magic(entry)
+        if np.lib.format.read_array_header_1_0(entry) != (tuple(shape), False, field.dtype):
+            raise ValueError
+        for x in range(shape[0]):
+            plane = np.frombuffer(entry.read(field[0].nbytes), dtype).reshape(shape[1:])
+            if 0 <= x - slab.start < len(field):
+                field[x - slab.start] = plane
+    return field
 
 
 def _difference(name: str, saved: Any, given: Any) -> str:
@@ -160,16 +197,18 @@ def _digest(problem: Problem) -> str:
     numbers += problem._size
     sizes = [(len(case.unknowns), case.unit) for case in problem._cases]
     digest = hashlib.sha256(json.dumps([numbers, sizes]).encode())
-    digest.update(problem._fixed_bits.data)
+    for piece in problem._slab.pieces(problem._fixed_bits):
+        digest.update(piece.data)
     for case in problem._cases:
         digest.update(case.unknowns.data)
         digest.update(case.forces.data)
     for region in (problem._solid, problem._void):
-        digest.update(np.packbits(region).data)
+        for piece in problem._slab.pieces(region):
+            digest.update(np.packbits(piece).data)
     gravity = [case.cube_weight.tolist() for case in problem._cases]
     later = [problem._has_design_space, problem._has_gravity, set(problem.weights) != {1}]
     if any(later) or problem._manufacturing != Manufacturing():  # none of which version 2 has
         digest.update(
             json.dumps([later, gravity, problem.weights, problem._manufacturing]).encode()
         )
-    return digest.hexdigest()
+    return problem._slab.ranks.first(digest.hexdigest())

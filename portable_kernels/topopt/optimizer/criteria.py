@@ -22,7 +22,7 @@ class Criteria:
     """Moves one design."""
 
     def __init__(self, problem: Problem, solver: Solver, design: Design) -> None:
-        space, shape = solver.space, problem.shape
+        space, shape = solver.space, solver.space.kernels.shape
         self._problem, self._solver, self._design = problem, solver, design
         self._device = space.device
         self.sensitivities = design.field()

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.bound_plan import PinnedPlan
-from portable_kernels.backends.opencl.resident import Command, Region
+from portable_kernels.backends.resident import Command, Pinned, Region, run
 from portable_kernels.planning.arithmetic import ceil_div, round_up
 from portable_kernels.topopt.optimizer.overhang import Overhang
 from portable_kernels.topopt.optimizer.stages import LARGEST_RADIUS, Stage
 from portable_kernels.topopt.part.load_paths import printable_cubes
+from portable_kernels.topopt.solver import halo
 from portable_kernels.topopt.solver.kernels import Index
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.workspace import FLOAT, Workspace
@@ -23,9 +23,14 @@ _MARGIN = round_up(LARGEST_RADIUS + 16, 64)  # values: the filter's reach along 
 _TAP = np.dtype([("offset", np.int32, 3), ("weight", np.float32)])
 
 
+def reach_of(radius: float, cubes: int) -> int:
+    """How far the filter looks along an axis of so many cubes."""
+    return min(math.ceil(radius), cubes) - 1
+
+
 def filter_taps(radius: float, shape: Sequence[int]) -> NDArray[Any]:
     """The offsets within the radius that the grid has room for, weighted by a cone."""
-    reach = np.minimum(math.ceil(radius) - 1, np.array(shape) - 1)
+    reach = np.array([reach_of(radius, n) for n in shape])
     offsets = np.indices(2 * reach + 1).reshape(3, -1).T - reach
     weights = 1 - np.linalg.norm(offsets, axis=1) / radius
     taps = np.zeros(np.count_nonzero(weights > 0), _TAP)
@@ -43,9 +48,10 @@ class Damping(NamedTuple):
 
 
 class _Filters(NamedTuple):
+    radius: float
     taps: Region
-    of_variables: PinnedPlan
-    of_next: PinnedPlan
+    of_variables: Pinned
+    of_next: Pinned
     transposed: dict[Region, list[Command]]
     """From `gradient` to each result."""
 
@@ -58,18 +64,26 @@ class Design:
 
     def __init__(self, problem: Problem, space: Workspace) -> None:
         self._problem, self._space, self._device = problem, space, space.device
-        shape, count = problem.shape, math.prod(problem.shape)
+        self._shape = shape = space.kernels.shape
+        count = math.prod(shape)
         self.variables, self.next, self.move_limits = (self.field() for _ in range(3))
         self.density, self._slopes, self.volume_gradient = (self.field() for _ in range(3))
         self.gradient = self.field()
         """For the densities. `pull_back` and `advance` use it up."""
         self.best = space.device.zeros(count * FLOAT)
         """The variables of the best design so far."""
-        regions = np.zeros(shape, np.uint8)
-        regions[problem._solid], regions[problem._void] = _SOLID, _VOID
-        regions[printable_cubes(problem)[1]] = _PROPPED
-        self.has_regions = bool(regions.any()) or problem._manufacturing.can_overhang
+        regions = np.full(shape, _VOID, np.uint8)
+        own = space.without_ghosts(regions)
+        own[~problem._void], own[problem._solid] = _DESIGNED, _SOLID
+        if problem._manufacturing.can_overhang:
+            own[printable_cubes(problem)[1]] = _PROPPED
+        marked = problem._solid_count or problem._void_count
+        self.has_regions = bool(marked) or problem._manufacturing.can_overhang
         self.regions = space.device.upload(regions, _MARGIN)
+        self._halos = {
+            id(field): halo.of_field(space, field)
+            for field in (self.variables, self.next, self.density, self.gradient)
+        }
         self._totals = self.field() if problem._has_design_space else None
         self._overhang = None
         if problem._manufacturing.can_overhang:
@@ -78,7 +92,7 @@ class Design:
         self._volumes, self._changes = space.partials(), space.partials()
         self.packs = shape[0] * shape[1] * ceil_div(shape[2], space.kernels.vector)
         self._groups = space.kernels.groups(self.packs, sums=True)
-        self._filters = lru_cache(1)(self._bind_filters)
+        self._bound: _Filters | None = None
         arrays = [self._slopes, self.gradient]
         self._multiply = space.bind("multiply_fields", self.packs, arrays, Index(count))
         arrays = [self.variables, self.next, self.move_limits]
@@ -90,61 +104,87 @@ class Design:
 
     def field(self) -> Region:
         """A new one, of zeros."""
-        return self._device.zeros(math.prod(self._problem.shape) * FLOAT, _MARGIN * FLOAT)
+        return self._device.zeros(math.prod(self._shape) * FLOAT, _MARGIN * FLOAT)
 
     def read(self, field: Region) -> NDArray[np.float32]:
-        """A field in host memory."""
-        return self._device.read(field, self._problem.shape, "float32")
+        """The slab's part of a field, in host memory."""
+        return self._space.without_ghosts(self._device.read(field, self._shape, "float32"))
+
+    def write(self, field: Region, values: NDArray[Any]) -> None:
+        """The reverse."""
+        self._device.write(field, self._space.with_ghosts(values.astype(np.float32, copy=False)))
+
+    def _filters(self, radius: float) -> _Filters:
+        if self._bound is None or self._bound.radius != radius:
+            self._bound = self._bind_filters(radius)
+        return self._bound
 
     def _bind_filters(self, radius: float) -> _Filters:
-        space, shape, totals = self._space, self._problem.shape, self._totals
-        taps = self._device.upload(filter_taps(radius, shape))
+        space, shape, totals = self._space, self._shape, self._totals
+        taps = self._device.upload(filter_taps(radius, self._problem.shape))
         if totals is not None:
-            self._device.write(self.density, (~self._problem._void).astype(np.float32))
+            self.write(self.density, ~self._problem._void)
             self._bind_sum(taps, self.density, totals)()
 
-        def forward(variables: Region) -> PinnedPlan:
+        def forward(variables: Region) -> Pinned:
             inputs = [variables, taps, self.regions, totals or variables]
             arrays = [*inputs, self.density, self._slopes, self._volumes]
             numbers = (*shape, taps.size // _TAP.itemsize, int(totals is not None), 0.0)
             return space.bind_groups("filter_design", self._groups, arrays, *numbers)
 
-        return _Filters(taps, forward(self.variables), forward(self.next), {})
+        return _Filters(radius, taps, forward(self.variables), forward(self.next), {})
 
-    def _bind_sum(self, taps: Region, field: Region, result: Region) -> PinnedPlan:
-        numbers = (*self._problem.shape, taps.size // _TAP.itemsize)
+    def _bind_sum(self, taps: Region, field: Region, result: Region) -> Pinned:
+        numbers = (*self._shape, taps.size // _TAP.itemsize)
         return self._space.bind("filter_transpose", self.packs, [field, taps, result], *numbers)
 
     def _bind_ties(self, field: Region) -> list[Command]:
-        rules, shape = self._problem._manufacturing, self._problem.shape
-        if not rules.ties_cubes:
-            return []
+        rules, shape, commands = self._problem._manufacturing, self._shape, list[Command]()
         mirrored = [int(axis in rules.mirrors) for axis in range(3)]
         extruded = [int(axis == rules.extrusion) for axis in range(3)]
-        sets = [1 if extruded[a] else ceil_div(n, 1 + mirrored[a]) for a, n in enumerate(shape)]
-        numbers = (*shape, *sets, *mirrored, *extruded)
-        return [self._space.bind("manufacturing.tie_cubes", math.prod(sets), [field], *numbers)]
+        if self._space.slab.ranks.size > 1 and (mirrored[0] or extruded[0]):
+            commands.append(partial(self._tie_across_ranks, field))
+            mirrored[0] = extruded[0] = 0
+        if any(mirrored + extruded):
+            sets = [1 if extruded[a] else ceil_div(n, 1 + mirrored[a]) for a, n in enumerate(shape)]
+            numbers = (*shape, *sets, *mirrored, *extruded)
+            tie = self._space.bind("manufacturing.tie_cubes", math.prod(sets), [field], *numbers)
+            commands.append(tie)
+        return commands
+
+    def _tie_across_ranks(self, field: Region) -> None:
+        slab, values = self._space.slab, self.read(field)
+        if self._problem._manufacturing.extrusion == 0:
+            values[:] = slab.ranks.sum(values.sum(axis=0, dtype=np.float64)) / slab.shape[0]
+        else:
+            values[:] = (values + slab.flipped(values, 0)) / 2
+        self.write(field, values)
 
     def keep_solid(self, cubes: NDArray[np.bool_]) -> None:
         """Adds these to the solid regions. Their variables stay as they are."""
-        regions = self._device.read(self.regions, self._problem.shape, "uint8")
-        regions[cubes & (regions == _DESIGNED)] = _SOLID
+        regions = self._device.read(self.regions, self._shape, "uint8")
+        own = self._space.without_ghosts(regions)
+        own[cubes & (own == _DESIGNED)] = _SOLID
         self._device.write(self.regions, regions)
 
     def filter(self, stage: Stage, *, of_next: bool = False) -> float:
         """Makes the density, and returns its volume fraction."""
         filters = self._filters(stage.filter_radius)
+        run(self._halos[id(self.next if of_next else self.variables)])
         (filters.of_next if of_next else filters.of_variables)(stage.beta)
         if self._overhang is not None:
-            return self._overhang.apply() / self._problem._domain_volume
-        volume = self._space.read_partials(self._volumes, self._groups).sum()
+            volume = self._overhang.apply()
+        else:
+            volume = self._space.sums(self._volumes, self._groups)[0]
+        run(self._halos[id(self.density)])
         return float(volume) / self._problem._domain_volume
 
     def read_density(self) -> NDArray[np.float32]:
         """In host memory, with the solid regions whole, even where they lack support."""
         density = self.read(self.density)
         if self._overhang is not None:
-            density[self._device.read(self.regions, density.shape, "uint8") == _SOLID] = 1
+            regions = self._device.read(self.regions, self._shape, "uint8")
+            density[self._space.without_ghosts(regions) == _SOLID] = 1
         return density
 
     def best_density(self, stage: Stage) -> NDArray[np.float32]:
@@ -155,7 +195,7 @@ class Design:
 
     def pull_back(self, stage: Stage, result: Region) -> None:
         """Turns `gradient` into that for the variables, by the chain rule."""
-        taps, _, _, transposed = self._filters(stage.filter_radius)
+        _, taps, _, _, transposed = self._filters(stage.filter_radius)
         if result not in transposed:
             summing = self._bind_sum(taps, self.gradient, result)
             transposed[result] = [summing, *self._bind_ties(result)]
@@ -165,8 +205,7 @@ class Design:
             self._device.copy(self.gradient, self._slopes)
         else:
             self._multiply()
-        for command in transposed[result]:
-            command()
+        run((*self._halos[id(self.gradient)], *transposed[result]))
 
     def differentiate_volume(self, stage: Stage) -> None:
         """Sets `volume_gradient`, for the volume in cubes."""
@@ -187,4 +226,4 @@ class Design:
         if damping:
             self._adapt(*damping)
         self._device.copy(self.variables, self.next)
-        return float(self._space.read_partials(self._changes, self._groups).max())
+        return self._space.largest(self._changes, self._groups)

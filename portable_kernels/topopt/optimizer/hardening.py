@@ -6,6 +6,7 @@ analysed, and gets more cubes where it needs them, until it holds.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import scipy
@@ -15,6 +16,8 @@ from portable_kernels.errors import ConvergenceError
 from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.part.load_paths import Pieces, bearing_cubes
 from portable_kernels.topopt.part.solid import mended, offers_of
+from portable_kernels.topopt.slabs.ranking import largest
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.problem import Problem
 
 _Field = NDArray[np.float32]
@@ -25,7 +28,7 @@ _SLACK, _TRIMS = 0.95, 5  # a part that stays below this share of its limits is 
 _FAR = 1.5  # from so many times the stress, a whole member is missing or too thin
 _MOST_ROUNDS, _PATIENCE, _GAIN = 40, 5, 0.995
 _GROWTH = (0.005, 0.15)  # the least and the most share that a round adds all over
-_REACH = 3  # cubes
+_REACH, _BLUR = 3, 6  # cubes
 
 
 def hardened(problem: Problem, density: _Field, ratios: _Ratios) -> Mask:
@@ -33,37 +36,38 @@ def hardened(problem: Problem, density: _Field, ratios: _Ratios) -> Mask:
 
     `ratios` gives each cube's figure for each limit, as a multiple of it.
     """
-    blurred = scipy.ndimage.gaussian_filter(density, 1.5)  # which ranks equal densities
-    offers, least, idle = offers_of(problem, density + blurred / 4), math.inf, 0
-    volume = round(density.sum(dtype=np.float64))
+    slab, blur = problem._slab, partial(scipy.ndimage.gaussian_filter, sigma=1.5, radius=_BLUR)
+    blurred: _Field = slab.near(blur, _BLUR, density)  # which ranks equal densities
+    offers, least, idle = offers_of(problem, density + blurred / np.float32(4)), math.inf, 0
+    volume = round(slab.sum(density))
 
     def cut(share: float) -> Mask:
         cubes = bearing_cubes(problem)
-        _add_densest(cubes, offers, round(share * volume) - int(np.count_nonzero(cubes)))
+        _add_densest(slab, cubes, offers, round(share * volume) - slab.count(cubes))
         return mended(problem, offers, cubes, volume)
 
     best = cubes = cut(1)
     for _ in range(_MOST_ROUNDS):
         found = _analysed(problem, cubes, ratios)
-        peaks = {name: float(field.max()) for name, field in found.items()}
+        peaks = {name: slab.max(field) for name, field in found.items()}
         worst = max(peaks.values(), default=math.inf)
         if worst < _GAIN * least:
             best, least, idle = cubes, worst, 0
         idle += math.isfinite(worst)
         if worst <= _ENOUGH:
             return _trimmed(problem, cubes, cut, ratios) if worst < _SLACK else cubes
-        if idle > _PATIENCE or not offers[~cubes].any():
+        if idle > _PATIENCE or not slab.max(offers[~cubes]):
             break
-        count, cubes = int(np.count_nonzero(cubes)), cubes.copy()
+        count, cubes = slab.count(cubes), cubes.copy()
         sag = peaks.get("max_displacement", 0)
         if peaks.get("max_stress", 0) > _ENOUGH:
-            _reinforce(cubes, found["max_stress"] > 1, offers)
+            cubes = slab.near(_reinforced, 2 * _REACH + 1, cubes, found["max_stress"] > 1, offers)
         if worst > _FAR or sag > _ENOUGH:
             share = np.clip((sag if sag > _ENOUGH else worst / _FAR) - 1, *_GROWTH)
-            _add_densest(cubes, offers, math.ceil(share * count))
+            _add_densest(slab, cubes, offers, math.ceil(share * count))
         joined = mended(problem, offers, cubes, volume)
         # Cubes that are still loose may be the start of a member, so they stay while much is amiss.
-        cubes = joined if np.count_nonzero(joined) > count or worst <= _FAR else joined | cubes
+        cubes = joined if slab.count(joined) > count or worst <= _FAR else joined | cubes
     return best
 
 
@@ -72,7 +76,7 @@ def _trimmed(problem: Problem, cubes: Mask, cut: Callable[[float], Mask], ratios
     low, high = 0.5, 1.0
     for _ in range(_TRIMS):
         smaller = cut(share := (low + high) / 2)
-        peaks = [field.max() for field in _analysed(problem, smaller, ratios).values()]
+        peaks = [problem._slab.max(field) for field in _analysed(problem, smaller, ratios).values()]
         if max(peaks, default=math.inf) <= _ENOUGH:
             cubes, high = smaller, share
         else:
@@ -80,9 +84,9 @@ def _trimmed(problem: Problem, cubes: Mask, cut: Callable[[float], Mask], ratios
     return cubes
 
 
-def _add_densest(cubes: Mask, offers: _Field, count: int) -> None:
+def _add_densest(slab: Slab, cubes: Mask, offers: _Field, count: int) -> None:
     places = np.flatnonzero((offers > 0) & ~cubes)
-    cubes.flat[places[np.argsort(-offers.flat[places], kind="stable")[: max(count, 0)]]] = True
+    cubes.flat[places[largest(slab.ranks, offers.flat[places], count)]] = True
 
 
 def _analysed(problem: Problem, cubes: Mask, ratios: _Ratios) -> Mapping[str, _Field]:
@@ -96,7 +100,7 @@ def _analysed(problem: Problem, cubes: Mask, ratios: _Ratios) -> Mapping[str, _F
         return {}
 
 
-def _reinforce(cubes: Mask, overstressed: Mask, offers: _Field) -> None:
+def _reinforced(cubes: Mask, overstressed: Mask, offers: _Field) -> Mask:
     """Each overstressed cube gets the densest of the nearest cubes that could join the part."""
     beside = scipy.ndimage.binary_dilation(cubes) & ~cubes
     values, places = np.pad(offers * beside, _REACH), np.argwhere(overstressed) + _REACH
@@ -108,3 +112,4 @@ def _reinforce(cubes: Mask, overstressed: Mask, offers: _Field) -> None:
             best[is_better], chosen[is_better] = value[is_better], others[is_better]
         cubes[tuple(chosen[best > 0].T - _REACH)] = True
         places = places[best == 0]
+    return cubes

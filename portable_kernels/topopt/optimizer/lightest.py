@@ -1,12 +1,14 @@
 """The run that finds the lightest part within a stress and a displacement."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.resident import Resident
 from portable_kernels.errors import InputError
 from portable_kernels.topopt.optimizer.asymptotes import Asymptotes
 from portable_kernels.topopt.optimizer.hardening import hardened
@@ -35,7 +37,7 @@ class Lightest(Run):
 
     def __init__(self, problem: Problem, settings: Settings, resident: Resident) -> None:
         check_designable(problem)
-        if not problem._solid.any() and not any(case.unknowns.size for case in problem._cases):
+        if not problem._solid_count and not any(case.unknowns.size for case in problem._cases):
             raise InputError(
                 "under self-weight alone, the lightest part is none at all; add a load or a solid "
                 "region for it to carry"
@@ -60,17 +62,20 @@ class Lightest(Run):
         for limit in self.limits:
             if limit.name == "max_stress":
                 nodes = problem._fixed_bits > 0
-                nodes[tuple(loaded_nodes(problem)[0].T)] = True
-                near = scipy.ndimage.maximum_filter(cubes_at(nodes), 2 * _NEAR_NODES - 1)
-                self.resident.write(
-                    limit.factors, (~near | (limit.values() <= 1)).astype(np.float32)
-                )
+                problem._slab.mark(nodes, loaded_nodes(problem)[0])
+                near = self._spread(cubes_at(nodes), _NEAR_NODES - 1)
+                self.design.write(limit.factors, ~near | (limit.values() <= 1))
             even = max(even, limit.peak() ** (1 / (penalty - 0.5)))
         return min(even, 1)
 
+    def _spread(self, field: NDArray[Any], reach: int) -> NDArray[Any]:
+        """The largest value within so many cubes along each axis."""
+        widen = partial(scipy.ndimage.maximum_filter, size=2 * reach + 1)
+        return self.problem._slab.near(widen, reach, field)
+
     def begin(self, earlier: Earlier | None) -> None:
         even = self._survey()
-        self.resident.write(self.design.variables, variables_of(self.problem, earlier or even))
+        self.design.write(self.design.variables, variables_of(self.problem, earlier or even))
         count = len(self.limits)
         self.memory = {"scales": [1.0] * count, "multipliers": [0.0] * count, "trials": []}
 
@@ -117,7 +122,7 @@ class Lightest(Run):
             if max(one.peak() for one in self.limits) <= allowed:
                 break
             halfway = (design.read(design.variables) + design.read(design.best)) / 2
-            self.resident.write(design.variables, halfway)
+            self.design.write(design.variables, halfway)
             analysed = self.analyse(stage)
         return analysed
 
@@ -138,14 +143,14 @@ class Lightest(Run):
         cubes = hardened(self.problem, self.design.read_density(), self._ratios)
         is_met = True
         for limit, ratios in zip(self.limits, self._ratios(cubes).values(), strict=True):
-            if ratios.max() > _HOLDING:
+            if self.problem._slab.max(ratios) > _HOLDING:
                 factors, is_met = self.design.read(limit.factors), False
-                margins = scipy.ndimage.maximum_filter(ratios, 5).clip(*_MARGINS)
-                self.resident.write(limit.factors, factors * margins)
+                margins = self._spread(ratios, 2).clip(*_MARGINS)
+                self.design.write(limit.factors, factors * margins)
         is_hopeless = min(map(self._excess, self.history[-2 * WINDOW :])) > _OVERSHOOT
         if is_met or is_hopeless or len(self.memory["trials"]) == _MOST_TRIALS:
             self.converged = True
-            self.resident.write(self.design.variables, cubes.astype(np.float32))
+            self.design.write(self.design.variables, cubes)
 
     def last_design(self) -> tuple[NDArray[np.float32], float]:
         if self.converged:
@@ -162,10 +167,9 @@ class Lightest(Run):
             limit.name: np.divide(limit.values(), self.design.read(limit.factors).clip(1))
             for limit in self.limits
         }
-        if (centres := found.get("max_displacement")) is not None and centres.any():
-            centres *= (
-                self._travel(cubes) / self.settings.limits["max_displacement"] / centres.max()
-            )
+        centres = found.get("max_displacement")
+        if centres is not None and (peak := self.problem._slab.max(centres)):
+            centres *= self._travel(cubes) / self.settings.limits["max_displacement"] / peak
         return found
 
     def _travel(self, cubes: Mask) -> float:
@@ -173,5 +177,6 @@ class Lightest(Run):
         nodes, largest = nodes_of(cubes), 0.0
         for number in range(len(self.problem._cases)):
             u = self.solver.space.from_wide(self.solver.read(number)[nodes])
-            largest = max(largest, self.problem._travel(number) * np.linalg.norm(u, axis=1).max())
+            travel = self.problem._slab.max(np.linalg.norm(u, axis=1))
+            largest = max(largest, self.problem._travel(number) * travel)
         return largest

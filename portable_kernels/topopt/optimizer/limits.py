@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.bound_plan import PinnedPlan
-from portable_kernels.backends.opencl.resident import Region
+from portable_kernels.backends.resident import Pinned, Region
 from portable_kernels.ops.fem import cube
 from portable_kernels.topopt.optimizer.design import Design
 from portable_kernels.topopt.optimizer.stages import FIGURES, Stage
@@ -33,10 +32,10 @@ class _Case(NamedTuple):
     scale: float
     """From the length of the kernels' vector to a multiple of the limit."""
     adjoint: int
-    measure: PinnedPlan
-    load: PinnedPlan
-    add_gradient: PinnedPlan
-    add_weight: PinnedPlan | None
+    measure: Pinned
+    load: Pinned
+    add_gradient: Pinned
+    add_weight: Pinned | None
 
 
 class Limit:
@@ -48,17 +47,17 @@ class Limit:
         self.name, self.value = name, value
         self._solver, self._design, space = solver, design, solver.space
         self.gradient, self._values = design.field(), design.field()
-        self._count = count = math.prod(problem.shape)
+        self._count = count = math.prod(space.kernels.shape)
         self.factors: Region = space.device.upload(np.ones(count, np.float32))
         """Each cube's value counts so many times."""
         self._partials, self._groups = space.partials(), space.kernels.groups(count, sums=True)
-        arrays, numbers = [self._values, self._partials], (Index(count), 0.0, 0.0)
+        arrays, numbers = [design.regions, self._values, self._partials], (Index(count), 0.0, 0.0)
         self._raise = space.bind_groups("limits.raise_values", self._groups, arrays, *numbers)
         self._cases = [self._bind(problem, number) for number in range(len(problem._cases))]
 
     def _bind(self, problem: Problem, number: int) -> _Case:
         solver, design, space = self._solver, self._design, self._solver.space
-        shape, lame, adjoint = problem.shape, cube.lame(problem.poisson), solver.add_adjoint()
+        shape, lame, adjoint = space.kernels.shape, cube.lame(problem.poisson), solver.add_adjoint()
         u, v, kind = solver.cases[number].u, solver.cases[adjoint].u, list(FIGURES).index(self.name)
         von_mises = math.sqrt(6) * problem.young * lame[1] / problem.element_size
         scale = (von_mises, 1)[kind] * problem._travel(number) / self.value
@@ -74,15 +73,12 @@ class Limit:
             solver.bind_weight_gradient(problem._cases[number], v, design.density, design.gradient),
         )
 
-    def _sums(self) -> NDArray[np.float64]:
-        return self._solver.space.read_partials(self._partials, self._groups)
-
     def peak(self) -> float:
         """The largest value."""
         peaks = []
         for case in self._cases:
             case.measure()
-            peaks.append(self._sums().max())
+            peaks.append(self._solver.space.largest(self._partials, self._groups))
         return float(max(peaks))
 
     def values(self) -> NDArray[np.float32]:
@@ -95,12 +91,13 @@ class Limit:
 
     def differentiate(self, stage: Stage, power: float, tol: float) -> Aggregate:
         """Sets `gradient`, by an adjoint solve for each load case that matters."""
-        peak, total, steps, size = self.peak(), 0.0, 0, float(self._count)
-        self._solver.space.device.clear(self._design.gradient)
+        space = self._solver.space
+        peak, total, steps, size = self.peak(), 0.0, 0, float(math.prod(space.slab.shape))
+        space.device.clear(self._design.gradient)
         for case in self._cases if peak > 0 else ():
             case.measure()
             self._raise(peak, power)
-            total += (share := float(self._sums().sum()))
+            total += (share := float(space.sums(self._partials, self._groups)[0]))
             if share < _IDLE:
                 continue
             length = peak / case.scale  # which keeps the adjoint's loads near 1

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from os import PathLike
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.resident import Resident
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import Error, InputError, reporting_memory
 from portable_kernels.topopt.optimizer.checkpoint import Checkpoint
@@ -29,9 +29,9 @@ from portable_kernels.topopt.optimizer.start import earlier_design
 from portable_kernels.topopt.optimizer.stiffest import Stiffest
 from portable_kernels.topopt.part.analyse import Case, carries_loads, cases_of
 from portable_kernels.topopt.part.load_paths import Pieces, check_loads
-from portable_kernels.topopt.solver import memory
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
-from portable_kernels.topopt.solver.solve import check_problem
+from portable_kernels.topopt.solver.solve import ranks_for, resident_of
 
 _TOP3D = Rules()
 _MARGIN = 1.05  # by which a part may pass a limit
@@ -52,7 +52,7 @@ class Result:
     """An optimised design."""
 
     density: NDArray[np.float32]
-    """`[nx, ny, nz]`, after the filter and the projection."""
+    """`[nx, ny, nz]`, after the filter and the projection. A split problem's has its `slab`."""
     compliance: float
     """Of that density, at the last iteration's penalty."""
     history: list[Step]
@@ -62,6 +62,18 @@ class Result:
     _rollbacks: Sequence[Stage] = field(default=(), repr=False)
     """The stages that the run went back to."""
     _limits: Mapping[str, float] = field(default_factory=dict, repr=False)
+    _slab: Slab | None = field(default=None, repr=False)
+    """Where the density lies, if it is one rank's part."""
+
+
+class _Control(NamedTuple):
+    """The arguments of `optimize` that a checkpoint does not keep."""
+
+    max_iterations: int
+    callback: Callable[[Step], object] | None
+    checkpoint: object
+    start: object
+    keep_best: Callable[[Result], object] | None
 
 
 def missed_limits(cases: Sequence[Case], limits: Mapping[str, float]) -> dict[str, float]:
@@ -89,6 +101,7 @@ def optimize(
     stop_change: float = 0.01,
     tol: float = 1e-5,
     schedule: Sequence[Stage] | None = None,
+    comm: Any = None,
     _rules: Rules = _TOP3D,
     _keep_best: Callable[[Result], object] | None = None,
 ) -> Result:
@@ -100,76 +113,94 @@ def optimize(
     sharpens the design in stages; a `schedule` sets the stages itself, in place of `projection`,
     `penalty`, `move` and `filter_radius`. `tol` is each solve's. `callback` gets each new `Step`.
     The run is saved in the file `checkpoint`, and goes on from there if that exists.
+    The ranks of `comm`, an mpi4py communicator, share the work.
     """
-    volume, limits = _check_targets(volume_fraction, max_stress, max_displacement)
-    tol = check_number("tol", tol, 0, LARGEST_TOL)
-    stop_change = 0.0 if stop_change == 0 else check_number("stop_change", stop_change, 0)
-    check_problem(problem)
-    defaults = defaults_for(bool(limits), problem._manufacturing.print_axis is not None)
-    if schedule is not None:
-        defaults = defaults._replace(filter_radius=Stage(1).filter_radius, projection=False)
-    filter_radius = defaults.filter_radius if filter_radius is None else filter_radius
-    projection = defaults.projection if projection is None else projection
-    max_iterations = defaults.max_iterations if max_iterations is None else max_iterations
-    _check_switches(projection, max_iterations, callback)
-    plain = Stage(1, penalty, 0.0, move, filter_radius)
-    refines = start is not None
-    stages = schedule_of(plain, projection, schedule, has_limits=bool(limits), refines=refines)
-    memory.require(problem.shape, problem._needs(len(limits)), device)
-    resident = Resident(device)
-    whole, problem = problem, problem._unpadded or problem
-    rules = _rules._replace(stops_on_plateau=_rules.stops_on_plateau and stop_change > 0)
-    settings = Settings(volume, stages, stop_change, tol, rules, limits)
-    check_loads(problem)
-    file = None if checkpoint is None else Checkpoint(checkpoint, problem, settings)
-    is_needed = refines and not (file and file.path.exists())
-    earlier = earlier_design(problem, getattr(start, "density", start)) if is_needed else None
-    kind = Lightest if limits else Whole if volume == 1 and problem._has_design_space else Stiffest
+    with (ranks := ranks_for(problem, comm)).together():
+        volume, limits = _check_targets(volume_fraction, max_stress, max_displacement)
+        tol = check_number("tol", tol, 0, LARGEST_TOL)
+        stop_change = 0.0 if stop_change == 0 else check_number("stop_change", stop_change, 0)
+        defaults = defaults_for(bool(limits), problem._manufacturing.print_axis is not None)
+        if schedule is not None:
+            defaults = defaults._replace(filter_radius=Stage(1).filter_radius, projection=False)
+        filter_radius = defaults.filter_radius if filter_radius is None else filter_radius
+        projection = defaults.projection if projection is None else projection
+        max_iterations = defaults.max_iterations if max_iterations is None else max_iterations
+        _check_switches(projection, max_iterations, callback)
+        plain = Stage(1, penalty, 0.0, move, filter_radius)
+        refines = start is not None
+        stages = schedule_of(plain, projection, schedule, has_limits=bool(limits), refines=refines)
+        rules = _rules._replace(stops_on_plateau=_rules.stops_on_plateau and stop_change > 0)
+        settings = Settings(volume, stages, stop_change, tol, rules, limits)
+        ranks.check_alike("settings", (settings, max_iterations, checkpoint is None, refines))
+        control = _Control(max_iterations, callback, checkpoint, start, _keep_best)
+        result = _optimize(own := problem._among(ranks), settings, control, device)
+        if own is not problem:
+            return replace(result, density=own._slab.joined(result.density), _slab=None)
+        return result
+
+
+def _optimize(padded: Problem, settings: Settings, control: _Control, device: DeviceLike) -> Result:
+    problem, slab, limits = padded._unpadded or padded, padded._slab, settings.limits
+
+    def result(run: Run, density: NDArray[np.float32], compliance: float, settled: bool) -> Result:
+        if padded is not problem:
+            density = np.pad(density, [(0, n) for n in np.subtract(slab.own, density.shape)])
+        converged = settled and carries_loads(padded, density)
+        if converged and limits:
+            cases = cases_of(padded, Pieces(padded, density > 0), device)[0]
+            converged = not missed_limits(cases, limits)
+        more = settled, run.rollbacks, limits, slab if slab.ranks.size > 1 else None
+        return Result(density, compliance, run.history, converged, *more)
+
+    def report_best() -> None:
+        """Gives the command a design to export, even if the device is lost later."""
+        if control.keep_best and (best := slab.ranks.first(run.best if run.history else None)):
+            with run.resident.using():
+                density = run.design.best_density(best.stage)
+            control.keep_best(result(run, density, best.compliance, settled=False))
+
+    with resident_of(
+        problem, problem._needs(len(limits), settings.reach(problem)), device
+    ) as place:
+        check_loads(problem)
+        path = control.checkpoint
+        file = None if path is None else Checkpoint(path, problem, settings)
+        run = _started(problem, settings, place, file, control.start)
+        try:
+            with slab.ranks.together():
+                _iterate(run, control, file, report_best)
+                with place.using():
+                    density, compliance = run.last_design()
+        except Exception:
+            with contextlib.suppress(Error, MemoryError), slab.ranks.together():  # it may be lost
+                report_best()
+            raise
+    return result(run, density, compliance, run.converged)
+
+
+def _started(
+    problem: Problem, settings: Settings, resident: Resident, file: Checkpoint | None, start: object
+) -> Run:
+    """A run with its first design, or with that of its checkpoint."""
+    is_needed = start is not None and not (file and file.existed)
+    earlier = earlier_design(problem, start) if is_needed else None
+    only_analyses = settings.volume == 1 and problem._has_design_space
+    kind = Lightest if settings.limits else Whole if only_analyses else Stiffest
     with resident.using():
         run = kind(problem, settings, resident)
     if file is not None:
         file.restore(run)
     with resident.using():
         run.resume() if run.history else run.begin(earlier)
-
-    def result(density: NDArray[np.float32], compliance: float, has_settled: bool) -> Result:
-        if whole is not problem:
-            density = np.pad(density, [(0, n) for n in np.subtract(whole.shape, problem.shape)])
-        converged = has_settled and carries_loads(whole, density)
-        if converged and limits:
-            converged = not missed_limits(
-                cases_of(whole, Pieces(whole, density > 0), device)[0], limits
-            )
-        history, rollbacks = run.history, run.rollbacks
-        return Result(density, compliance, history, converged, has_settled, rollbacks, limits)
-
-    def report_best() -> None:
-        """Gives the command a design to export, even if the device is lost later."""
-        if _keep_best is not None and run.best is not None and run.history:
-            with resident.using():
-                density = run.design.best_density(run.best.stage)
-            _keep_best(result(density, run.best.compliance, has_settled=False))
-
-    try:
-        _iterate(run, max_iterations, callback, file, report_best)
-        with resident.using():
-            density, compliance = run.last_design()
-    except Exception:
-        with contextlib.suppress(Error, MemoryError):  # the device may be lost
-            report_best()
-        raise
-    return result(density, compliance, has_settled=run.converged)
+    return run
 
 
 def _iterate(
-    run: Run,
-    max_iterations: int,
-    callback: Callable[[Step], object] | None,
-    file: Checkpoint | None,
-    before_saving: Callable[[], None],
+    run: Run, control: _Control, file: Checkpoint | None, before_saving: Callable[[], None]
 ) -> None:
     """The run is saved after its first iteration, then now and again, and when it stops."""
     saved, due = len(run.history) - isinstance(run, Whole), 0.0
+    ranks = run.problem._slab.ranks
 
     def save() -> None:
         nonlocal saved, due
@@ -180,14 +211,15 @@ def _iterate(
             saved, end = len(run.history), time.monotonic()
             due = end + max(_LEAST_INTERVAL, _WORK_PER_SAVE * (end - start))
 
-    while not run.converged and len(run.history) < max_iterations:
+    while not run.converged and len(run.history) < control.max_iterations:
         with run.resident.using():
             step = run.iterate()
-        if time.monotonic() >= due:
+        if ranks.first(time.monotonic() >= due):
             save()
         try:
-            if callback is not None:
-                callback(step)
+            with ranks.together():
+                if control.callback is not None:
+                    control.callback(step)
         except BaseException:
             save()
             raise

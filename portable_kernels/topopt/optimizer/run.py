@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.resident import Resident
 from portable_kernels.errors import ConvergenceError
-from portable_kernels.topopt.optimizer.design import Design
+from portable_kernels.topopt.optimizer.design import Design, reach_of
 from portable_kernels.topopt.optimizer.stages import Rules, Stage, Step
 from portable_kernels.topopt.optimizer.start import Earlier
 from portable_kernels.topopt.part.analyse import ENOUGH, fillings
@@ -30,6 +30,10 @@ class Settings(NamedTuple):
     tol: float
     rules: Rules
     limits: Mapping[str, float] = {}
+
+    def reach(self, problem: Problem) -> int:
+        """How far any stage's filter looks along x."""
+        return max(reach_of(stage.filter_radius, problem.shape[0]) for stage in self.stages)
 
 
 class Best(NamedTuple):
@@ -59,7 +63,7 @@ class Run(ABC):
 
     def __init__(self, problem: Problem, settings: Settings, resident: Resident) -> None:
         self.problem, self.settings, self.resident = problem, settings, resident
-        self.solver = Solver(problem, resident)
+        self.solver = Solver(problem, resident, settings.reach(problem))
         self.design = Design(problem, self.solver.space)
         self.history: list[Step] = []
         self.converged, self.rules = False, settings.rules
@@ -119,13 +123,13 @@ class Run(ABC):
 
     def solve_for(self, density: NDArray[Any], penalty: float, enough: float = 0.0) -> float:
         """The compliance of a density, which takes the place of the design's."""
-        self.resident.write(self.design.density, density.astype(np.float32))
+        self.design.write(self.design.density, density)
         return self.solve(penalty, enough)[0]
 
     def solve_part(self, cubes: Mask) -> float:
         """The same for a solid part, as `analyse` solves it."""
         compliance = self.solve_for(fillings(self.problem, cubes), 1.0, ENOUGH)
-        self.resident.write(self.design.density, cubes.astype(np.float32))
+        self.design.write(self.design.density, cubes)
         return compliance
 
 

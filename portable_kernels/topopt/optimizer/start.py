@@ -3,8 +3,10 @@
 import itertools
 import math
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import scipy
@@ -12,6 +14,8 @@ from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
 from portable_kernels.ops.fem.arguments import host_array
+from portable_kernels.topopt.geometry.rays import Floats
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.problem import Problem
 from portable_kernels.topopt.solver.solve import check_density
 
@@ -20,7 +24,7 @@ _HEADER_LINES = 10
 
 
 class Earlier(NamedTuple):
-    """A density, and where its grid lies."""
+    """The planes of a density that cover this rank's slab, and where they lie."""
 
     density: NDArray[Any]
     origin: NDArray[np.float64]
@@ -29,14 +33,14 @@ class Earlier(NamedTuple):
 
 def check_designable(problem: Problem) -> None:
     """Raises `InputError` unless a cube is neither solid nor void."""
-    if (problem._solid | problem._void).all():
+    if problem._solid_count + problem._void_count == math.prod(problem.shape):
         raise InputError("solid and void cover every element, which leaves nothing to design")
 
 
 def even_share(problem: Problem, volume: float) -> float:
     """The density of the material that the solid regions leave, if it is spread evenly."""
     count, room = math.prod(problem.shape), problem._domain_volume
-    solid, void = np.count_nonzero(problem._solid), np.count_nonzero(problem._void)
+    solid, void = problem._solid_count, problem._void_count
     check_designable(problem)
     share = float(volume * room - solid) / int(count - solid - void)
     if not 0 < share <= 1 + 1e-9:
@@ -48,22 +52,27 @@ def even_share(problem: Problem, volume: float) -> float:
 
 
 def earlier_design(problem: Problem, start: object) -> Earlier:
-    """From the folder of a run, or from a density on any grid over the same domain."""
+    """From the folder of a run, or from a result or a density on any grid over the same domain."""
     size = np.multiply(problem.shape, problem.element_size)
     if not isinstance(start, str | os.PathLike):
-        density = host_array("start", start, "fiub", "densities, unless it is a folder or a result")
+        given = getattr(start, "density", start)
+        density = host_array("start", given, "fiub", "densities, unless it is a folder or a result")
         if density.ndim != 3 or not density.size:
             raise InputError(f"start has shape {density.shape}; it must have three axes")
-        density = check_density(density, density.shape)
-        return Earlier(density, np.array(problem.origin), size / density.shape)
+        slab = getattr(start, "_slab", None) or Slab(density.shape)
+        planes = partial(slab.planes, check_density(density, slab))
+        return _covering(
+            problem, planes, slab.shape[0], np.array(problem.origin), size / slab.shape
+        )
     path = Path(os.fsdecode(start), "design.vtk")
     try:
-        earlier = _read(path)
+        with path.open("rb") as file:
+            shape, origin, spacing = _read_header(file)
+            earlier = _covering(problem, partial(_read, file, shape), shape[0], origin, spacing)
     except (OSError, ValueError, LookupError) as error:
         fault = f"cannot be read ({error.strerror})" if isinstance(error, OSError) else "is damaged"
         raise InputError(f"start: {path} {fault}; name the folder of an earlier run") from None
-    low = np.maximum(earlier.origin, problem.origin)
-    ends = earlier.origin + earlier.element_size * earlier.density.shape
+    low, ends = np.maximum(origin, problem.origin), origin + spacing * shape
     if (np.minimum(ends, problem.origin + size) - low < size / 2).any():
         raise InputError(
             f"start: the design in {path} covers less than half of this domain; name a run of the "
@@ -72,30 +81,56 @@ def earlier_design(problem: Problem, start: object) -> Earlier:
     return earlier
 
 
-def _read(path: Path) -> Earlier:
+def _covering(
+    problem: Problem,
+    planes: Callable[[int, int], NDArray[Any]],
+    count: int,
+    origin: Floats,
+    spacing: Floats,
+) -> Earlier:
+    """`planes` gives a range of the `count` that the earlier design has across x."""
+    ends = np.array([problem._slab.start, problem._slab.stop]) * problem.element_size
+    places = np.floor((problem.origin[0] + ends - origin[0]) / spacing[0]) + np.array([-1, 1])
+    first, last = places.clip(0, count - 1).astype(int).tolist()
+    return Earlier(planes(first, last + 1), origin + spacing * (first, 0, 0), spacing)
+
+
+def _read_header(file: BinaryIO) -> tuple[list[int], Floats, Floats]:
     """Every release writes the density first, after a header of the same lines."""
-    with path.open("rb") as file:
-        lines = [line.split() for line in itertools.islice(file, _HEADER_LINES)]
-        header = {line[0]: line[1:] for line in lines}
-        if header[b"SCALARS"][0] != b"density":
-            raise ValueError
-        shape = [int(n) - 1 for n in header[b"DIMENSIONS"]]
-        density = np.frombuffer(file.read(4 * math.prod(shape)), ">f4").reshape(shape[::-1]).T
-    if not 0 <= density.min() <= density.max() <= 1:
+    lines = [line.split() for line in itertools.islice(file, _HEADER_LINES)]
+    header = {line[0]: line[1:] for line in lines}
+    origin, spacing = (np.array(header[key], np.float64) for key in (b"ORIGIN", b"SPACING"))
+    if header[b"SCALARS"][0] != b"density" or not np.isfinite(origin).all() or not min(spacing) > 0:
         raise ValueError
-    return Earlier(density, *(np.array(header[key], np.float64) for key in (b"ORIGIN", b"SPACING")))
+    return [int(n) - 1 for n in header[b"DIMENSIONS"]], origin, spacing
+
+
+def _read(file: BinaryIO, shape: list[int], start: int, stop: int) -> NDArray[np.float32]:
+    (nx, ny, nz), layers = shape, []
+    for _ in range(nz):
+        layer = np.frombuffer(file.read(4 * nx * ny), ">f4").reshape(ny, nx)
+        if not 0 <= layer.min() <= layer.max() <= 1:
+            raise ValueError
+        layers.append(layer[:, start:stop].astype(np.float32))
+    return np.stack(layers).T
 
 
 def variables_of(problem: Problem, start: float | Earlier) -> NDArray[np.float32]:
     """With the regions in place, and alike where cubes must be."""
+    slab = problem._slab
     if isinstance(start, Earlier):
         step = problem.element_size / start.element_size
         first = (problem.origin - start.origin) / start.element_size + step / 2 - 0.5
         design = scipy.ndimage.affine_transform(
-            start.density.astype(np.float32), step, first, problem.shape, order=1, mode="nearest"
+            start.density.astype(np.float32),
+            step,
+            first + step * slab.corner,
+            slab.own,
+            order=1,
+            mode="nearest",
         )
-        design = problem._manufacturing.tied(design.clip(_FAINTEST, 1))
+        design = problem._manufacturing.tied(slab, design.clip(_FAINTEST, 1))
     else:
-        design = np.full(problem.shape, start, np.float32)
+        design = np.full(slab.own, start, np.float32)
     design[problem._solid], design[problem._void] = 1, 0
     return np.asarray(design, np.float32)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.resident import Resident
 from portable_kernels.errors import ConvergenceError
 from portable_kernels.topopt.optimizer.criteria import Criteria
 from portable_kernels.topopt.optimizer.run import WINDOW, Analysed, Best, Run, Settings
@@ -38,9 +38,7 @@ class Stiffest(Run):
 
     def begin(self, earlier: Earlier | None) -> None:
         stages, has_regions = self.settings.stages, self.design.has_regions
-        self.resident.write(
-            self.design.variables, variables_of(self.problem, earlier or self._even)
-        )
+        self.design.write(self.design.variables, variables_of(self.problem, earlier or self._even))
         for stage in stages if has_regions else ():
             self.criteria.check_volume(stage, self._volume)
         if has_regions or stages[0].beta or earlier:  # each of which changes the volume
@@ -67,10 +65,10 @@ class Stiffest(Run):
 
     def _keep_loads(self, stage: Stage) -> None:
         """A loaded face that has stayed grey would take its material from the part's members."""
-        cubes = bearing_cubes(self.problem)
+        cubes, slab = bearing_cubes(self.problem), self.problem._slab
         material = self._volume * self.problem._domain_volume
-        lacking = np.sum(1 - self.design.read_density()[cubes], dtype=np.float64)
-        if lacking > _LACKING * material and np.count_nonzero(cubes) < _AFFORDABLE * material:
+        lacking = slab.sum(1 - self.design.read_density()[cubes])
+        if lacking > _LACKING * material and slab.count(cubes) < _AFFORDABLE * material:
             self.design.keep_solid(cubes)
             self.criteria.scale_to(stage, self._volume)
             self.best, self.converged = None, False

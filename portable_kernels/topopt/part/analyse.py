@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +19,9 @@ from portable_kernels.topopt.part.overhangs import overhang_of
 from portable_kernels.topopt.part.solid import Solid, solid_of
 from portable_kernels.topopt.part.surface import Surface, surface_of
 from portable_kernels.topopt.part.thin import thin_members
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.problem import Problem
-from portable_kernels.topopt.solver.solve import Analysis, check_density, check_problem
+from portable_kernels.topopt.solver.solve import Analysis, check_density, ranks_for, resident_of
 
 ENOUGH = 1e-3
 """The residual that will do for a long beam, or a part with thin pillars."""
@@ -40,6 +42,8 @@ class Case:
     max_von_mises: float
     _displacement: NDArray[np.float32] | None = field(default=None, repr=False)
     _von_mises: NDArray[np.float32] | None = field(default=None, repr=False)
+    _peak: str = field(default="", repr=False)
+    """The place of the largest stress."""
 
     def __getitem__(self, key: str) -> Any:
         """As in the command's JSON."""
@@ -62,17 +66,21 @@ class Part:
     overhang: float | None
     """With a print direction, the share of the STL's area that overhangs beyond 45 degrees."""
     warnings: list[str]
+    _slab: Slab = field(repr=False)
+    """The part of the grid that this rank's fields have."""
     _solid: Solid = field(repr=False)
     _surface: Surface = field(repr=False)
+    """Empty on all ranks but the first."""
     _loose_loads: str = field(repr=False)
     """The names of those that it does not carry."""
     _failure: Error | None = field(repr=False)
     """What stopped a solve, whose figures are then NaN."""
 
 
-def analyse(problem: Problem, density: Any, *, device: DeviceLike = None) -> Part:
+def analyse(problem: Problem, density: Any, *, device: DeviceLike = None, comm: Any = None) -> Part:
     """The solid part that is exported for a density, and its figures for each load case."""
-    part = part_of(problem, density, device)
+    with (ranks := ranks_for(problem, comm)).together():
+        part = part_of(problem._among(ranks), density, device)
     if part._failure is not None:
         raise part._failure
     return part
@@ -81,22 +89,22 @@ def analyse(problem: Problem, density: Any, *, device: DeviceLike = None) -> Par
 @reporting_memory
 def part_of(problem: Problem, density: Any, device: DeviceLike) -> Part:
     """As `analyse`, but a failed solve leaves a part that can still be exported."""
-    check_problem(problem)
-    solid = solid_of(problem, density := check_density(density, problem.shape))
+    slab = problem._slab
+    solid = solid_of(problem, density := check_density(density, slab))
     pieces = Pieces(problem, solid.cubes)
     cases, failure = cases_of(problem, pieces, device)
     surface = surface_for(problem, solid.cubes)
-    volume = int(np.count_nonzero(solid.cubes)) / problem._domain_volume
+    volume = slab.count(solid.cubes) / problem._domain_volume
     loose, rules = _names(problem, pieces.nodes, pieces.is_loose), problem._manufacturing
     mass = overhang = None
     if problem.material_density is not None:
         mass = problem.material_density * surface.volume * problem.element_size**3
     if rules.print_axis is not None and surface.pieces:
         overhang = overhang_of(surface.vertices, surface.triangles, rules)
-    figures = volume, surface.pieces, not loose, cases, mass, overhang
-    return Part(
-        *figures, _warnings(problem, density, solid.cubes, cases), solid, surface, loose, failure
-    )
+    shells, mass, overhang = slab.ranks.first((surface.pieces, mass, overhang))
+    figures = volume, shells, not loose, cases, mass, overhang
+    warnings = _warnings(problem, density, solid.cubes, cases)
+    return Part(*figures, warnings, slab, solid, surface, loose, failure)
 
 
 def cases_of(
@@ -104,60 +112,68 @@ def cases_of(
 ) -> tuple[list[Case], Error | None]:
     """Solves the pieces that are held. The error is that of a case whose figures are NaN."""
     held, cases, analysis, failure = pieces.is_held[pieces.labels], [], None, None
-    for number, name in enumerate(problem._case_names):
-        try:
+    with ExitStack() as stack:
+        for number, name in enumerate(problem._case_names):
             if pieces.is_loose[number].any():
                 cases.append(Case(name, math.inf, math.inf, math.inf))
                 continue
-            analysis = analysis or Analysis(problem, fillings(problem, held), 1.0, device)
-            cases.append(_solved(problem, analysis, held, number))
-        except (ConvergenceError, DeviceError) as error:
-            cases.append(Case(name, math.nan, math.nan, math.nan))
-            failure = error
+            try:
+                with problem._slab.ranks.together():
+                    if analysis is None:
+                        resident = stack.enter_context(
+                            resident_of(problem, problem._needs(), device)
+                        )
+                        analysis = Analysis(problem, fillings(problem, held), 1.0, resident)
+                    case = _solved(problem, analysis, held, number)
+            except (ConvergenceError, DeviceError) as error:
+                case, analysis, failure = Case(name, math.nan, math.nan, math.nan), None, error
+                stack.close()
+            cases.append(case)
     return cases, failure
 
 
 def fillings(problem: Problem, cubes: Mask) -> NDArray[np.float32]:
     """The volume that each cube stands for: 1, unless a flat side of the part lies off its face."""
-    volumes = cubes.astype(np.float32)
+    slab, volumes = problem._slab, cubes.astype(np.float32)
     faces = KeptFaces.joined([problem._walls, problem._solid_faces]).innermost()
-    faces = faces.chosen(faces.between(cubes, ~cubes))
+    faces = faces.chosen(faces.bound(slab, cubes) & slab.has(cubes, faces.cubes))
     lengths = 1 + faces.flat_offsets(faces.cubes).reshape(-1, 3, 2).sum(axis=2)
-    volumes[tuple(faces.cubes.T)] = lengths.prod(axis=1).clip(_LEAST_FILLING)
+    volumes[tuple((faces.cubes - slab.corner).T)] = lengths.prod(axis=1).clip(_LEAST_FILLING)
     return volumes
 
 
 def surface_for(problem: Problem, cubes: Mask) -> Surface:
     """It keeps to the problem's loads, supports and regions."""
-    pinned = problem._fixed_bits > 0
+    slab, rules, pinned = problem._slab, problem._manufacturing, problem._fixed_bits > 0
     if not len(problem._walls.sides):
-        pinned |= nodes_of(problem._solid | problem._void)
-    pinned[tuple(loaded_nodes(problem)[0].T)] = True
-    rules = problem._manufacturing
-    if not np.array_equal(rules.tied(cubes), cubes):  # as in a density from elsewhere
+        pinned |= slab.near(nodes_of, 1, problem._solid | problem._void)
+    slab.mark(pinned, loaded_nodes(problem)[0])
+    if slab.count(rules.tied(slab, cubes) != cubes):  # as in a density from elsewhere
         rules = rules._replace(mirrors=(), extrusion=None)
-    return surface_of(cubes, rules.tied(pinned), problem._walls, problem._solid_faces, rules)
+    pinned = rules.tied(slab, pinned)
+    return surface_of(slab, cubes, pinned, problem._walls, problem._solid_faces, rules)
 
 
 def _warnings(problem: Problem, density: NDArray[Any], cubes: Mask, cases: list[Case]) -> list[str]:
+    slab, stresses = problem._slab, [c._von_mises for c in cases if c._von_mises is not None]
     found = []
-    if thin := thin_members(cubes, [c._von_mises for c in cases if c._von_mises is not None]):
+    if thin := thin_members(slab, cubes, stresses):
         places = _some([problem._place(cube + 0.5) for cube in thin], ", ")
         found.append(
             f"members under two elements thick carry load, at {places}. Such elements are too "
             "stiff in bending, so use smaller ones, or a larger filter radius"
         )
-    wanted = np.sum(density, where=~problem._void, dtype=np.float64)
+    wanted = slab.sum(density, where=~problem._void)
     if (
         problem._manufacturing.adds_cubes
-        and (count := cubes.sum()) > (1 + _OFF_VOLUME) * wanted > 0
+        and (count := slab.count(cubes)) > (1 + _OFF_VOLUME) * wanted > 0
     ):
         found.append(
             f"to be made as asked, the part needs {count / wanted - 1:.0%} more material than its "
             "design has. Raise the volume fraction, or use smaller elements"
         )
-    if (propped := printable_cubes(problem)[1] & cubes).any():
-        place = problem._place(np.argwhere(propped)[0] + 0.5)
+    if slab.count(propped := printable_cubes(problem)[1] & cubes):
+        place = problem._place(slab.argmax(propped) + 0.5)
         found.append(
             f"faces that must be kept overhang, as at {place}, and the design space has no room to "
             "hold them up. They need the printer's supports"
@@ -172,19 +188,21 @@ def carries_loads(problem: Problem, density: NDArray[np.float32]) -> bool:
 
 def _solved(problem: Problem, analysis: Analysis, cubes: Mask, number: int) -> Case:
     result, u = analysis.solve(number, _TOLERANCE, enough=ENOUGH)
-    u[~nodes_of(cubes)] = 0
+    u[~(slab := problem._slab).near(nodes_of, 1, cubes)] = 0
     stresses = _von_mises(problem, cubes, u)
     compliance = problem._work(number, result.compliance)
-    travel = math.sqrt(np.einsum("xyzc,xyzc->xyz", u, u).max())
-    name = problem._case_names[number]
-    return Case(name, compliance, travel, float(stresses.max()), u.astype(np.float32), stresses)
+    travel = math.sqrt(slab.max(np.einsum("xyzc,xyzc->xyz", u, u)))
+    figures = problem._case_names[number], compliance, travel, slab.max(stresses)
+    return Case(
+        *figures, u.astype(np.float32), stresses, problem._place(slab.argmax(stresses) + 0.5)
+    )
 
 
 def _von_mises(problem: Problem, cubes: Mask, u: NDArray[np.float64]) -> NDArray[np.float32]:
     """At the centre of each marked cube, where a trilinear element has its mean stress."""
     slopes = (2 * CORNERS - 1) / (4 * problem.element_size)  # of the shape functions
     shear_modulus = problem.young * cube.lame(problem.poisson)[1]
-    stresses, places = np.zeros(problem.shape, np.float32), np.argwhere(cubes)
+    stresses, places = np.zeros(cubes.shape, np.float32), np.argwhere(cubes)
     for start in range(0, len(places), _CUBES_AT_ONCE):
         some = places[start : start + _CUBES_AT_ONCE]
         gradient = slopes.T @ u[tuple(np.moveaxis(some[:, None] + CORNERS, -1, 0))]
@@ -205,7 +223,7 @@ def load_entries(problem: Problem) -> Sequence[tuple[str, int, NDArray[np.int64]
 
 def _names(problem: Problem, nodes: NDArray[np.int64], is_loose: Mask) -> str:
     """The loads that have a loose node."""
-    names, flat = [], np.ravel_multi_index(tuple(nodes.T), problem._fixed_bits.shape)
+    names, flat = [], np.ravel_multi_index(tuple(nodes.T), problem._slab.nodes)
     for label, case, numbers in load_entries(problem):
         if len(loose := nodes[is_loose[case] & np.isin(flat, numbers)]):
             names.append(f"{label} at {problem._place(loose[0])}")

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from portable_kernels.topopt.slabs.slab import Slab
+
 Mask = NDArray[np.bool_]
 
 CORNERS = np.array(list(np.ndindex(2, 2, 2)))
@@ -30,17 +32,12 @@ def cubes_at(nodes: Mask) -> Mask:
     return nodes_of(nodes)[1:-1, 1:-1, 1:-1]
 
 
-def around(field: NDArray[Any], nodes: NDArray[Any]) -> NDArray[Any]:
+def around(slab: Slab, field: NDArray[Any], nodes: NDArray[Any]) -> NDArray[Any]:
     """`[nodes, 8]`: a field of the cubes around these nodes, and zero beyond the grid."""
-    values = np.zeros((len(nodes), 8), field.dtype)
-    for bit, corner in enumerate(CORNERS):
-        cubes = nodes + corner - 1
-        exists = ((cubes >= 0) & (cubes < field.shape)).all(axis=1)
-        values[exists, bit] = field[tuple(cubes[exists].T)]
-    return values
+    return np.stack([slab.at(field, nodes + corner - 1) for corner in CORNERS], axis=1)
 
 
-def mark(cubes: Mask, nodes: NDArray[Any], chosen: Mask) -> None:
+def mark(slab: Slab, cubes: Mask, nodes: NDArray[Any], chosen: Mask) -> None:
     """Marks those of the cubes around these nodes that `chosen`, `[nodes, 8]`, has."""
     rows, bits = np.nonzero(chosen)
-    cubes[tuple((nodes[rows] + CORNERS[bits] - 1).T)] = True
+    slab.mark(cubes, nodes[rows] + CORNERS[bits] - 1)

@@ -8,6 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 from portable_kernels.topopt.part.corners import BLOCKS, CORNERS, Mask, codes_of
+from portable_kernels.topopt.slabs.slab import Slab
 
 _QUAD = ((0, 0), (1, 0), (1, 1), (0, 1))
 
@@ -25,15 +26,17 @@ class Net(NamedTuple):
     """The four vertices of each face."""
 
 
-def net_of(cubes: Mask) -> Net:
-    """The net around the marked cubes."""
+def net_of(slab: Slab, own: Mask) -> Net:
+    """The net around the marked cubes. The first rank gets all of it, and the others none."""
+    cubes, start = slab.widened(own, 2)
     sheets, codes, padded = _sheets(), codes_of(cubes), np.pad(cubes, 1)
-    is_flipped, keys = _flipped(codes), []
+    is_flipped, keys = _flipped(codes), [np.empty((0, 4), np.int64)]
+    planes = slice(slab.start - start, slab.stop + slab.is_last - start)
     for axis in range(3):
         across = [(axis + 1) % 3, (axis + 2) % 3]
         inner = tuple(slice(None) if a == axis else slice(1, -1) for a in range(3))
         steps = np.diff(padded[inner].view(np.int8), axis=axis)
-        firsts, corners = np.argwhere(steps), []
+        firsts, corners = np.argwhere(steps[planes]) + np.array([planes.start, 0, 0]), []
         for offset in _QUAD:
             nodes = firsts.copy()
             nodes[:, across] += offset
@@ -43,13 +46,14 @@ def net_of(cubes: Mask) -> Net:
             corners.append(
                 4 * number + table[is_flipped.flat[number].astype(int), codes.flat[number]]
             )
-        quads = np.stack(corners, axis=1)
-        keys.append(np.where(steps[tuple(firsts.T)][:, None] < 0, quads, quads[:, ::-1]))
+        quads = np.stack(corners, axis=1) + 4 * start * codes[0].size
+        keys += slab.ranks.collect(
+            np.where(steps[tuple(firsts.T)][:, None] < 0, quads, quads[:, ::-1])
+        )
     unique, places = np.unique(np.concatenate(keys).ravel(), return_inverse=True)
     numbers = unique // 4
     is_shared = np.isin(numbers, numbers[1:][numbers[1:] == numbers[:-1]])
-    nodes = np.stack(np.unravel_index(numbers, codes.shape), axis=1)
-    return Net(numbers, nodes, is_shared, places.reshape(-1, 4))
+    return Net(numbers, slab.nodes_at(numbers), is_shared, places.reshape(-1, 4))
 
 
 @cache

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from portable_kernels.topopt.geometry.kept_faces import KeptFaces
 from portable_kernels.topopt.geometry.rays import Floats, Integers
-from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.part.nets import Net
 
 _SHARP = (
@@ -20,14 +19,12 @@ _SHARP = (
 
 
 class Planes:
-    """For one part's net. `walls` bound its design space, and `solids` its solid regions."""
+    """For one part's net, whose faces are `kept`. It must not stray through the other `walls`."""
 
-    def __init__(self, cubes: Mask, net: Net, walls: KeptFaces, solids: KeptFaces) -> None:
-        kept = KeptFaces.joined([walls, solids]).innermost()
-        kept = kept.chosen(kept.between(cubes, ~cubes))
+    def __init__(self, shape: Any, net: Net, kept: KeptFaces, walls: KeptFaces) -> None:
         self.gain = float(kept.offsets @ np.sum(kept.normals * kept.steps, axis=1) ** 2)
         """About what the part's volume has beyond that of its cubes."""
-        vertices, normals, heights = _planes_of(kept, net, cubes.shape)
+        vertices, normals, heights = _planes_of(kept, net, shape)
         self.counts = np.bincount(vertices, minlength=len(net.nodes))
         """The kept faces at each vertex."""
         self._held, owners = np.unique(vertices, return_inverse=True)
@@ -37,7 +34,7 @@ class Planes:
         self._across = axes @ axes.swapaxes(1, 2)
         pulls = _sums(owners, normals * heights[:, None], len(self._held))
         self._anchors = np.einsum("vik,vjk,vj->vi", axes / sizes.clip(_SHARP)[:, None], axes, pulls)
-        self._walls = _planes_of(walls.chosen(~walls.between(cubes, ~cubes)), net, cubes.shape)
+        self._walls = _planes_of(walls, net, shape)
         self.is_walled = np.bincount(self._walls[0], minlength=len(net.nodes)) > 0
         """Whether a vertex could stray out of the design space."""
 

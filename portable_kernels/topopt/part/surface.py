@@ -18,6 +18,7 @@ from portable_kernels.topopt.part.corners import Mask
 from portable_kernels.topopt.part.nets import Net, net_of
 from portable_kernels.topopt.part.overhangs import steepening, upwards
 from portable_kernels.topopt.part.planes import Planes
+from portable_kernels.topopt.slabs.slab import Slab
 
 _PLAY = 0.4  # how far a vertex may go from its node, along each axis
 _CELL = 0.49  # and how far for a kept face or an overhang
@@ -79,6 +80,7 @@ class _Rails:
 
 
 def surface_of(
+    slab: Slab,
     cubes: Mask,
     pinned: Mask,
     walls: KeptFaces = NO_FACES,
@@ -88,19 +90,25 @@ def surface_of(
     """The surface with the volume of these cubes.
 
     It lies on the true surfaces of the design space and the solid regions where it has their
-    faces, and else goes through the `pinned` nodes.
+    faces, and else goes through the `pinned` nodes. Only the first rank gets it.
     """
-    if not cubes.any():
+    net, volume, kept = (
+        net_of(slab, cubes),
+        slab.count(cubes),
+        KeptFaces.joined([walls, solids]).innermost(),
+    )
+    kept, walls = kept.chosen(kept.bound(slab, cubes)), walls.chosen(~walls.bound(slab, cubes))
+    is_pinned = slab.sampled(lambda marks, at: marks[tuple(at.T)], pinned, net.nodes)
+    if not len(net.nodes):
         return Surface(np.empty((0, 3)), np.empty((0, 3), np.int64), 0)
-    net = net_of(cubes)
-    nodes, quads, planes = net.nodes, net.quads, Planes(cubes, net, walls, solids)
-    is_inner, is_kept = (nodes > 0) & (nodes < cubes.shape), (planes.counts > 0)[:, None]
+    nodes, quads, planes = net.nodes, net.quads, Planes(slab.shape, net, kept, walls)
+    is_inner, is_kept = (nodes > 0) & (nodes < slab.shape), (planes.counts > 0)[:, None]
     is_rim = (planes.counts < np.bincount(quads.ravel()))[:, None]  # or has no kept face at all
-    slides = ~(pinned.flat[net.numbers][:, None] & is_rim)
+    slides = ~(is_pinned[:, None] & is_rim)
     is_shared, mean = net.is_shared[:, None], neighbour_mean(quads, len(nodes))
     free = (is_inner | is_kept) & slides & is_rim & ~is_shared
     gaps = _GAP * (mean @ nodes - nodes).round(9) * (is_shared & is_inner)
-    rails = _Rails(net, gaps, cubes.shape, planes, rules)
+    rails = _Rails(net, gaps, slab.shape, planes, rules)
     is_pinched = np.sum(gaps * _areas(rails.centres, quads), axis=1, keepdims=True) > 0
     play = np.where(is_shared, _PARTING * (gaps != 0) * is_pinched, _PLAY * is_inner) * slides
     rails.play = np.where(is_kept | planes.is_walled[:, None], _CELL, play)
@@ -115,7 +123,7 @@ def surface_of(
     triangles = _halved(vertices, quads)
     for _ in range(4):  # Newton's method, for what is still missing of the volume
         areas = _areas(vertices, triangles)
-        missing = np.count_nonzero(cubes) + planes.gain - np.sum(vertices * areas) / 3
+        missing = volume + planes.gain - np.sum(vertices * areas) / 3
         areas = planes.flatten(areas * free)
         areas *= np.sign(areas * missing) * (vertices - rails.centres) < rails.play - 1e-9
         vertices = rails.settled(vertices + missing / max(np.sum(areas**2), 1e-9) * areas)

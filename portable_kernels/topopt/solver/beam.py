@@ -8,13 +8,15 @@ Its sections are one cube apart, and bilinear between their four corners.
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Command
+from portable_kernels.backends.resident import Command
 from portable_kernels.ops.fem import cube
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.levels import RESIDUAL, Finest
 from portable_kernels.topopt.solver.workspace import WIDE
 
@@ -33,29 +35,37 @@ class Beam:
     """Its `correction` improves the finest level's `z`, and overwrites its `guess`."""
 
     def __init__(self, level: Finest, fixed_bits: NDArray[np.uint8]) -> None:
-        self._level, space, nodes = level, level.space, level.grid.nodes
-        self._axes = axes = np.roll(range(3), -np.argmax(nodes)).tolist()
-        self._length = nodes[axes[0]] - 1
-        self._kinds, self._matrices = _kinds_of_cubes(fixed_bits, axes, space.kernels.poisson)
-        self._vector = vector = space.device.zeros(_SECTION * nodes[axes[0]] * WIDE)
+        self._level, space, grid = level, level.space, level.grid
+        self._axes = axes = np.roll(range(3), -np.argmax(grid.whole)).tolist()
+        self._length = grid.whole[axes[0]] - 1
+        self._kinds, self._matrices = _kinds_of_cubes(
+            space.without_ghosts(fixed_bits), space.slab, axes, space.kernels.poisson
+        )
+        self._vector = space.device.zeros(_SECTION * (self._length + 1) * WIDE)
         self._factor = np.empty(0)
-        strides = nodes[1] * nodes[2], nodes[2], 1
-        numbers = (*(nodes[a] for a in axes), *(strides[a] for a in axes), level.pitch)
-        restricted, prolonged = [level.guess, vector], [vector, level.weights, level.z]
+        strides, start = (grid.plane, grid.whole[2], 1), (grid.planes.start, 0, 0)
+        sizes = [size[a] for size in (grid.nodes, strides, start, grid.whole) for a in axes]
+        own, numbers = self._vector.shifted(_SECTION * start[axes[0]] * WIDE), (*sizes, level.pitch)
+        restricted, prolonged = [level.guess, own], [own, level.weights, level.z]
         self.correction: list[Command] = [
-            level.product(level.z, level.guess, RESIDUAL),
-            space.bind("beam.restrict_to_beam", vector.size // WIDE, restricted, *numbers),
+            *level.product(level.z, level.guess, RESIDUAL),
+            partial(space.device.clear, self._vector),
+            space.bind("beam.restrict_to_beam", _SECTION * sizes[0], restricted, *numbers),
             self._solve,
-            space.bind("beam.prolong_beam", level.grid.count, prolonged, *numbers),
+            space.bind("beam.prolong_beam", grid.count, prolonged, *numbers),
         ]
 
     def setup(self) -> None:
         """Factors the beam's matrix for the finest level's `scale`."""
         space, length = self._level.space, self._length
         scale = space.device.read(self._level.scale, space.kernels.shape, "float32")
-        moduli = scale.transpose(self._axes).ravel().astype(np.float64)
-        slices = np.repeat(np.arange(length), len(moduli) // length)
-        blocks = scipy.sparse.csr_matrix((moduli, (slices, self._kinds))) @ self._matrices
+        moduli = space.without_ghosts(scale).transpose(self._axes).astype(np.float64)
+        slices = np.repeat(
+            np.arange(len(moduli)) + space.slab.corner[self._axes[0]], moduli[0].size
+        )
+        shape = length, len(self._matrices)
+        sums = scipy.sparse.csr_matrix((moduli.ravel(), (slices, self._kinds)), shape)
+        blocks = space.slab.ranks.sum(sums @ self._matrices)
         bands = np.zeros((2 * _SECTION, _SECTION * (length + 1)))
         for j, i in itertools.combinations_with_replacement(range(2 * _SECTION), 2):
             bands[i - j, j::_SECTION][:length] += blocks[:, 2 * _SECTION * i + j]
@@ -70,12 +80,14 @@ class Beam:
     def _solve(self) -> None:
         space = self._level.space
         forces = space.from_wide(space.device.read(self._vector, self._factor.shape[1:], "float64"))
-        moved = scipy.linalg.lapack.dpbtrs(self._factor, forces, lower=True)[0]
+        moved = scipy.linalg.lapack.dpbtrs(self._factor, space.slab.ranks.sum(forces), lower=True)[
+            0
+        ]
         space.device.write(self._vector, space.to_wide(moved))
 
 
 def _kinds_of_cubes(
-    fixed_bits: NDArray[np.uint8], axes: list[int], poisson: float
+    fixed_bits: NDArray[np.uint8], slab: Slab, axes: list[int], poisson: float
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Each cube's kind, by its place in the section and its supports, and each kind's matrix."""
     bits, corners = fixed_bits.transpose(axes).astype(np.int64), _CORNERS[:, axes]
@@ -85,7 +97,8 @@ def _kinds_of_cubes(
         keys = keys | bits[tuple(map(slice, corner, corner + shape))] << 3 * k
     keys, kinds = np.unique(keys.ravel(), return_inverse=True)
     places = np.stack([0 * keys, *np.divmod(keys >> 24, shape[2])], axis=1)[:, None] + corners
-    ends = (places / [1, *shape[1:]])[:, :, None]
+    start, whole = slab.corner[axes], np.take(slab.shape, axes)
+    ends = (np.add(places, [0, *start[1:]]) / [1, *whole[1:]])[:, :, None]
     shares = np.where(_CORNERS, ends, 1 - ends).prod(axis=3)
     is_free = ~keys[:, None] >> np.arange(24) & 1
     prolongation = np.kron(shares, np.eye(3)) * is_free[..., None]

@@ -5,17 +5,17 @@ residual is small enough, or has lost most of its digits, the true one takes its
 """
 
 import math
-from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.bound_plan import PinnedPlan
-from portable_kernels.backends.opencl.resident import Command, Region, Resident
+from portable_kernels.backends.resident import Command, Pinned, Region, Resident, run
 from portable_kernels.errors import ConvergenceError
+from portable_kernels.topopt.solver import halo
 from portable_kernels.topopt.solver.kernels import MOST_PARTIALS, Index
+from portable_kernels.topopt.solver.levels import nodes_in
 from portable_kernels.topopt.solver.multigrid import Multigrid
 from portable_kernels.topopt.solver.problem import LoadCase, Problem
 from portable_kernels.topopt.solver.workspace import FLOAT, WIDE, Workspace, split
@@ -48,34 +48,34 @@ class _Case(NamedTuple):
     load_groups: int
 
 
-def _run(commands: Iterable[Command]) -> None:
-    for command in commands:
-        command()
-
-
 class Solver:
     """The displacements of a problem's load cases. Each solve starts from the last."""
 
-    def __init__(self, problem: Problem, device: Resident) -> None:
-        self.space = space = Workspace(problem.shape, problem.poisson, device)
-        self._multigrid = Multigrid(space, problem._fixed_bits)
+    def __init__(self, problem: Problem, device: Resident, reach: int = 0) -> None:
+        """Among ranks, the device holds at least `reach` planes of cubes beyond its slab."""
+        self.space = space = Workspace(problem._slab, reach, problem.poisson, device)
+        self._multigrid = Multigrid(space, space.with_ghosts(problem._fixed_bits))
         self._level = level = self._multigrid.finest
-        self._cubes = math.prod(problem.shape)
+        self._cubes = math.prod(space.kernels.shape)
         self.moduli = device.zeros(self._cubes * WIDE)
-        self._forces = device.zeros(3 * level.pitch * WIDE)
+        self._forces = level.spare._replace(size=3 * level.pitch * WIDE)
+        self._guess = [
+            partial(device.clear, level.spare),
+            level.first_guess(self._multigrid.first_omega),
+        ]
         self._squares, self._work = space.partials(), device.zeros(MOST_PARTIALS * WIDE)
         cycle, direction = self._multigrid.cycle, [level.z, level.along, level.next, level.p]
         self._first: list[Command] = [*cycle, partial(device.copy, level.p, level.z)]
         self._later: list[Command] = [
             *cycle,
-            level.dot_products(level.next, level.z, level.q),
+            *level.dot_products(level.next, level.z, level.q),
             level.bind("next_direction", direction, level.groups),
         ]
         self._measure = [
-            level.product(level.p, level.q),
-            level.dot_products(level.along, level.p, level.q, level.b),
+            *level.product(level.p, level.q),
+            *level.dot_products(level.along, level.p, level.q, level.b),
         ]
-        self._interpolations: dict[Region, tuple[PinnedPlan | None, PinnedPlan]] = {}
+        self._interpolations: dict[Region, tuple[Pinned | None, Pinned]] = {}
         self._masses = device.zeros(self._cubes * FLOAT) if problem._has_gravity else None
         self.cases = [self._prepare(case) for case in problem._cases]
         """The problem's load cases, and then the adjoints."""
@@ -92,8 +92,11 @@ class Solver:
 
     def _prepare(self, case: LoadCase | None) -> _Case:
         space, level, omega = self.space, self._level, self._multigrid.first_omega
-        device, forces, count = space.device, self._forces, len(case.unknowns) if case else 0
-        u = device.zeros(forces.size)
+        device, forces, grid = space.device, self._forces, level.grid
+        u, start = device.zeros(forces.size), 3 * grid.plane * grid.planes.start
+        ends = [start + 3 * node for node in nodes_in(grid, grid.own)]
+        own = slice(*case.unknowns.searchsorted(ends)) if case else slice(0, 0)
+        count = int(own.stop - own.start)
         if device.profile.fp64:
             product = device.bind(space.kernels.double_product(), [u, self.moduli, forces])
         else:
@@ -102,17 +105,19 @@ class Solver:
         groups = space.kernels.groups(count, sums=True)
 
         def subtract(case: LoadCase, target: Region) -> Command:
-            loads = [device.upload(case.unknowns), device.upload(space.to_wide(case.forces))]
+            loads = map(
+                device.upload, (case.unknowns[own] - start, space.to_wide(case.forces[own]))
+            )
             arrays = [*loads, u, target, self._work]
             return space.bind_groups("subtract_loads", groups, arrays, Index(count))
 
         def store(source: Region) -> Command:
-            arrays = [source, u, level.weights, level.b, level.guess, self._squares]
-            return level.bind("store_residual", arrays, omega)
+            return level.bind("store_residual", [source, u, level.weights, level.b, self._squares])
 
         step, fill = level.cg_step(u, self._squares, omega), list[Command]()
+        multiply = [*halo.of_displacement(space, u), product]
         if case is not None and not case.cube_weight.any():
-            check: list[Command] = [product, subtract(case, forces), store(forces)]
+            check = [*multiply, subtract(case, forces), store(forces), *self._guess]
             return _Case(u, float(np.linalg.norm(case.forces)), fill, check, None, step, groups)
         dense, unknowns = self.dense_loads, 3 * level.grid.count
         if case is not None and self._masses is not None:
@@ -121,7 +126,8 @@ class Solver:
             fill += [space.bind("gravity.spread_weight", level.grid.count, arrays, *numbers)]
             fill += [subtract(case, dense)]
         add = space.bind("add_dense_loads", unknowns, [dense, forces], Index(unknowns))
-        return _Case(u, 0.0, fill, [product, add, store(forces)], store(dense), step, groups)
+        check = [*multiply, add, store(forces), *self._guess]
+        return _Case(u, 0.0, fill, check, store(dense), step, groups)
 
     def set_density(self, density: Region, penalty: float, *, is_wide: bool) -> None:
         """Updates the matrix of every level, and the self-weight, from these densities."""
@@ -137,11 +143,11 @@ class Solver:
         if weigh:
             weigh()
         interpolate(*split(penalty), *split(LEAST_MODULUS))
-        _run(self._multigrid.setup)
+        run(self._multigrid.setup)
 
     def bind_weight_gradient(
         self, case: LoadCase, u: Region, density: Region, gradient: Region
-    ) -> PinnedPlan | None:
+    ) -> Pinned | None:
         """`add_weight_gradient`, if the case has self-weight."""
         if not case.cube_weight.any():
             return None
@@ -150,8 +156,13 @@ class Solver:
         return self.space.bind("gravity.add_weight_gradient", self._cubes, arrays, *numbers)
 
     def read(self, number: int) -> NDArray[np.float64]:
-        """The bytes of a load case's wide displacement."""
-        return self.space.device.read(self.cases[number].u, (*self._level.grid.nodes, 3), "float64")
+        """The bytes of a load case's wide displacement in the slab."""
+        u = self.space.device.read(self.cases[number].u, (*self._level.grid.nodes, 3), "float64")
+        return self.space.without_ghosts(u)
+
+    def write(self, region: Region, wides: NDArray[np.float64]) -> None:
+        """Such bytes of a displacement, or of the `moduli`."""
+        self.space.device.write(region, self.space.with_ghosts(wides))
 
     def solve(self, number: int, tol: float, enough: float = 0.0) -> CaseResult:
         """Brings a load case's true residual within `tol`, or raises `ConvergenceError`.
@@ -160,7 +171,7 @@ class Solver:
         """
         case = self.cases[number]
         if case.measure_loads:
-            _run((*case.fill, case.measure_loads))
+            run((*case.fill, case.measure_loads))
             case = case._replace(size=math.sqrt(self._sums()[0]))
         if case.size == 0:
             self.space.device.clear(case.u)
@@ -184,7 +195,7 @@ class Solver:
                 )
             largest = residual
             while steps < MOST_STEPS and max(goal(), _TRUSTED_FALL * largest) < residual < math.inf:
-                _run((*(self._later if steps else self._first), *self._measure, case.step))
+                run((*(self._later if steps else self._first), *self._measure, case.step))
                 steps, residual = steps + 1, math.sqrt(self._sums(1)[0]) / case.size
                 largest = max(largest, residual)
             residual, compliance = self._check(case)
@@ -197,13 +208,12 @@ class Solver:
         if case.measure_loads:
             case.measure_loads()
             work = self._sums()[1]
-        _run(case.check)
+        run(case.check)
         square, correction = self._sums()
         if not case.measure_loads:
             wides = self.space.device.read(self._work, [case.load_groups], "float64")
-            work = self.space.from_wide(wides).sum()
+            work = self.space.slab.ranks.sum(self.space.from_wide(wides).sum())
         return math.sqrt(square) / case.size, float(work + correction)
 
     def _sums(self, count: int = 2) -> NDArray[np.float64]:
-        partials = self.space.read_partials(self._squares, self._level.groups, count)
-        return np.asarray(partials.sum(axis=1))
+        return self.space.sums(self._squares, self._level.groups, count)

@@ -10,16 +10,25 @@ from portable_kernels.planning.arithmetic import ceil_div, clamp
 from portable_kernels.planning.builder import LaunchBuilder
 from portable_kernels.planning.layout import Layout
 from portable_kernels.planning.plan import Launch, Scalar, whole
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import grids
 
 MOST_PARTIALS = 512
 """The work-groups of a kernel that sums."""
 
-_SOLVER = ("krylov", "residual", "stencil", "smoothers", "transfer", "galerkin", "coarsest")
-OPTIONAL = ("beam", "gravity", "manufacturing", "limits")
+_SOLVER = (
+    "krylov",
+    "residual",
+    "stencil",
+    "smoothers",
+    "transfer",
+    "galerkin",
+    "held_rows",
+    "coarsest",
+)
+OPTIONAL = ("beam", "gravity", "manufacturing", "limits", "halo")
 """The files that only some problems need. Each is a program of its own."""
 _GPU_GROUP = 256
-_FILLING = 50_000  # work-items
 _CPU_GROUPS = 8  # for each core
 _CPU_ITEM_NODES = 64
 
@@ -28,17 +37,22 @@ class Index(int):
     """An argument of the kernels' type `index`."""
 
 
-def direct_limit(profile: Profile) -> int:
-    """The most unknowns that the coarsest level has. Inverting them takes a few steps' time."""
-    return 2048 if profile.is_gpu else 640
+def sizes_for(profile: Profile) -> grids.Sizes:
+    """Those of the device's kind."""
+    return grids.Sizes(2048, 200_000, 50_000) if profile.is_gpu else grids.Sizes(640, 10_000, 0)
 
 
 class Kernels:
-    """For one grid of cubes on one kind of device."""
+    """For one rank's part of a grid of cubes, on one kind of device."""
 
-    def __init__(self, shape: Sequence[int], poisson: float, profile: Profile) -> None:
-        self.shape, self.poisson, self._profile = tuple(shape), poisson, profile
-        self.grids = grids.hierarchy(shape, direct_limit(profile))
+    def __init__(self, slab: Slab, reach: int, poisson: float, profile: Profile) -> None:
+        """It holds at least `reach` planes of cubes beyond the slab."""
+        self.poisson, self._profile, self.sizes = poisson, profile, sizes_for(profile)
+        self.grids, self.transfers = grids.hierarchy(
+            slab.shape, slab.cuts, slab.ranks.rank, reach, self.sizes
+        )
+        self.shape = tuple(n - 1 for n in self.grids[0].nodes)
+        """The cubes that it holds."""
         # This bound has a spare component and a spare slot for the last work-group's overshoot. The
         # builder keeps half of an int's range for the same purpose, so it gets half of the bound.
         longest = max(4 * self.grids[0].pitch, 9 * (grids.SLOTS + 1) * self.grids[1].pitch)
@@ -71,10 +85,6 @@ class Kernels:
             return team._replace(reduction="subgroup+local", subgroup=size)
         return team._replace(reduction="local" if self.lanes > 1 else "serial")
 
-    def is_small(self, grid: grids.Grid) -> bool:
-        """Whether a work-item for each node would leave the device idle."""
-        return self._profile.is_gpu and grid.count < _FILLING
-
     def groups(self, items: int, *, sums: bool = False) -> int:
         """The work-groups for that many items. A CPU's take long stretches of them."""
         if self._profile.is_gpu:
@@ -98,13 +108,24 @@ class Kernels:
                 scalars += whole(number) if isinstance(number, int) else self._floats.reals(number)
         return scalars
 
-    def finest_product(self, kind: int, omega: float) -> Launch:
-        """The finest level's product, on x, b, weights, y and scale as `finest.cl` has them."""
-        scalars = self._typed([Index(self.grids[0].pitch), kind, omega])
-        files = ("topopt/epilogue.cl", "topopt/finest.cl")
-        arguments = GridArguments(files, {}, (), ("x", "b", "weights", "y", "scale"), scalars)
-        config = grid_tiles.default(self.shape, "float32", self._profile, {})
-        return grid_tiles.product(self._floats, self.shape, self.poisson, arguments, config)
+    def cube_product(self, grid: grids.Grid, kind: int, omega: float) -> Launch:
+        """On the window of the finest level or one of octants, with the arrays of `finest.cl`."""
+        scalars = self._typed([Index(grid.pitch), kind, omega])
+        files = ["topopt/epilogue.cl", "topopt/finest.cl"]
+        files += [] if grid.is_finest else ["topopt/octants.cl"]
+        shape, moduli = (
+            (len(grid.window) - 1, *(n - 1 for n in grid.whole[1:])),
+            1 if grid.is_finest else 8,
+        )
+        arguments = GridArguments(
+            files, {}, (), ("x", "b", "weights", "y", "scale"), scalars, moduli
+        )
+        config = grid_tiles.default(shape, "float32", self._profile, self.tiles(grid))
+        return grid_tiles.product(self._floats, shape, self.poisson, arguments, config)
+
+    def tiles(self, grid: grids.Grid) -> dict[str, int]:
+        """What is fixed of that product's config. Octants take too many registers for more."""
+        return {"group_size": self.lanes} if self._profile.is_gpu and not grid.is_finest else {}
 
     def double_product(self) -> Launch:
         """`GridElasticity`'s product in float64, on u, the moduli and the forces."""

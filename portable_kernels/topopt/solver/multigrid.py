@@ -11,9 +11,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Command, Region
+from portable_kernels.backends.resident import Command, Region
 from portable_kernels.topopt.solver import beam, grids, levels
-from portable_kernels.topopt.solver.levels import Coarse, Coarsest, Finest, Level
+from portable_kernels.topopt.solver.levels import Coarse, Coarsest, Finest, Level, Stored
+from portable_kernels.topopt.solver.octants import Octants
 from portable_kernels.topopt.solver.workspace import Workspace
 
 _SMOOTHERS = ((7, 0.014), (3, 0.07), (2, 0.1))
@@ -33,12 +34,15 @@ class Multigrid:
     """Its `cycle` turns the finest level's `b`, and the `guess` for that, into its `z`."""
 
     def __init__(self, space: Workspace, fixed_bits: NDArray[np.uint8]) -> None:
+        """`fixed_bits` has its ghosts."""
         self.finest = finest = Finest(space, fixed_bits)
-        *tables, last_tables = grids.transfers(space.kernels.grids)
-        middle: list[Coarse] = []
-        for table in tables:
-            middle.append(Coarse(middle[-1] if middle else finest, table))
-        coarsest = Coarsest(middle[-1] if middle else finest, last_tables)
+        kernels, ranks, middle = space.kernels, space.slab.ranks, list[Coarse]()
+        held = grids.held_nodes(fixed_bits, kernels.grids[1], kernels.transfers[0])
+        if grids.has_octants(kernels.grids, kernels.sizes, ranks.sum(len(held))):
+            middle.append(Octants(finest, held))
+        while len(middle) < len(kernels.grids) - 2:
+            middle.append(Stored(middle[-1] if middle else finest))
+        coarsest = Coarsest(middle[-1] if middle else finest)
         self.setup = [step for level in (finest, *middle, coarsest) for step in level.setup]
         """What brings all levels up to date with the finest one's `scale`."""
         self.first_omega = _omegas(0)[0]
@@ -48,7 +52,9 @@ class Multigrid:
         for level in reversed(middle):
             below, correction = level, _solve(level, below, correction)
         self.cycle = _cycle(finest, finest.z, below, correction)
-        if beam.is_slender(space.kernels.shape):
+        if ranks.size == 1:  # or else the host has a part in it
+            self.cycle = [space.device.record(self.cycle)]
+        if beam.is_slender(space.slab.shape):
             slender = beam.Beam(finest, fixed_bits)
             self.setup.append(slender.setup)
             self.cycle += slender.correction
@@ -59,12 +65,12 @@ def _solve(level: Coarse, below: Coarse, correction: list[Command]) -> list[Comm
     p, q, z, b, along = level.p, level.q, level.z, level.b, level.along
     return [
         *_cycle(level, p, below, correction),
-        level.product(p, q),
-        level.dot_products(along, p, q, b),
+        *level.product(p, q),
+        *level.dot_products(along, p, q, b),
         level.cg_step(z, level.next, _omegas(level.depth)[0]),
         *_cycle(level, z, below, correction),
-        level.product(z, level.guess),
-        level.dot_products(level.next, z, q, b, level.guess),
+        *level.product(z, level.guess),
+        *level.dot_products(level.next, z, q, b, level.guess),
         level.bind("combine", [p, along, level.next, z], level.groups),
     ]
 
@@ -81,16 +87,21 @@ def _cycle(level: Level, result: Region, below: Coarse, correction: list[Command
     def smooth(omega: float) -> None:
         nonlocal x, spare
         if level.inverses is None:
-            commands.append(level.product(x, spare, levels.SMOOTHED, omega))
+            commands.extend(level.product(x, spare, levels.SMOOTHED, omega))
             x, spare = spare, x
         else:
-            commands.append(level.product(x, spare, levels.RESIDUAL))
+            commands.extend(level.product(x, spare, levels.RESIDUAL))
             commands.append(level.relax(spare, x, omega, is_first=False))
 
     for omega in omegas[1:]:
         smooth(omega)
     restrict = below.restrict(spare, _omegas(below.depth)[0])
-    commands += [level.product(x, spare, levels.RESIDUAL), restrict, *correction, below.prolong(x)]
+    commands += [
+        *level.product(x, spare, levels.RESIDUAL),
+        *restrict,
+        *correction,
+        below.prolong(x),
+    ]
     for omega in reversed(omegas):
         smooth(omega)
     return commands

@@ -1,8 +1,8 @@
 """A box of cubes with its supports, its loads and the regions that are not designed."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem import arguments, cube
+from portable_kernels.ranks import Ranks
 from portable_kernels.topopt.geometry.kept_faces import NO_FACES
 from portable_kernels.topopt.geometry.manufacturing import Mask, manufacturing_of
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import memory, supports
 
 LARGEST_TOL = 0.5
@@ -57,6 +59,8 @@ class Problem:
     `[cases, 3]`, and needs `material_density`. `weights` multiply the cases' compliances.
     `symmetry`, `extrude` and `print_direction` are as in a problem file; the first two also mirror
     and extrude the regions.
+
+    One that `topopt.load` has split among ranks has only the part of each array in its `slab`.
     """
 
     _load_entries: Sequence[tuple[str, int, NDArray[np.int64]]] = ()
@@ -91,13 +95,15 @@ class Problem:
         symmetry: str | None = None,
         extrude: str | None = None,
         print_direction: str | None = None,
+        _slab: Slab | None = None,
     ) -> None:
-        self.shape = grid = arguments.check_grid(shape)
-        memory.check_limit(grid)
+        self.shape = arguments.check_grid(shape)
+        self._slab = slab = _slab or Slab(self.shape)
+        memory.check_limit(self.shape, slab.ranks.size)
         self.young = check_number("young", young, 0)
         self.poisson = cube.check_poisson(poisson)
         self.element_size = check_number("element_size", element_size, 0)
-        nodal = arguments.unknowns_shape(grid)
+        nodal = arguments.unknowns_shape(slab.own)
         self.fixed = _frozen(arguments.flags("fixed", fixed, nodal))
         x, y, z = (self.fixed[..., c].astype(np.uint8) for c in range(3))
         self._fixed_bits = np.asarray(x | y << 1 | z << 2, np.uint8)
@@ -108,8 +114,8 @@ class Problem:
                 f"loads has shape {forces.shape}; it must be {nodal}, or have an axis of at least "
                 "one load case in front of that"
             )
-        self._loads_shape = forces.shape
-        self._forces = [_sparse(case) for case in (forces if forces.ndim == 5 else [forces])]
+        self._has_case_axis = forces.ndim == 5
+        self._forces = [_sparse(case, slab) for case in (forces if forces.ndim == 5 else [forces])]
         count = len(self._forces)
         self.origin = tuple(_numbers("origin", origin, (3,)).tolist())
         self.weights = tuple(
@@ -128,34 +134,43 @@ class Problem:
             raise InputError("gravity needs a material_density, the mass of a unit of volume")
         pulls = pulls * (self.material_density or 0) * self.element_size**3
         self._cases = [
-            _load_case(*sparse, self.fixed, pull)
-            for sparse, pull in zip(self._forces, pulls, strict=True)
+            _load_case(
+                unknowns, sizes, slab.at(self._fixed_bits, slab.nodes_at(unknowns // 3)), pull
+            )
+            for (unknowns, sizes), pull in zip(self._forces, pulls, strict=True)
         ]
         self._case_names = [str(k + 1) for k in range(count)]
         self._manufacturing = manufacturing_of(symmetry, extrude, print_direction)
         self._has_design_space = design_space is not None
         self.solid, self.void = self._regions(solid, void, design_space)
-        nothing = np.broadcast_to(False, grid)  # which takes no memory
+        nothing = np.broadcast_to(False, slab.own)  # which takes no memory
         self._solid = nothing if self.solid is None else self.solid
         self._void = nothing if self.void is None else self.void
-        if fault := supports.free_motion(self.fixed):
+        self._solid_count, self._void_count, self._fixed_count = (
+            0 if marks is None else slab.count(marks)
+            for marks in (self.solid, self.void, self._fixed_bits)
+        )
+        anchors = slab.ranks.gather(supports.anchors_of(self.fixed, slab.corner))
+        if fault := supports.free_motion(supports.joined(anchors)):
             raise InputError(fault)
 
     def _regions(self, solid: Any, void: Any, space: Any) -> tuple[Mask | None, Mask | None]:
         given = {"solid": solid, "void": void, "design_space": space}
         solid, void, space = (
-            None if flags is None else arguments.flags(name, flags, self.shape)
+            None if flags is None else arguments.flags(name, flags, self._slab.own)
             for name, flags in given.items()
         )
         if space is not None:
             void = ~space if void is None else void | ~space
-        if solid is not None and void is not None and (both := solid & void).any():
-            where = [int(n) for n in np.unravel_index(both.argmax(), self.shape)]
+        if solid is not None and void is not None and self._slab.count(both := solid & void):
+            where = self._slab.argmax(both).tolist()
             raise InputError(f"solid and void overlap, as at element {where}; keep them apart")
         if self._manufacturing.ties_cubes:
-            solid, void = (np.zeros(self.shape, bool) if a is None else a for a in (solid, void))
+            solid, void = (
+                np.zeros(self._slab.own, bool) if a is None else a for a in (solid, void)
+            )
             solid, void = self._manufacturing.tied_regions(
-                solid, void, self.origin, self.element_size
+                self._slab, solid, void, self.origin, self.element_size
             )
         return None if solid is None else _frozen(solid), None if void is None else _frozen(void)
 
@@ -166,6 +181,30 @@ class Problem:
 
     def __repr__(self) -> str:
         return f"<Problem of shape {self.shape} with {len(self._cases)} load case(s)>"
+
+    @property
+    def slab(self) -> slice:
+        """The cubes along x that this rank's arrays have: all, unless the problem is split."""
+        return slice(self._slab.start, self._slab.stop)
+
+    def _split(self, slab: Slab) -> "Problem":
+        """This rank's part of a whole problem, whose arrays are views."""
+        part = copy.copy(self)
+        for name in ("fixed", "_fixed_bits", "solid", "void", "_solid", "_void"):
+            vars(part)[name] = None if (array := vars(self)[name]) is None else slab.cut(array)
+        part._slab = slab
+        if self._unpadded is not None:
+            block = tuple(slice(n) for n in self._unpadded.shape)
+            part._unpadded = self._unpadded._split(slab.within(block)[0])
+        return part
+
+    def _among(self, ranks: Ranks) -> "Problem":
+        """Itself, unless it has yet to be split."""
+        if ranks is self._slab.ranks:
+            return self
+        loads = [(len(case.unknowns), case.forces.sum(), case.unit) for case in self._cases]
+        ranks.check_alike("problem", (self.shape, self._fixed_count, self._void_count, loads))
+        return self._split(Slab(self.shape, ranks))
 
     def _compliance(self, compliances: Mapping[int, float]) -> float:
         """The weighted sum of those of some load cases, which are in the solver's units."""
@@ -179,31 +218,37 @@ class Problem:
         """A load case's unit of displacement."""
         return self._cases[number].unit / (self.young * self.element_size)
 
-    def _needs(self, limits: int = 0) -> memory.Needs:
+    def _needs(self, limits: int = 0, reach: int = 0) -> memory.Needs:
         """What it takes of a device's memory."""
         flags = self._has_design_space, self._has_gravity, self._manufacturing.can_overhang
-        return memory.Needs(len(self._cases), limits, *flags)
+        return memory.Needs(len(self._cases), limits, *flags, self._fixed_count, reach)
 
     def _place(self, node: Any) -> str:
         """The coordinates of a point of the grid, for a message."""
         lengths = np.add(self.origin, np.multiply(node, self.element_size))
         return f"({', '.join(f'{length:.7g}' for length in lengths)})"
 
-    @cached_property
+    @property
     def _domain_volume(self) -> float:
         """The domain's volume in cubes, of which a volume fraction is a share."""
         if self._has_design_space:
-            return self._void.size - int(np.count_nonzero(self._void))
+            return math.prod(self.shape) - self._void_count
         return math.prod(self._size or self.shape)
 
     @property
     def loads(self) -> NDArray[np.float64]:
         """The forces on the nodes, in a new array: a problem keeps only those that are not zero."""
         dense = np.zeros((len(self._forces), self.fixed.size))
+        first = self._slab.start * self.fixed[0].size
         for case, (unknowns, forces) in zip(dense, self._forces, strict=True):
-            case[unknowns] = forces
+            own = slice(*unknowns.searchsorted([first, first + case.size]))
+            case[unknowns[own] - first] = forces[own]
         dense.flags.writeable = False
         return dense.reshape(self._loads_shape)
+
+    @property
+    def _loads_shape(self) -> tuple[int, ...]:
+        return (len(self._cases), *self.fixed.shape) if self._has_case_axis else self.fixed.shape
 
 
 def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
@@ -216,17 +261,20 @@ def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.float6
 
 
 def _frozen(array: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    copy = np.array(array, order="C")
-    copy.flags.writeable = False
-    return copy
+    frozen = np.array(array, order="C")
+    frozen.flags.writeable = False
+    return frozen
 
 
-def _sparse(case: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    unknowns = np.flatnonzero(case != 0).astype(np.int64)
+def _sparse(case: NDArray[Any], slab: Slab) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The unknowns of the whole grid that have a force, and those forces."""
+    unknowns = np.flatnonzero(slab.unshared(case) != 0).astype(np.int64)
     forces = case[np.unravel_index(unknowns, case.shape)].astype(np.float64)
+    parts = slab.ranks.gather((unknowns + slab.start * case[0].size, forces))
+    unknowns, forces = map(np.concatenate, zip(*parts, strict=True))
     if not np.isfinite(forces).all():
         first = np.isfinite(forces).argmin()
-        where = [int(n) for n in np.unravel_index(unknowns[first], case.shape)]
+        where = [int(n) for n in np.unravel_index(unknowns[first], (*slab.nodes, 3))]
         raise InputError(f"loads is {forces[first]} at {where}; every force must be finite")
     return unknowns, forces
 
@@ -234,10 +282,10 @@ def _sparse(case: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]
 def _load_case(
     unknowns: NDArray[np.int64],
     forces: NDArray[np.float64],
-    fixed: Mask,
+    fixed_bits: NDArray[np.uint8],
     cube_weight: NDArray[np.float64],
 ) -> LoadCase:
-    free = ~fixed.reshape(-1)[unknowns]
+    free = fixed_bits >> unknowns % 3 & 1 == 0
     largest = float(np.abs(forces[free]).max(initial=np.abs(cube_weight).max()))
     unit = math.ldexp(0.5, math.frexp(largest)[1])  # a power of two, so dividing is exact
     return LoadCase(unknowns[free], forces[free] / unit, unit, cube_weight / unit)

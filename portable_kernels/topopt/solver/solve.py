@@ -1,16 +1,22 @@
 """`solve`: the displacement and the compliance of one design."""
 
 import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.opencl.resident import Resident
+from portable_kernels.backends.choice import resident_for
+from portable_kernels.backends.resident import Resident
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem.arguments import host_array
+from portable_kernels.ranks import Ranks, ranks_of
+from portable_kernels.topopt.slabs.devices import seat_of
+from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import beam, memory
 from portable_kernels.topopt.solver.cg import CaseResult, Solver
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
@@ -30,23 +36,35 @@ class Solution:
     """The preconditioned CG steps of all load cases."""
 
 
-def check_problem(problem: object) -> None:
-    """Raises `InputError` for anything but a `Problem`."""
+def ranks_for(problem: object, comm: object) -> Ranks:
+    """Those that a problem is split among, or else those of `comm`. It checks both."""
     if not isinstance(problem, Problem):
         raise InputError(f"problem is a {type(problem).__name__}; pass a topopt.Problem")
+    own, given = problem._slab.ranks, ranks_of(comm)
+    if own.size > 1 and comm is not None and given is not own:
+        raise InputError("the problem was loaded with another comm; pass that one, or none")
+    return own if own.size > 1 else given
+
+
+@contextmanager
+def resident_of(problem: Problem, needs: memory.Needs, device: DeviceLike) -> Iterator[Resident]:
+    """This rank's device, if it has room."""
+    seat = seat_of(ranks := problem._slab.ranks, device)
+    memory.require(problem._slab, needs, seat)
+    with closing(resident_for(seat.device if ranks.size > 1 else device)) as resident:
+        yield resident
 
 
 class Analysis:
     """One design on a device, whose load cases are solved one by one."""
 
     def __init__(
-        self, problem: Problem, density: NDArray[Any], penalty: float, device: DeviceLike
+        self, problem: Problem, density: NDArray[Any], penalty: float, resident: Resident
     ) -> None:
-        memory.require(problem.shape, problem._needs(), device)
-        self._problem, self._resident = problem, Resident(device)
-        with self._resident.using():
-            self._solver = solver = Solver(problem, self._resident)
-            self._resident.write(solver.moduli, solver.space.to_wide(density))
+        self._problem, self._resident = problem, resident
+        with resident.using():
+            self._solver = solver = Solver(problem, resident)
+            solver.write(solver.moduli, solver.space.to_wide(density))
             solver.set_density(solver.moduli, penalty, is_wide=True)
 
     def solve(
@@ -58,7 +76,7 @@ class Analysis:
         with self._resident.using():
             if start is not None:
                 own = np.where(problem.fixed, 0, start / unit)
-                self._resident.write(solver.cases[number].u, solver.space.to_wide(own))
+                solver.write(solver.cases[number].u, solver.space.to_wide(own))
             result = solver.solve(number, tol, enough)
             u = solver.space.from_wide(solver.read(number))
         if unit != 1:
@@ -75,47 +93,54 @@ def solve(
     tol: float | None = None,
     device: DeviceLike = None,
     start: Any = None,
+    comm: Any = None,
 ) -> Solution:
     """Solves K u = f until the true relative residual is within `tol`.
 
     `density` is a number or `[nx, ny, nz]`, from 0 to 1, and an element's modulus is
     `young * (1e-9 + density**penalty * (1 - 1e-9))`. `start` is a displacement to start from, such
     as that of a similar design. Raises `ConvergenceError` if `tol` is not reached. It is 1e-6 by
-    default, or in a slender beam what rounding allows, up to 1e-3.
+    default, or in a slender beam what rounding allows, up to 1e-3. The ranks of `comm`, an mpi4py
+    communicator, share the work.
     """
-    penalty = check_number("penalty", penalty, 0, 100)
-    check_problem(problem)
-    enough = 1e-3 if tol is None and beam.is_slender(problem.shape) else 0.0
-    tol = check_number("tol", 1e-6 if tol is None else tol, 0, LARGEST_TOL)
-    densities = check_density(density, problem.shape)
-    starts = [None] * len(problem._cases) if start is None else _check_start(start, problem)
-    analysis = Analysis(problem, densities, penalty, device)
-    solved = [analysis.solve(number, tol, u, enough) for number, u in enumerate(starts)]
-    results, displacements = zip(*solved, strict=True)
+    with (ranks := ranks_for(problem, comm)).together():
+        penalty = check_number("penalty", penalty, 0, 100)
+        enough = 1e-3 if tol is None and beam.is_slender(problem.shape) else 0.0
+        tol = check_number("tol", 1e-6 if tol is None else tol, 0, LARGEST_TOL)
+        ranks.check_alike("penalty, tol and start", (penalty, tol, enough, start is None))
+        own = problem._among(ranks)
+        densities, slab = check_density(density, own._slab), own._slab
+        starts = [None] * len(own._cases) if start is None else _check_start(start, problem, slab)
+        with resident_of(own, own._needs(), device) as resident:
+            analysis = Analysis(own, densities, penalty, resident)
+            solved = [analysis.solve(number, tol, u, enough) for number, u in enumerate(starts)]
+        results = [result for result, _ in solved]
+        displacements = [u if own is problem else slab.joined(u) for _, u in solved]
     return Solution(
-        np.stack(displacements) if len(problem._loads_shape) == 5 else displacements[0],
+        np.stack(displacements) if problem._has_case_axis else displacements[0],
         problem._compliance({k: result.compliance for k, result in enumerate(results)}),
         max(result.residual for result in results),
         sum(result.steps for result in results),
     )
 
 
-def check_density(density: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-    """A number or a field, as a field of this shape."""
+def check_density(density: Any, slab: Slab) -> NDArray[Any]:
+    """A number, a whole field or the slab's part of one, as that part."""
     values = host_array("density", density, "fiub", "numbers from 0 to 1")
-    if values.shape not in ((), shape):
-        raise InputError(f"density has shape {values.shape}; it must be a number, or {shape}")
+    if values.shape not in ((), slab.shape, slab.own):
+        raise InputError(f"density has shape {values.shape}; it must be a number, or {slab.shape}")
     if not 0 <= values.min() <= values.max() <= 1:
         where = np.argwhere(~((values >= 0) & (values <= 1)))[0].tolist()
         name = f"density{where}" if where else "density"
         raise InputError(f"{name} is {values[tuple(where)]}; it must be from 0 to 1")
-    return np.broadcast_to(values, shape)
+    return slab.cut(values) if values.shape == slab.shape else np.broadcast_to(values, slab.own)
 
 
-def _check_start(start: Any, problem: Problem) -> NDArray[np.float64]:
+def _check_start(start: Any, problem: Problem, slab: Slab) -> list[NDArray[np.float64]]:
     values = host_array("start", start, "fiu", "displacements")
     if values.shape != problem._loads_shape:
         raise InputError(f"start has shape {values.shape}; it must be {problem._loads_shape}")
     if not math.isfinite(values.min()) or not math.isfinite(values.max()):
         raise InputError("start has a value that is not finite")
-    return values.astype(np.float64).reshape(-1, *problem.fixed.shape)
+    cases = values.reshape(-1, *problem.fixed.shape)
+    return [(u if slab is problem._slab else slab.cut(u)).astype(np.float64) for u in cases]

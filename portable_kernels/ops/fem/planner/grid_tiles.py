@@ -64,6 +64,8 @@ class GridArguments(NamedTuple):
     accesses: Sequence[prelude.ArrayAccess]
     arrays: Iterable[str]
     scalars: Sequence[Scalar]
+    moduli: int = 1
+    """Those of a cube. With more, the files define `octant_forces`."""
 
 
 def default(shape: Sequence[int], dtype: str, profile: Profile, fixed: Entries) -> GridConfig:
@@ -166,8 +168,13 @@ def product(
     team = team_of(config.group_size, builder.profile)
     _check(config, shape[2] + 1)
     kernel, is_double = f"grid_{config.kernel}", builder.real == "double"
-    spills = is_double and team.subgroup == 16 and team.lanes <= _LARGE_GRF_GROUP
+    spills = (
+        (is_double or arguments.moduli > 1)
+        and team.subgroup == 16
+        and team.lanes <= _LARGE_GRF_GROUP
+    )
     constants = {"CAPACITY": _CAPACITY, "LEAD": config.lead, "MORE_REGISTERS": spills}
+    constants["MODULI"] = arguments.moduli
     program = builder.program(
         ["fem/cube.cl", *arguments.files, f"fem/{kernel}.cl"],
         {**arguments.constants, **constants},

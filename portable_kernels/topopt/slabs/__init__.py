@@ -1,0 +1,1 @@
+"""A grid that is split among ranks, and what NumPy and SciPy do with a whole one."""
