@@ -1,6 +1,7 @@
 // The coarse matrices P' K P, where K has no rows or columns for fixed unknowns.
 //
-// An item is one slot of one coarse node: the block between its function and a neighbour's.
+// From cubes, an item is one slot of one coarse node: the block between its function and a
+// neighbour's.
 
 typedef struct {
   index node;
@@ -132,37 +133,68 @@ KERNEL coarsen_cubes(UNALIASED_INPUT(scale), UNALIASED_INPUT(fixed), UNALIASED_I
   }
 }
 
-#define NODES_UNDER(node, hat) for (int node = first_node(hat); node <= last_node(hat); node++)
-#define NEIGHBOURS_UNDER(other, node, hat) \
-  for (int other = max(first_node(hat), node - 1); other <= min(last_node(hat), node + 1); other++)
+// The functions of a coarse node and its two neighbours along an axis, at the five finer nodes
+// around its own.
+INLINE void read_spread(const __global Hat* hats, int at, int count, float spread[3][5]) {
+  EACH_AXIS(k) {
+    const int other = at + k - 1;
+    const Hat hat = hats[clamp(other, 0, count - 1)];
+    UP_TO(n, 5) spread[k][n] = (uint)other < count ? hat_at(hat, hats[at].centre + n - 2) : 0;
+  }
+}
 
-// From a finer stencil. The interpolation keeps translations, so the row sum is only restricted.
+// From a finer stencil. An item is one entry of all the slots of a coarse node. The interpolation
+// keeps translations, so the row sum is only restricted.
 KERNEL coarsen_stencil(UNALIASED_INPUT(finer), UNALIASED_INPUT(hats), OUTPUT(stencil), SIZE(fine),
                        index fine_pitch, SIZE(coarse), index pitch, index first, index last) {
   const int3 fine = SIZE_OF(fine), coarse = SIZE_OF(coarse);
-  EACH(item, pair_count(last - first)) {
-    const Pair pair = pair_of(item, IN(hats, Hat), coarse, first);
-    if (pair.node >= last || !pair.exists) continue;
-    float sum[3][3] = {{0}};
-    NODES_UNDER(x, pair.left[0]) NODES_UNDER(y, pair.left[1]) NODES_UNDER(z, pair.left[2]) {
-      const float left =
-          hat_at(pair.left[0], x) * hat_at(pair.left[1], y) * hat_at(pair.left[2], z);
-      const index node = index_of((int3)(x, y, z), fine);
-      float block[3][3];
-      if (pair.slot == ROW_SUM) {
-        const __global float* const row_sum = IN(finer, float) + ROW_SUM * 9 * fine_pitch + node;
-        EACH_ENTRY(i, j) sum[i][j] = fma(left, row_sum[(3 * i + j) * fine_pitch], sum[i][j]);
-        continue;
-      }
-      NEIGHBOURS_UNDER(a, x, pair.right[0]) NEIGHBOURS_UNDER(b, y, pair.right[1]) {
-        const float across = left * hat_at(pair.right[0], a) * hat_at(pair.right[1], b);
-        NEIGHBOURS_UNDER(c, z, pair.right[2]) {
-          read_block(IN(finer, float), fine_pitch, fine, node, (int3)(a - x, b - y, c - z), block);
-          EACH_ENTRY(i, j)
-          sum[i][j] = fma(across * hat_at(pair.right[2], c), block[i][j], sum[i][j]);
+  const __global Hat* const hats = IN(hats, Hat);
+  EACH(item, ((last - first - 1) / RUN + 1) * (RUN * 9)) {
+    const index node = first + item / (RUN * 9) * RUN + item % RUN;
+    const int i = item / RUN % 9 / 3, j = item / RUN % 3;
+    if (node >= last) continue;
+    const int3 at = coordinates_of(node, coarse);
+    Hat own[3];
+    read_hats(hats, coarse, at, own);
+    const Hat next = hats[min(at.x + 1, coarse.x - 1)];
+    float sums[2][9] = {{0}}, row_sum = 0;
+    // A finer plane under the node's function, and one beside it under the two that are wanted.
+    NO_UNROLL
+    for (int planes = 1; planes < 9; planes++) {
+      const int x = own[0].centre + planes / 3 - 1, step = planes % 3 - 1;
+      const float left = hat_at(own[0], x);
+      if (left == 0) continue;
+      float lines[3][5] = {{0}}, spread[3][5];
+      read_spread(hats + coarse.x, at.y, coarse.y, spread);
+      UP_TO(dy, 3) UP_TO(dz, 3) {
+        const int3 place = (int3)(x, own[1].centre + dy - 1, own[2].centre + dz - 1);
+        const float weight = left * hat_at(own[1], place.y) * hat_at(own[2], place.z);
+        if (weight == 0) continue;
+        const __global float* const blocks = IN(finer, float) + index_of(place, fine);
+        if (step == 0)
+          row_sum = fma(weight, blocks[(ROW_SUM * 9 + 3 * i + j) * fine_pitch], row_sum);
+        UP_TO(b, 3) UP_TO(c, 3) {
+          const float entry =
+              weight * read_entry(blocks, fine_pitch, fine, (int3)(step, b - 1, c - 1), i, j);
+          EACH_AXIS(k) {
+            if (abs(dy + b - 2 * k) < 3)
+              lines[k][dz + c] = fma(spread[k][dy + b], entry, lines[k][dz + c]);
+          }
         }
       }
+      read_spread(hats + coarse.x + coarse.y, at.z, coarse.z, spread);
+      const float near = hat_at(own[0], x + step),
+                  far = at.x + 1 < coarse.x ? hat_at(next, x + step) : 0;
+      UP_TO(k, 9) {
+        float sum = 0;
+        UP_TO(n, 5) sum = fma(spread[k % 3][n], lines[k / 3][n], sum);
+        sums[0][k] = fma(near, sum, sums[0][k]);
+        sums[1][k] = fma(far, sum, sums[1][k]);
+      }
     }
-    EACH_ENTRY(i, j) START(stencil, float)[ENTRY(pair.slot, i, j) + pair.node] = sum[i][j];
+    __global float* const target = START(stencil, float) + node;
+    UP_TO(slot, AFTER) target[ENTRY(slot, i, j)] = sums[(5 + slot) / 9][(5 + slot) % 9];
+    target[ENTRY(OWN, i, j)] = sums[0][4];
+    target[ENTRY(ROW_SUM, i, j)] = row_sum;
   }
 }

@@ -1,8 +1,8 @@
 // What a level of octants needs beside its product: their moduli, and the rows near supports.
 //
 // The octants know nothing of fixed unknowns. So each node beside one keeps its row of the stencil,
-// which gives its result again. `rows` lists those nodes. `blocks` has an array over them for each
-// entry of each of the 27 offsets, with the row's sum for no offset.
+// which gives its result again. `rows` lists those nodes. For each RUN of them, `blocks` has
+// each entry at each of the 27 offsets, with the row's sum for no offset.
 
 // For the coarse cubes from the plane `first` on. Each octant has a field of its own.
 KERNEL gather_octants(UNALIASED_INPUT(scale), UNALIASED_INPUT(hats), OUTPUT(octants), SIZE(fine),
@@ -22,11 +22,12 @@ KERNEL gather_octants(UNALIASED_INPUT(scale), UNALIASED_INPUT(hats), OUTPUT(octa
   }
 }
 
-#define BLOCK_ENTRY(number, i, j) (((number) * 9 + (i) * 3 + (j)) * count + row)
+#define BLOCK_ENTRY(number, i, j) \
+  ((row / RUN * 243 + (i) * 81 + (number) * 3 + (j)) * RUN + row % RUN)
 
 // Those from `first` to `last` in the list.
 KERNEL keep_rows(UNALIASED_INPUT(stencil), UNALIASED_INPUT(rows), OUTPUT(blocks), SIZE(nodes),
-                 index pitch, index count, index first, index last) {
+                 index pitch, index first, index last) {
   EACH(item, 27 * (last - first)) {
     const index row = first + item % (last - first), node = IN(rows, int)[row];
     const int number = item / (last - first);
@@ -43,9 +44,11 @@ KERNEL keep_rows(UNALIASED_INPUT(stencil), UNALIASED_INPUT(rows), OUTPUT(blocks)
 KERNEL multiply_rows(EPILOGUE_ARRAYS, UNALIASED_INPUT(rows), UNALIASED_INPUT(blocks), SIZE(nodes),
                      index pitch, index count, int kind, float omega) {
   const Epilogue epilogue = EPILOGUE(kind);
-  EACH(item, 3 * count) {
-    const index row = item % count, node = IN(rows, int)[row];
-    const int i = item / count;
+  EACH(item, ((count - 1) / RUN + 1) * (3 * RUN)) {
+    const index row = item / (3 * RUN) * RUN + item % RUN;
+    if (row >= count) continue;
+    const index node = IN(rows, int)[row];
+    const int i = item / RUN % 3;
     float sums[3] = {0, 0, 0};
     UP_TO(number, 27) EACH_AXIS(j) {
       const __global float* const own = epilogue.x + j * pitch + node;

@@ -18,14 +18,18 @@
 // The 27 offsets in C order. Number 13 is no offset, and number 14 + slot is that slot's.
 INLINE int3 offset_of(int number) { return (int3)(number / 9, number / 3 % 3, number % 3) - 1; }
 
-// The block between a node and the one at an offset from it, which may be outside the grid.
-INLINE void read_block(const __global float* stencil, index pitch, int3 nodes, index node,
-                       int3 offset, float block[3][3]) {
+// An entry of the block between a node and the one at an offset, which may be outside the grid.
+// `blocks` is the stencil from that node on.
+INLINE float read_entry(const __global float* blocks, index pitch, int3 nodes, int3 offset, int i,
+                        int j) {
   const int number = offset.x * 9 + offset.y * 3 + offset.z;
   const int slot = number ? abs(number) - 1 : OWN;
-  if (number < 0) node += index_of(offset, nodes);
-  EACH_ENTRY(i, j)
-  block[i][j] = stencil[node + (number < 0 ? ENTRY(slot, j, i) : ENTRY(slot, i, j))];
+  return blocks[number < 0 ? ENTRY(slot, j, i) + index_of(offset, nodes) : ENTRY(slot, i, j)];
+}
+
+INLINE void read_block(const __global float* stencil, index pitch, int3 nodes, index node,
+                       int3 offset, float block[3][3]) {
+  EACH_ENTRY(i, j) block[i][j] = read_entry(stencil + node, pitch, nodes, offset, i, j);
 }
 
 #define EACH_ROW(i) EACH_AXIS(i) if (i < count)

@@ -15,7 +15,7 @@ from portable_kernels.errors import InputError
 SUITES = {
     "calls": "portable_kernels.torch.bench_calls",
     "models": "portable_kernels.torch.bench_models",
-    "topopt": "portable_kernels.topopt.benchmark",
+    "topopt": "portable_kernels.topopt.benchmark.suite",
 }
 """By the name that takes an operator's place, the modules with benchmarks of their own."""
 

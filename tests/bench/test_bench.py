@@ -146,7 +146,7 @@ def test_the_finite_elements(results):
 @pytest.mark.slow
 def test_the_optimiser(cli, monkeypatch):
     harness.need("torch")
-    monkeypatch.setattr("portable_kernels.topopt.benchmark._CPU_SHRINK", 25)
+    monkeypatch.setattr("portable_kernels.topopt.benchmark.suite._CPU_SHRINK", 25)
     status, text, _ = cli("bench topopt --device cpu --case solves --json")
     figures = {figure["name"]: figure["value"] for figure in json.loads(text)["results"]}
     assert status == 0
@@ -157,7 +157,7 @@ def test_the_optimiser(cli, monkeypatch):
 @pytest.mark.slow
 def test_the_optimiser_where_torch_cannot_tell_the_free_memory(disguise, monkeypatch):
     torch = harness.need("torch")
-    from portable_kernels.topopt.benchmark import Suite
+    from portable_kernels.topopt.benchmark.suite import Suite
 
     def refuse(place):
         raise RuntimeError("The device does not have the ext_intel_free_memory aspect")
@@ -166,7 +166,7 @@ def test_the_optimiser_where_torch_cannot_tell_the_free_memory(disguise, monkeyp
     monkeypatch.setattr(Suite, "_shape", lambda *sizes: (8, 4, 4))
     gpu = disguise(harness.unknown_gpu(harness.find_device("intel").profile))
     figures = Suite(gpu, torch.device("xpu", 0), None).measure("scale")
-    assert [f.name for f in figures] == ["seconds for an iteration", "CG steps of the first"]
+    assert [f.name for f in figures] == ["seconds", "CG steps"]
 
 
 def test_small_calls(cli, monkeypatch, cpu):

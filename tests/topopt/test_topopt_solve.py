@@ -21,7 +21,7 @@ from portable_kernels.topopt.solver import grids, kernels, memory
 @pytest.fixture
 def many_levels(monkeypatch):
     """Small grids get the deep hierarchy of large ones."""
-    monkeypatch.setattr(kernels, "direct_limit", lambda profile: 40)
+    monkeypatch.setattr(kernels, "sizes_for", lambda profile: grids.Sizes(40, 0, 0))
 
 
 def assert_solved(problem, density, tol=1e-6, most=25, penalty=3.0, **keywords):
@@ -121,7 +121,7 @@ def test_any_grid_and_any_supports(best, shape, seed, share):
     fixed[0, :2, :2] = True
     problem, density = topopt.Problem(shape, fixed, rng.normal(size=fixed.shape)), rng.random(shape)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "direct_limit", lambda profile: 40)
+        patch.setattr(kernels, "sizes_for", lambda profile: grids.Sizes(40, 0, 0))
         solution = assert_solved(problem, 0.2 + 0.8 * density, most=40, device=best)
     if not fixed.all():
         assert solution.compliance == pytest.approx(analyse(problem, 0.2 + 0.8 * density)[0])
@@ -146,14 +146,16 @@ def test_other_devices_kernels(name, disguise, intel, many_levels):
 
 
 def test_no_double_is_left_without_float64():
-    program = kernels.Kernels((40, 40, 40), 0.3, stored_profiles()["arc-a770"]).programs[""]
+    program = kernels.Kernels(Slab((40, 40, 40)), 0, 0.3, stored_profiles()["arc-a770"]).programs[
+        ""
+    ]
     assert "prelude/wide_pair.cl" in [part.file for part in program.parts]
     assert dict(program.constants)["HAS_FP64"] is False
 
 
 @pytest.mark.parametrize(("shape", "index"), [((640, 320, 320), "int"), ((800, 400, 400), "long")])
 def test_indices_have_32_bits_while_the_largest_stencil_fits(shape, index):
-    program = kernels.Kernels(shape, 0.3, stored_profiles()["h100"]).programs[""]
+    program = kernels.Kernels(Slab(shape), 0, 0.3, stored_profiles()["h100"]).programs[""]
     assert dict(program.constants)["INDEX"] == index
 
 

@@ -53,6 +53,8 @@ class Pieces:
         self.nodes, self.forces = loaded_nodes(problem)
         self.owners = around(slab, self.labels, self.nodes)
         """The pieces around each loaded node."""
+        self.cube_weights = [abs(case.cube_weight).sum() * case.unit for case in problem._cases]
+        """The size of gravity's force on a cube, in each case."""
         is_needed = np.zeros(count + 1, bool)
         is_needed[self.owners] = is_needed[self.labels[problem._solid]] = True
         if problem._has_gravity:
@@ -79,9 +81,8 @@ class Pieces:
         cubes = np.stack(np.unravel_index(places[firsts], self.slab.own), axis=1) + self.slab.corner
         parts = self.slab.ranks.gather((own, cubes, counts))
         owners, cubes, counts = map(np.concatenate, zip(*parts, strict=True))
-        weights = [abs(case.cube_weight).sum() * case.unit for case in problem._cases]
         self.nodes = np.concatenate([self.nodes, cubes])
-        self.forces = np.hstack([self.forces, np.outer(weights, counts)])
+        self.forces = np.hstack([self.forces, np.outer(self.cube_weights, counts)])
         self.owners = np.concatenate([self.owners, owners[:, None].repeat(len(CORNERS), axis=1)])
 
     def _survey(self, problem: Problem) -> tuple[dict[int, tuple[slice, ...]], dict[int, Anchors]]:

@@ -27,7 +27,8 @@ def add_struts(
     """Adds a strut for each piece that is needed but not held. Says whether there were any."""
     loose = np.flatnonzero(pieces.is_needed & ~pieces.is_held)
     in_the_air = pieces.forces[:, ~pieces.is_carried].sum()
-    if not loose.size or in_the_air >= _MOST_FORCE * pieces.forces.sum():
+    all_loads = pieces.forces.sum() + sum(pieces.cube_weights) * volume
+    if not loose.size or in_the_air >= _MOST_FORCE * all_loads:
         return False
     held, struts = pieces.is_held[pieces.labels], np.zeros_like(cubes)
     slab, budget = pieces.slab, _MOST_VOLUME * volume
@@ -37,7 +38,7 @@ def add_struts(
             inner, block = slab.within(
                 [slice(max(s.start - reach, 0), s.stop + reach) for s in pieces.blocks[number]]
             )
-            costs = _STEP + np.where(cubes[block], 0, 1 - density[block].astype(np.float64))
+            costs = _STEP + np.where(cubes[block], 0, 1 - density[block].clip(max=1).astype(float))
             costs[void[block]] = np.inf
             piece = pieces.labels[block] == number
             path = _cheapest_path(inner, costs, piece, held[block])

@@ -1,6 +1,7 @@
 """The launches of the kernels in `cl/topopt/`. No device is needed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from portable_kernels.device.profile import Profile
 from portable_kernels.ops.fem.planner import grid_tiles, launching
@@ -29,6 +30,7 @@ _SOLVER = (
 OPTIONAL = ("beam", "gravity", "manufacturing", "limits", "halo")
 """The files that only some problems need. Each is a program of its own."""
 _GPU_GROUP = 256
+_OCTANT_GROUP = 128  # they take many registers
 _CPU_GROUPS = 8  # for each core
 _CPU_ITEM_NODES = 64
 
@@ -53,6 +55,7 @@ class Kernels:
         )
         self.shape = tuple(n - 1 for n in self.grids[0].nodes)
         """The cubes that it holds."""
+        self._products: dict[grids.Grid, Launch] = {}
         # This bound has a spare component and a spare slot for the last work-group's overshoot. The
         # builder keeps half of an int's range for the same purpose, so it gets half of the bound.
         longest = max(4 * self.grids[0].pitch, 9 * (grids.SLOTS + 1) * self.grids[1].pitch)
@@ -110,22 +113,20 @@ class Kernels:
 
     def cube_product(self, grid: grids.Grid, kind: int, omega: float) -> Launch:
         """On the window of the finest level or one of octants, with the arrays of `finest.cl`."""
-        scalars = self._typed([Index(grid.pitch), kind, omega])
-        files = ["topopt/epilogue.cl", "topopt/finest.cl"]
-        files += [] if grid.is_finest else ["topopt/octants.cl"]
-        shape, moduli = (
-            (len(grid.window) - 1, *(n - 1 for n in grid.whole[1:])),
-            1 if grid.is_finest else 8,
-        )
-        arguments = GridArguments(
-            files, {}, (), ("x", "b", "weights", "y", "scale"), scalars, moduli
-        )
-        config = grid_tiles.default(shape, "float32", self._profile, self.tiles(grid))
-        return grid_tiles.product(self._floats, shape, self.poisson, arguments, config)
+        if grid not in self._products:
+            self._products[grid] = self._cube_product(grid)
+        launch, scalars = self._products[grid], self._typed([Index(grid.pitch), kind, omega])
+        return replace(launch, scalars=(*scalars, *launch.scalars))
 
-    def tiles(self, grid: grids.Grid) -> dict[str, int]:
-        """What is fixed of that product's config. Octants take too many registers for more."""
-        return {"group_size": self.lanes} if self._profile.is_gpu and not grid.is_finest else {}
+    def _cube_product(self, grid: grids.Grid) -> Launch:
+        files, moduli, fixed = ["topopt/epilogue.cl", "topopt/finest.cl"], 1, {}
+        if not grid.is_finest:
+            files, moduli = [*files, "topopt/octants.cl"], 8
+            fixed = {"group_size": min(self.lanes, _OCTANT_GROUP)} if self.lanes > 1 else {}
+        shape = (len(grid.window) - 1, *(n - 1 for n in grid.whole[1:]))
+        arguments = GridArguments(files, {}, (), ("x", "b", "weights", "y", "scale"), (), moduli)
+        config = grid_tiles.default(shape, "float32", self._profile, fixed)
+        return grid_tiles.product(self._floats, shape, self.poisson, arguments, config)
 
     def double_product(self) -> Launch:
         """`GridElasticity`'s product in float64, on u, the moduli and the forces."""

@@ -113,8 +113,9 @@ class Level(ABC):
         launch = self.space.kernels.cube_product(self.grid, kind, omega)
         return self.space.device.bind(launch, [*vectors, scale])
 
-    def _pairs(self, target: Stencil) -> int:
-        return round_up(len(target.planes) * target.grid.plane, self.space.kernels.run) * SLOTS
+    def _runs(self, target: Stencil) -> int:
+        """Its nodes, rounded up to whole runs."""
+        return round_up(len(target.planes) * target.grid.plane, self.space.kernels.run)
 
 
 class Finest(Level):
@@ -138,7 +139,7 @@ class Finest(Level):
     def coarsen(self, hats: Region, target: Stencil) -> list[Command]:
         arrays = [self.scale, self._fixed, self._held, self.space.ke, hats, target.region]
         numbers = (*self.grid.nodes, *target.numbers(), *cube.lame(self.space.kernels.poisson))
-        return [self.space.bind("coarsen_cubes", self._pairs(target), arrays, *numbers)]
+        return [self.space.bind("coarsen_cubes", SLOTS * self._runs(target), arrays, *numbers)]
 
 
 class Coarse(Level):
@@ -180,7 +181,7 @@ class Coarse(Level):
     def _coarsen(self, stencil: Stencil, hats: Region, target: Stencil) -> Pinned:
         numbers = (*self.grid.nodes, stencil.pitch, *target.numbers())
         arrays = [stencil.region, hats, target.region]
-        return self.space.bind("coarsen_stencil", self._pairs(target), arrays, *numbers)
+        return self.space.bind("coarsen_stencil", 9 * self._runs(target), arrays, *numbers)
 
 
 class Stored(Coarse):
@@ -206,10 +207,12 @@ class Stored(Coarse):
             self.setup.append(space.bind("invert_patches", grid.count // members, arrays, *numbers))
 
     def _multiply(self, x: Region, y: Region, kind: int, omega: float) -> list[Command]:
-        kernels = self.space.kernels
-        items = round_up(ceil_div(self.grid.count, kernels.vector), kernels.run)
-        arrays = [x, self.b, self.weights, y, self._stencil.region]
-        numbers = (*self.grid.nodes, self.pitch, kind, omega)
+        kernels, grid = self.space.kernels, self.grid
+        first, last = nodes_in(grid, grid.own)
+        items = round_up(ceil_div(last - first, kernels.vector), kernels.run)
+        whole = x, self.b, self.weights, y, self._stencil.region
+        arrays = [array.shifted(first * FLOAT) for array in whole]
+        numbers = (len(grid.own), *grid.nodes[1:], self.pitch, kind, omega)
         if self.grid.count < kernels.sizes.small:
             return [self.space.bind("stencil_rows", 3 * items, arrays, *numbers)]
         return [self.space.bind("stencil_nodes", items, arrays, *numbers)]

@@ -17,7 +17,7 @@ from portable_kernels.topopt.solver.levels import Coarse, Coarsest, Finest, Leve
 from portable_kernels.topopt.solver.octants import Octants
 from portable_kernels.topopt.solver.workspace import Workspace
 
-_SMOOTHERS = ((7, 0.014), (3, 0.07), (2, 0.1))
+_SMOOTHERS = ((5, 0.025), (3, 0.07), (2, 0.1))
 """The degree and the least eigenvalue aimed at, from the finest level on. The finest needs most:
 no coarse grid can open a gap of one cube between two members, so that is left to the smoother."""
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from portable_kernels.backends.resident import Command, Region
+from portable_kernels.planning.arithmetic import round_up
 from portable_kernels.topopt.solver.grids import SLOTS
 from portable_kernels.topopt.solver.kernels import Index
 from portable_kernels.topopt.solver.levels import Coarse, Finest, Stencil, nodes_in
@@ -25,7 +26,8 @@ class Octants(Coarse):
         cubes = (len(grid.window) - 1, *(n - 1 for n in grid.whole[1:]))
         self._octants = space.device.zeros(8 * math.prod(cubes) * FLOAT)
         self._rows = space.device.upload(held)
-        self._blocks = space.device.zeros(27 * 9 * len(held) * FLOAT)
+        self._room = round_up(len(held), space.kernels.run)
+        self._blocks = space.device.zeros(27 * 9 * self._room * FLOAT)
         arrays = [finer.scale, self._hats, self._octants]
         numbers = (*finer.grid.nodes, *grid.nodes, *cubes, grid.window.start)
         self.setup = [space.bind("gather_octants", math.prod(cubes), arrays, *numbers)]
@@ -35,7 +37,7 @@ class Octants(Coarse):
         if count := len(self._held):
             arrays = [x, self.b, self.weights, y, self._rows, self._blocks]
             numbers = (*self.grid.nodes, self.pitch, Index(count), kind, omega)
-            commands.append(self.space.bind("multiply_rows", 3 * count, arrays, *numbers))
+            commands.append(self.space.bind("multiply_rows", 3 * self._room, arrays, *numbers))
         return commands
 
     def coarsen(self, hats: Region, target: Stencil) -> list[Command]:
@@ -51,7 +53,7 @@ class Octants(Coarse):
             first, last = map(Index, self._held.searchsorted(nodes_in(grid, planes)))
             if first < last:
                 arrays = [whole, self._rows, self._blocks]
-                numbers = (*grid.nodes, chunk.pitch, Index(len(self._held)), first, last)
+                numbers = (*grid.nodes, chunk.pitch, first, last)
                 commands.append(space.bind("keep_rows", 27 * (last - first), arrays, *numbers))
             if coarser := range(*centres.searchsorted([start, planes.stop]).tolist()):
                 commands.append(self._coarsen(chunk, hats, target._replace(planes=coarser)))

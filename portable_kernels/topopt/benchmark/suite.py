@@ -18,12 +18,13 @@ from portable_kernels.errors import UnsupportedError
 from portable_kernels.ops.fem.api import GridElasticity
 from portable_kernels.ops.fem.baselines import INDEX_WIDTHS, three_stages
 from portable_kernels.ops.fem.cases import mesh_of
+from portable_kernels.topopt.benchmark import on_ranks
 from portable_kernels.topopt.geometry import meshes
 from portable_kernels.topopt.slabs.devices import Seat
 from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import memory
 
-CASES = ("schedule", "solves", "steps", "scale", "printed", "stress", "voxels")
+CASES = ("schedule", "solves", "steps", "scale", "printed", "stress", "voxels", "ranks", "halo")
 
 # The continuation of the fastest published run of the 160 x 80 x 80 cantilever that we know.
 _SCHEDULE = [
@@ -35,6 +36,8 @@ _SCHEDULE = [
 _ITERATIONS, _VOLUME, _SOLVE_TOL = 76, 0.3, 1e-5
 _CPU_SHRINK = 4  # each axis, on a CPU, where no target holds
 _STEPS_PER_CHECK = 20  # of Jacobi CG, so that the host seldom waits for the GPU
+_SPEEDUPS = {"uniform": 20, "finished": 25}
+_ROUNDS = 3  # of one rank and of two, in turn
 _MOST_STEPS = 100_000
 
 
@@ -98,7 +101,7 @@ class Suite:
     def measure(self, case: str) -> list[Figure]:
         """The figures of one of `CASES`."""
         figures: Iterator[Figure] = getattr(self, f"_{case}")()
-        has_targets = self._is_gpu or case == "voxels"
+        has_targets = self._is_gpu or case in ("voxels", "ranks")
         return [f if has_targets else f._replace(at_least=None, at_most=None) for f in figures]
 
     def _shape(self, *shape: int) -> Shape:
@@ -142,7 +145,7 @@ class Suite:
                 yield figure(f"{name}: torch's residual of ours", residual, at_most=_SOLVE_TOL)
                 yield figure(f"{name}: Jacobi steps", steps)
                 yield figure(f"{name}: Jacobi seconds", slower)
-                yield figure(f"{name}: speed-up", slower / seconds, at_least=20)
+                yield figure(f"{name}: speed-up", slower / seconds, at_least=_SPEEDUPS[name])
 
     def _jacobi(
         self, problem: topopt.Problem, density: Any, penalty: float, ours: topopt.Solution
@@ -190,15 +193,36 @@ class Suite:
             memory.require(Slab(shape), memory.Needs(), Seat(self._device, 1))
         except UnsupportedError:
             return
-        before, marks = self._free_memory(), []
-        result = self._optimize(
-            shape, 3, callback=lambda _: marks.append((time.perf_counter(), self._free_memory()))
-        )
-        yield Figure("scale", shape, "seconds for an iteration", (marks[-1][0] - marks[0][0]) / 2)
-        yield Figure("scale", shape, "CG steps of the first", result.history[0].cg_steps)
+        self._optimize(self._shape(160, 80, 80), 1)  # builds the programs
+        start, before, free = time.perf_counter(), self._free_memory(), list[int]()
+        result = self._optimize(shape, callback=lambda _: free.append(self._free_memory()))
+        yield Figure("scale", shape, "seconds", time.perf_counter() - start, at_most=35)
+        yield Figure("scale", shape, "CG steps", sum(step.cg_steps for step in result.history))
         if before:
-            used = (before - marks[-1][1]) / math.prod(shape)
-            yield Figure("scale", shape, "bytes for an element", used, at_most=400)
+            used = (before - min(free)) / math.prod(shape)
+            yield Figure("scale", shape, "bytes for an element", used, at_most=190)
+
+    def _ranks(self) -> Iterator[Figure]:
+        """Two ranks on a core each, beside one rank on one core."""
+        if self._is_gpu or not on_ranks.launcher():
+            return
+        shape = self._shape(640, 320, 320)
+        runs = [on_ranks.measure("optimize", shape, self._device, n) for n in (1, 2) * _ROUNDS]
+        one, two = ({k: min(run[k] for run in runs[n::2]) for k in runs[0]} for n in range(2))
+        figure = partial(Figure, "ranks", shape)
+        yield figure("seconds for an iteration on one", one["seconds"])
+        yield figure("speed-up on two", one["seconds"] / two["seconds"], at_least=1.6)
+        yield figure("share of the memory", two["memory"] / max(one["memory"], 1), at_most=0.6)
+        yield figure("share with Python's and the driver's", two["process"] / one["process"])
+
+    def _halo(self) -> Iterator[Figure]:
+        """Between two ranks that share the device, at the section of a billion elements."""
+        if on_ranks.launcher():
+            found = on_ranks.measure(
+                "exchange", shape := self._shape(32, 720, 720), self._device, 2
+            )
+            yield Figure("halo", shape, "megabytes each way", found["bytes"] / 1e6)
+            yield Figure("halo", shape, "milliseconds", found["seconds"] * 1e3)
 
     def _printed(self) -> Iterator[Figure]:
         return self._whole_job("printed", 60, volume_fraction=0.15, filter_radius_in_elements=2.5)

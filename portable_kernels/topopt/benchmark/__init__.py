@@ -1,0 +1,1 @@
+"""What `portable-kernels bench topopt` measures."""
