@@ -15,6 +15,9 @@ from portable_kernels.bench.measurements import FIGURES, Result, load
 DOCS = Path(__file__).parent
 PAGES = (DOCS / "performance.md", DOCS.parent / "README.md")
 _BLOCK = re.compile(r"^(<!-- (\w+)\b(.*) -->\n)(?s:.*?)^(<!-- /\2 -->)$", re.M)
+_SHOWN = re.compile(
+    r"(\w+: )?(milli)?(seconds|speed-up( on two)?)|bytes for .*|share of the memory"
+)
 _ORDER = (
     "rms_norm",
     "add_rms_norm",
@@ -33,6 +36,7 @@ _ORDER = (
     "complex_conv_transpose1d",
     "complex_conv_transpose2d",
     "complex_conv_transpose3d",
+    "mesh_elasticity",
     "grid_elasticity",
     "element_operator",
 )
@@ -133,8 +137,8 @@ class Blocks:
         return "".join(lines)
 
     def figures(self, cases: Sequence[str]) -> str:
-        """A row for each time and speed-up of ours, in these cases of a suite."""
-        shown = [f for f in self._figures if re.fullmatch(r"(\w+: )?(seconds|speed-up)", f["name"])]
+        """A row for each time, speed-up and memory of ours, in these cases of a suite."""
+        shown = [f for f in self._figures if _SHOWN.fullmatch(f["name"])]
         figures = [figure for figure in shown if figure["case"] in cases]
         devices = list(dict.fromkeys(figure["device"] for figure in figures))
         values: dict[tuple[str, str], dict[str, str]] = {}

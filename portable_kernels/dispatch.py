@@ -1,4 +1,15 @@
-"""From a checked call to its bound plan and its results. What is worked out for a call is kept."""
+"""From a checked call to its bound plan and its results. What is worked out for a call is kept.
+
+1. The operator's function checks the arguments and describes the results. That gives a `Request`.
+2. `backends/choice.py` finds the `Target`: the queue or stream of the arrays, with its compiler.
+3. The target stages the arrays. A host array is copied, unless the device can use it in place. An
+   input that overlaps an output is copied too, by the one rule in `backends/overlap.py`.
+4. The layouts (shape, strides, dtype, address modulo 16), the settings and `config` are looked up.
+   The first time, the planner runs and the compiler turns its plan into a `BoundPlan`. If a built
+   kernel cannot launch as planned, the planner's next candidate is taken.
+5. `BoundPlan.launch` enqueues the kernels. Only a call that returns a host array waits. On a CPU
+   with fine-grained system SVM, `HostPlan` gives the kernels host addresses in place of buffers.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,15 @@
-"""What the operators of one folder in `ops` have in common."""
+"""What the operators of one folder in `ops` have in common. Such a folder has:
+
+- `api.py`: what the package exports. It brings lists, pairs and defaults into the operators' form.
+- `op.py`: those operators, each with its backward pass. The norms have more in `fused.py`.
+- `second_derivatives.py` or `gradients.py`: the gradients of the backward passes.
+  `core/tensors/autograd.py` derives forward mode from them.
+- `batching.py`: how a batch from `vmap` folds into one call, and where a DTensor may be split.
+- `planner/`: the `config` class, the heuristic, and the lowering to launches.
+- `reference.py`: plain NumPy in float64, which shares no code with the rest.
+- `cases.toml`, `cases.py`: the calls that the commands and tests make, and the options of `plan`.
+- `baselines.py`: other libraries' versions, for `bench`.
+"""
 
 from collections.abc import Callable
 from importlib import import_module

@@ -99,7 +99,7 @@ def oversized(op, device):
 
 
 # A mesh has at most 2**31 unknowns, which a large device holds.
-@pytest.mark.parametrize("op", sorted(operators().keys() - {"element_operator"}))
+@pytest.mark.parametrize("op", sorted(operators().keys() - {"element_operator", "mesh_elasticity"}))
 def test_a_result_beyond_the_device_is_refused_and_the_process_goes_on(op, device):
     with pytest.raises(pk.DeviceError, match="in parts"):
         oversized(op, device)

@@ -27,6 +27,7 @@ from portable_kernels import topopt
 from portable_kernels.ranks import ranks_of
 from portable_kernels.topopt.io.preview import write_preview
 from portable_kernels.topopt.optimizer.hardening import hardened
+from portable_kernels.topopt.part import analyse, surface
 from portable_kernels.topopt.part.analyse import surface_for
 from portable_kernels.topopt.part.solid import solid_of
 from portable_kernels.topopt.part.thin import thin_members
@@ -151,7 +152,7 @@ def parts():
             density[:, 6:] = density[:2] = density[-2:] = 0.98
             density[2:9, 3, 0] = 0.3
         solid = solid_of(own, slab.cut(density))
-        cubes, surface = slab.joined(solid.cubes), surface_for(own, solid.cubes)
+        cubes, found = slab.joined(solid.cubes), surface_for(own, solid.cubes)
         thin = thin_members(slab, solid.cubes, [slab.cut(density)])
 
         def ratios(cubes, slab=slab, density=density):
@@ -161,8 +162,8 @@ def parts():
         if IS_FIRST:
             assert np.array_equal(cubes, solid_of(whole, density).cubes), seed
             wanted = surface_for(whole, cubes)
-            assert np.array_equal(surface.triangles, wanted.triangles), seed
-            assert np.allclose(surface.vertices, wanted.vertices, atol=1e-6), seed
+            assert np.array_equal(found.triangles, wanted.triangles), seed
+            assert np.allclose(found.vertices, wanted.vertices, atol=1e-6), seed
             assert np.array_equal(thin, thin_members(whole._slab, cubes, [density])), seed
             alone = partial(ratios, slab=whole._slab)
             assert np.array_equal(hard, hardened(whole, density, alone)), seed
@@ -316,22 +317,27 @@ def failures():
 
 
 def host_memory():
-    """NumPy's peak on any rank but the first, which also has the surface, from tables to files."""
+    """NumPy's peak from tables to files. It leaves out the picture, and the first rank's surface."""
 
-    def peak(comm, name):
-        tracemalloc.start()
-        job = topopt.load(bracket(volume_fraction=0.4), (152, 54, 36), comm=comm)
-        checkpoint = FOLDER / f"{name}.npz"
-        result = topopt.optimize(*job[:2], max_iterations=1, tol=0.5, checkpoint=checkpoint)
-        with mock.patch("portable_kernels.topopt.part.analyse._TOLERANCE", 0.5):
-            topopt.export(job.problem, result, FOLDER / name)
+    def peak(comm, shape=(102, 48, 36)):
+        with mock.patch("portable_kernels.topopt.io.picture.write_picture"):
+            tracemalloc.start()
+            job = topopt.load("bridge", shape, comm=comm)
+            folder, options = (
+                FOLDER / f"{comm is None}{shape[0]}",
+                {"max_iterations": 1, "tol": 0.1},
+            )
+            result = topopt.optimize(*job[:2], **options, checkpoint=f"{folder}.npz")
+            topopt.export(job.problem, result, folder)
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size
 
-    own = RANKS.gather(peak(COMM, "shared"))
-    if IS_FIRST:
-        print(own, peak(None, "alone"))
+    with mock.patch.object(surface, "_SWEEPS", 0), mock.patch.object(analyse, "_TOLERANCE", 0.1):
+        peak(COMM, (17, 8, 6))  # which imports what is still missing
+        others = RANKS.gather(peak(COMM))[1:]
+        if IS_FIRST:
+            assert max(others) < 0.45 * (alone := peak(None)), (others, alone)
 
 
 for name in sys.argv[2:]:

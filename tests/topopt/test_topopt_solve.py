@@ -145,6 +145,22 @@ def test_other_devices_kernels(name, disguise, intel, many_levels):
     assert ours.density == pytest.approx(usual.density, abs=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(12, 6, 8), (11, 7, 5)])
+def test_octants_give_the_cycle_that_a_stencil_gives(shape, device, many_levels, monkeypatch):
+    """In chunks of two planes, beside supports between the coarse nodes."""
+    fixed, rng = np.zeros(nodal(shape), bool), np.random.default_rng(0)
+    fixed[0, :3], fixed[7, 3, 1, 1] = True, True
+    problem = topopt.Problem(shape, fixed, rng.normal(size=fixed.shape))
+    density, steps = rng.random(shape) ** 2 + 0.01, []
+    monkeypatch.setattr(grids, "_THINNEST_CHUNK", 2)
+    for most in (0, 1):
+        monkeypatch.setattr(grids, "_MOST_HELD", most)
+        steps.append(
+            topopt.solve(problem, density.clip(max=1), tol=0.3, device=device).displacement
+        )
+    assert 0 < np.abs(steps[0] - steps[1]).max() < 1e-4 * np.abs(steps[0]).max()
+
+
 def test_no_double_is_left_without_float64():
     program = kernels.Kernels(Slab((40, 40, 40)), 0, 0.3, stored_profiles()["arc-a770"]).programs[
         ""

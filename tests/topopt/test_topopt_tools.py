@@ -19,9 +19,9 @@ pytestmark = pytest.mark.slow
 
 
 def one_iteration():
-    kernels.sizes_for, kernels._GPU_GROUP = lambda profile: grids.Sizes(40, 0, 99), 32
-    multigrid._SMOOTHERS = ((2, 0.1),)
-    problem = topopt.load("cantilever", shape=(5, 3, 2)).problem
+    kernels.sizes_for, kernels._GPU_GROUP = lambda profile: grids.Sizes(40, 0, 0), 32
+    multigrid._SMOOTHERS, grids._MOST_HELD = ((1, 0.1),), 1
+    problem = topopt.load("cantilever", shape=(5, 3, 3)).problem
     assert topopt.optimize(problem, 0.4, projection=True, max_iterations=1, tol=0.5).compliance > 0
 
 

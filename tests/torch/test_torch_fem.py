@@ -2,14 +2,16 @@
 
 import io
 
+import numpy as np
 import pytest
 from fem_harness import assert_close, grid_arguments, random_mesh, reference
 from harness import random
 from torch_harness import on_each, on_each_gpu, tensor, torch
 
 import portable_kernels as pk
+from portable_kernels.ops.fem.cases import arch_of
 
-kinds = pytest.mark.parametrize("kind", ["grid", "gather", "atomics"])
+kinds = pytest.mark.parametrize("kind", ["grid", "gather", "atomics", "cells", "matrices"])
 
 
 def make(kind, dtype="float32"):
@@ -23,15 +25,29 @@ def make(kind, dtype="float32"):
             return y, du, reference.grid_elasticity_work(u, dy, fixed=fixed)
 
         return pk.GridElasticity(shape, fixed=fixed, dtype=dtype), u, scale, wanted
+    if kind == "cells":
+        mesh = arch_of((3, 2, 2), 4)
+        u, scale = random(mesh[0].shape, dtype), random(len(mesh[1]), dtype, 1)
+
+        def wanted(dy):
+            y, du = (reference.mesh_elasticity(v, scale, *mesh, fixed=u > 1) for v in (u, dy))
+            return y, du, reference.mesh_elasticity_work(u, dy, *mesh, fixed=u > 1)
+
+        return pk.MeshElasticity(*mesh, fixed=u > 1, dtype=dtype), u, scale, wanted
     ke, dofs, size = random_mesh(30, 4, 3, 20)
-    u, scale = random(size, dtype), random(30, dtype, 1)
+    u, scale, fixed = random(size, dtype), random(30, dtype, 1), None
+    if kind == "matrices":
+        ke, fixed = ke * random((30, 12, 12)), u > 1
 
     def wanted(dy):
-        y, du = (reference.element_operator(v, scale, k, dofs) for v, k in ((u, ke), (dy, ke.T)))
-        return y, du, reference.element_operator_work(u, dy, ke, dofs)
+        free = [np.where(fixed, 0, v) for v in (u, dy)]
+        pairs = zip(free, (ke, ke.swapaxes(-1, -2)), strict=True)
+        y, du = (reference.element_operator(v, scale, k, dofs) for v, k in pairs)
+        work = reference.element_operator_work(*free, ke, dofs)
+        return np.where(fixed, u, y), np.where(fixed, dy, du), work
 
-    op = pk.ElementOperator(ke, dofs, size, dtype=dtype, deterministic=kind == "gather")
-    return op, u, scale, wanted
+    keywords = {"fixed": fixed, "dtype": dtype, "deterministic": kind == "gather"}
+    return pk.ElementOperator(ke, dofs, size, **keywords), u, scale, wanted
 
 
 def check(function, arrays, wanted, place):
@@ -63,7 +79,7 @@ def test_gradients_against_finite_differences(kind, place):
 
 
 @on_each
-@pytest.mark.parametrize("kind", ["grid", "gather"])
+@pytest.mark.parametrize("kind", ["grid", "gather", "cells"])
 def test_it_compiles_into_one_graph(kind, place):
     op, u, scale, wanted = make(kind)
     torch.compiler.reset()

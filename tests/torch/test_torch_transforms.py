@@ -22,6 +22,13 @@ MESH = (harness.random((3, 3)), [[0, 1, 2], [2, 3, 4], [4, 1, 1]], 6)
 GATHER, SCATTER = (
     pk.ElementOperator(*MESH, dtype="float64", deterministic=flag) for flag in (True, False)
 )
+MATRICES = pk.ElementOperator(
+    harness.random((3, 3, 3)), *MESH[1:], fixed=np.arange(6) == 2, dtype="float64"
+)
+CORNERS = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1]]
+CELLS = pk.MeshElasticity(
+    CORNERS, [[0, 1, 2, 3], [1, 2, 3, 4]], fixed=np.eye(5, 3, dtype=bool), dtype="float64"
+)
 
 
 def _pyramid(fine, coarse):
@@ -87,6 +94,8 @@ CALLS = {
     "grid's diagonal": (GRID.diagonal, (1, 2, 1)),
     "mesh": (GATHER, (6,), (3,)),
     "mesh with atomics": (SCATTER, (6,), (3,)),
+    "matrices with supports": (MATRICES, (6,), (3,)),
+    "cells": (CELLS, (5, 3), (2,)),
     "mesh's diagonal": (GATHER.diagonal, (3,)),
 }
 each_call = pytest.mark.parametrize("name", CALLS)
@@ -133,7 +142,7 @@ def test_vmap_of_results_and_gradients(place, name):
         for run in (function, gradients):
             with kernels_run() as launches:
                 found = harness.as_tuple(torch.vmap(run, axes)(*given))
-            has_a_rule = "atomics" not in name and (
+            has_a_rule = not any(word in name for word in ("atomics", "matrices", "cells")) and (
                 "spectral" not in name or (run is function and batched == (0,))
             )
             assert len(launches) < (7 if has_a_rule else 22)

@@ -28,7 +28,7 @@ ENOUGH = 1e-3
 _TOLERANCE = 1e-6
 _LEAST_FILLING, _OFF_VOLUME = 0.05, 0.02
 _MOST_NAMED = 5
-_CUBES_AT_ONCE = 2**18
+_CUBES_AT_ONCE = 2**14
 FIGURES = ("compliance", "max_displacement", "max_von_mises")
 
 

@@ -145,7 +145,7 @@ def test_profiles_plans_run(name, deterministic, disguise):
 
 
 @given(
-    st.integers(1, 64), st.sampled_from(DTYPES), st.booleans(), st.sampled_from(["h100", "mi250"])
+    st.integers(1, 96), st.sampled_from(DTYPES), st.booleans(), st.sampled_from(["h100", "mi250"])
 )
 def test_every_width_has_a_plan(width, dtype, deterministic, name):
     arrays = (
@@ -168,7 +168,9 @@ def test_every_width_has_a_plan(width, dtype, deterministic, name):
         ({"dofs": [[0.0, 1.0]]}, "whole numbers"),
         ({"dofs": [[0, 1], [2]]}, "whole numbers"),
         ({"dofs": [0, 1]}, r"\[elements, 2\]"),
-        ({"ke": np.eye(65)}, "from 1 to 64"),
+        ({"ke": np.eye(97)}, "from 1 to 96"),
+        ({"ke": np.ones((3, 2, 2))}, r"it must be \[3, 2\]"),
+        ({"fixed": [True]}, "fixed has shape"),
         ({"ke": np.ones((2, 3))}, r"\[d, d\]"),
         ({"ke": np.eye(2) * 1j}, "real numbers"),
         ({"ke": np.eye(2) * 1e300}, "not finite in float32"),

@@ -8,6 +8,7 @@ from fem_harness import assert_close, grid_arguments, random_mesh, reference
 from oclgrind_harness import assert_clean
 
 import portable_kernels as pk
+from portable_kernels.ops.fem.cases import arch_of
 
 pytestmark = pytest.mark.slow
 
@@ -31,6 +32,22 @@ def mesh(count, corners, block, deterministic, **config):
     assert_close(work.function(u, u, ke, dofs), work.reference(u, u, ke, dofs))
 
 
+def cells(corners, **config):
+    points, cells = arch_of((2, 2, 2), corners)
+    u, scale = harness.random(points.shape), harness.random(len(cells))
+    op = pk.MeshElasticity(points, cells, fixed=(fixed := u > 1))
+    wanted = reference.mesh_elasticity(u, scale, points, cells, fixed=fixed)
+    assert_close(op(u, scale, config=config), wanted)
+    assert np.isfinite(op.diagonal(scale, config=config)).all()
+
+
+def in_batches():
+    cells(4, group_size=1, vector=4)
+    ke, dofs, size = random_mesh(9, 2, 3, 5)
+    op = pk.ElementOperator(ke + np.zeros((9, 1, 1)), dofs, size, fixed=np.arange(size) < 2)
+    assert np.isfinite(op.as_linear_operator().T @ np.ones(size)).all()
+
+
 def gathered():
     grid((3, 4, 5), group_size=16, lead=2)
     grid((3, 2, 9), kernel="vector", tile_y=2, tile_x=2)
@@ -42,7 +59,7 @@ def with_atomics():
     mesh(530, 2, 3, False, group_size=8, elements=3)
 
 
-@pytest.mark.parametrize("calls", [gathered, with_atomics])
+@pytest.mark.parametrize("calls", [gathered, with_atomics, in_batches])
 def test_the_log_is_empty(calls):
     assert_clean(calls)
 
