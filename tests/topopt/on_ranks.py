@@ -317,7 +317,7 @@ def failures():
 
 
 def host_memory():
-    """NumPy's peak from tables to files. It leaves out the picture, and the first rank's surface."""
+    """NumPy's peak from tables to files. Pictures and the first rank's surface aside."""
 
     def peak(comm, shape=(102, 48, 36)):
         with mock.patch("portable_kernels.topopt.io.picture.write_picture"):

@@ -80,10 +80,9 @@ def _default(problem: _Problem, profile: Profile, fixed: Entries) -> MeshConfig:
     is_serial = choose("group_size", size if profile.is_gpu else 1) == 1 and not profile.is_gpu
     width = clamp(profile.vector_bytes // problem.result.itemsize, 2, 16)
     choose("vector", width if is_serial else 1)
-    choose(
-        "unroll", is_serial or (profile.vendor == "nvidia" and problem.result.dtype == "float32")
-    )
-    choose("registers", 0)
+    registers = chooser.fitted("cell_registers") if problem.result.dtype == "float32" else 0
+    choose("unroll", is_serial or registers > 0)
+    choose("registers", registers if problem.corners > 4 else 0)
     return MeshConfig(**chooser.entries)
 
 
