@@ -150,15 +150,29 @@ def test_octants_give_the_cycle_that_a_stencil_gives(shape, device, many_levels,
     """In chunks of two planes, beside supports between the coarse nodes."""
     fixed, rng = np.zeros(nodal(shape), bool), np.random.default_rng(0)
     fixed[0, :3], fixed[7, 3, 1, 1] = True, True
-    problem = topopt.Problem(shape, fixed, rng.normal(size=fixed.shape))
+    loads = rng.normal(size=fixed.shape)
     density, steps = rng.random(shape) ** 2 + 0.01, []
     monkeypatch.setattr(grids, "_THINNEST_CHUNK", 2)
     for most in (0, 1):
         monkeypatch.setattr(grids, "_MOST_HELD", most)
+        problem = topopt.Problem(shape, fixed, loads)
         steps.append(
             topopt.solve(problem, density.clip(max=1), tol=0.3, device=device).displacement
         )
     assert 0 < np.abs(steps[0] - steps[1]).max() < 1e-4 * np.abs(steps[0]).max()
+
+
+def test_a_solver_that_is_used_again_remembers_nothing(best, monkeypatch):
+    more = {"material_density": 1, "gravity": [0, 1, 0]}
+    problem, density = (
+        cantilever((9, 5, 4), **more),
+        np.random.default_rng(0).uniform(0.3, 1, (9, 5, 4)),
+    )
+    first = topopt.solve(cantilever((9, 5, 4), **more), density, device=best)
+    topopt.solve(problem, 1, penalty=2, device=best)
+    monkeypatch.delattr("portable_kernels.topopt.solver.analysis.Solver")
+    again = topopt.solve(problem, density, device=best)
+    assert np.array_equal(again.displacement, first.displacement)
 
 
 def test_no_double_is_left_without_float64():

@@ -32,7 +32,7 @@ def launcher() -> str | None:
 def measure(job: str, shape: Sequence[int], device: Device, ranks: int) -> dict[str, float]:
     """The figures of `_optimize` or `_exchange`; the largest, where ranks differ."""
     start = [str(launcher()), "-n", str(ranks), "-bind-to", "core", sys.executable, "-m", __name__]
-    arguments = json.dumps([job, shape, locator_of(device._handle)])
+    arguments = json.dumps([job, shape, locator_of(device._handle), ranks])
     done = subprocess.run([*start, arguments], capture_output=True, text=True)
     if done.returncode:
         raise DeviceError(f"mpiexec failed: {(done.stderr or done.stdout).strip()}")
@@ -78,7 +78,9 @@ def _exchange(shape: Sequence[int], device: Device, comm: Any) -> dict[str, floa
 def _main() -> None:
     from mpi4py import MPI
 
-    (job, shape, locator), comm = json.loads(sys.argv[1]), MPI.COMM_WORLD
+    (job, shape, locator, ranks), comm = json.loads(sys.argv[1]), MPI.COMM_WORLD
+    if comm.size != ranks:
+        sys.exit("mpi4py uses another MPI than the first mpiexec on the PATH")
     own = {"optimize": _optimize, "exchange": _exchange}[job](shape, located(locator), comm)
     largest = {name: comm.allreduce(value, MPI.MAX) for name, value in own.items()}
     if comm.rank == 0:

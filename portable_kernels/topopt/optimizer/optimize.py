@@ -30,8 +30,9 @@ from portable_kernels.topopt.optimizer.stiffest import Stiffest
 from portable_kernels.topopt.part.analyse import Case, carries_loads, cases_of
 from portable_kernels.topopt.part.load_paths import Pieces, check_loads
 from portable_kernels.topopt.slabs.slab import Slab
+from portable_kernels.topopt.solver.analysis import resident_of
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
-from portable_kernels.topopt.solver.solve import ranks_for, resident_of
+from portable_kernels.topopt.solver.solve import ranks_for
 
 _TOP3D = Rules()
 _MARGIN = 1.05  # by which a part may pass a limit
@@ -159,9 +160,8 @@ def _optimize(padded: Problem, settings: Settings, control: _Control, device: De
                 density = run.design.best_density(best.stage)
             control.keep_best(result(run, density, best.compliance, settled=False))
 
-    with resident_of(
-        problem, problem._needs(len(limits), settings.reach(problem)), device
-    ) as place:
+    needs = problem._needs(len(limits), settings.reach(problem))
+    with contextlib.closing(resident_of(problem, needs, device)) as place:
         check_loads(problem)
         path = control.checkpoint
         file = None if path is None else Checkpoint(path, problem, settings)

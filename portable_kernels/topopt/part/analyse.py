@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,8 +20,9 @@ from portable_kernels.topopt.part.solid import Solid, solid_of
 from portable_kernels.topopt.part.surface import Surface, surface_of
 from portable_kernels.topopt.part.thin import thin_members
 from portable_kernels.topopt.slabs.slab import Slab
+from portable_kernels.topopt.solver.analysis import Analysis, resident_of
 from portable_kernels.topopt.solver.problem import Problem
-from portable_kernels.topopt.solver.solve import Analysis, check_density, ranks_for, resident_of
+from portable_kernels.topopt.solver.solve import check_density, ranks_for
 
 ENOUGH = 1e-3
 """The residual that will do for a long beam, or a part with thin pillars."""
@@ -120,10 +121,9 @@ def cases_of(
             try:
                 with problem._slab.ranks.together():
                     if analysis is None:
-                        resident = stack.enter_context(
-                            resident_of(problem, problem._needs(), device)
-                        )
-                        analysis = Analysis(problem, fillings(problem, held), 1.0, resident)
+                        resident = resident_of(problem, problem._needs(), device)
+                        analysis = Analysis(problem, stack.enter_context(closing(resident)))
+                        analysis.set_design(fillings(problem, held), 1.0)
                     case = _solved(problem, analysis, held, number)
             except (ConvergenceError, DeviceError) as error:
                 case, analysis, failure = Case(name, math.nan, math.nan, math.nan), None, error

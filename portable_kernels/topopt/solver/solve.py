@@ -1,24 +1,19 @@
 """`solve`: the displacement and the compliance of one design."""
 
 import math
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from portable_kernels.backends.choice import resident_for
-from portable_kernels.backends.resident import Resident
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem.arguments import host_array
 from portable_kernels.ranks import Ranks, ranks_of
-from portable_kernels.topopt.slabs.devices import seat_of
 from portable_kernels.topopt.slabs.slab import Slab
-from portable_kernels.topopt.solver import beam, memory
-from portable_kernels.topopt.solver.cg import CaseResult, Solver
+from portable_kernels.topopt.solver import beam
+from portable_kernels.topopt.solver.analysis import analysis_of
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
 
 
@@ -44,44 +39,6 @@ def ranks_for(problem: object, comm: object) -> Ranks:
     if own.size > 1 and comm is not None and given is not own:
         raise InputError("the problem was loaded with another comm; pass that one, or none")
     return own if own.size > 1 else given
-
-
-@contextmanager
-def resident_of(problem: Problem, needs: memory.Needs, device: DeviceLike) -> Iterator[Resident]:
-    """This rank's device, if it has room."""
-    seat = seat_of(ranks := problem._slab.ranks, device)
-    memory.require(problem._slab, needs, seat)
-    with closing(resident_for(seat.device if ranks.size > 1 else device)) as resident:
-        yield resident
-
-
-class Analysis:
-    """One design on a device, whose load cases are solved one by one."""
-
-    def __init__(
-        self, problem: Problem, density: NDArray[Any], penalty: float, resident: Resident
-    ) -> None:
-        self._problem, self._resident = problem, resident
-        with resident.using():
-            self._solver = solver = Solver(problem, resident)
-            solver.write(solver.moduli, solver.space.to_wide(density))
-            solver.set_density(solver.moduli, penalty, is_wide=True)
-
-    def solve(
-        self, number: int, tol: float, start: NDArray[np.float64] | None = None, enough: float = 0.0
-    ) -> tuple[CaseResult, NDArray[np.float64]]:
-        """A load case's result, and its displacement in the problem's units."""
-        problem, solver = self._problem, self._solver
-        unit = problem._travel(number)
-        with self._resident.using():
-            if start is not None:
-                own = np.where(problem.fixed, 0, start / unit)
-                solver.write(solver.cases[number].u, solver.space.to_wide(own))
-            result = solver.solve(number, tol, enough)
-            u = solver.space.from_wide(solver.read(number))
-        if unit != 1:
-            u *= unit
-        return result, u
 
 
 @reporting_memory
@@ -111,8 +68,8 @@ def solve(
         own = problem._among(ranks)
         densities, slab = check_density(density, own._slab), own._slab
         starts = [None] * len(own._cases) if start is None else _check_start(start, problem, slab)
-        with resident_of(own, own._needs(), device) as resident:
-            analysis = Analysis(own, densities, penalty, resident)
+        with analysis_of(own, device) as analysis:
+            analysis.set_design(densities, penalty)
             solved = [analysis.solve(number, tol, u, enough) for number, u in enumerate(starts)]
         results = [result for result, _ in solved]
         displacements = [u if own is problem else slab.joined(u) for _, u in solved]
