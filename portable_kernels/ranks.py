@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -55,29 +55,38 @@ class Ranks:
             signal.signal(signal.SIGINT, lambda *_: setattr(self, "_is_interrupted", True))
             stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
 
-    @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
-        """If the block fails on one rank, it raises on all."""
+    def together(self) -> contextlib.AbstractContextManager[object]:
+        """If the block fails on one rank, it raises on all.
+
+        The start of an inner block is a round of the outer one, and may fail as that does.
+        """
         if self.size == 1:
-            yield
-            return
-        with contextlib.ExitStack() as stack:
+            return contextlib.nullcontext()
+        stack = contextlib.ExitStack()
+        if self._depth:
+            self.trade({})
+        else:
             self.defer_interrupts(stack)
-            if self._depth:
+        self._depth += 1
+        stack.push(self._end_block)
+        return stack
+
+    def _end_block(self, _: object, error: BaseException | None, trace: object) -> None:
+        self._depth -= 1
+        try:
+            if error is None:
                 self.trade({})
-            self._depth += 1
-            try:
-                yield
-                self.trade({})
-            except _FailedElsewhere as failure:
-                raise failure.args[0] from None
-            except BaseException as error:
-                self._announce(np.full(self.size, _FAILED))
-                self._errors(self._portable(error))
-                raise
-            finally:
-                self._depth -= 1
-                self._is_interrupted &= self._depth > 0
+                return
+        except (_FailedElsewhere, KeyboardInterrupt) as late:
+            error = late
+        if not isinstance(error, _FailedElsewhere):
+            self._announce(np.full(self.size, _FAILED))
+            self._errors(self._portable(error))
+        self._is_interrupted &= self._depth > 0
+        if isinstance(error, _FailedElsewhere):
+            raise error.args[0] from None
+        if trace is None:
+            raise error
 
     def trade(self, outgoing: Mapping[int, NDArray[Any]]) -> dict[int, NDArray[np.uint8]]:
         """One round: contiguous arrays for other ranks, and the bytes that they had for this."""

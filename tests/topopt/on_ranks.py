@@ -4,6 +4,7 @@ The first rank also does each job alone, and compares.
 """
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -253,7 +254,7 @@ def files():
             assert np.abs(ours - theirs).mean() < 1e-4
     finer = loaded(bracket(volume_fraction=0.4), (38, 13, 9))
     own = topopt.optimize(*split[:2], max_iterations=2)
-    for start, whole_start in ((FOLDER / "split",) * 2, (own, result)):
+    for start, whole_start in ((FOLDER / "split",) * 2, (own.density, result)):
         ours = topopt.optimize(*finer[0][:2], start=start, max_iterations=0)
         density = finer[0].problem._slab.joined(ours.density)
         if IS_FIRST:
@@ -304,7 +305,15 @@ def failures():
     with pytest.raises(pk.InputError, match="need the same settings"):
         run(penalty=3 + IS_LAST)
     with pytest.raises(pk.InputError, match="need the same problem"):
-        topopt.solve(cantilever((16 + IS_LAST, 4, 3)), 1, comm=COMM)
+        topopt.solve(cantilever((16, 4, 3), young=1 + IS_LAST), 1, comm=COMM)
+    with pytest.raises(pk.InputError, match="need the same problem"):
+        topopt.load("mbb", (16 + IS_LAST, 4, 3), comm=COMM)
+    with pytest.raises(pk.InputError, match="problem is a NoneType"):
+        topopt.solve(problem if IS_FIRST else None, 1, comm=COMM)
+    with pytest.raises(pk.InputError, match="density has shape"):
+        topopt.solve(problem, np.ones(Slab(problem.shape, RANKS).own), comm=COMM)
+    with pytest.raises(StopIteration):
+        run(callback=partial(fail, StopIteration()))
     with pytest.raises(pk.InputError, match="density is 2"):
         topopt.solve(problem, 1 + IS_LAST, comm=COMM)
     with pytest.raises(pk.InputError, match="elements along x"):
@@ -314,6 +323,24 @@ def failures():
         run()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert len(run().history) == 5
+
+
+def interrupts():
+    """Ctrl-C on one rank just before each of the last rounds, those of the checkpoint included."""
+    run = partial(topopt.optimize, cantilever((8, 2, 2)), 0.4, max_iterations=1, tol=0.5, comm=COMM)
+    with mock.patch.object(RANKS, "trade", wraps=RANKS.trade) as counted:
+        run(checkpoint=FOLDER / "counted.npz")
+    trade = RANKS.trade
+    for last in range(counted.call_count)[-150:]:
+        rounds = itertools.count()
+
+        def interrupted(outgoing, last=last, rounds=rounds):
+            if next(rounds) == last and IS_LAST:
+                os.kill(os.getpid(), signal.SIGINT)
+            return trade(outgoing)
+
+        with mock.patch.object(RANKS, "trade", interrupted), pytest.raises(KeyboardInterrupt):
+            run(checkpoint=FOLDER / f"{last}.npz")
 
 
 def host_memory():

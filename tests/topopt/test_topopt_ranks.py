@@ -26,7 +26,7 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "checks"),
     [
-        pytest.param(2, "problems solves designs more_designs", marks=slow),
+        pytest.param(2, "problems solves designs more_designs interrupts", marks=slow),
         pytest.param(3, "fields parts solves designs checkpoints failures", marks=slow),
         pytest.param(4, "fields solves designs files host_memory", marks=slow),
     ],

@@ -85,6 +85,8 @@ def card_of(device: Device) -> Card | None:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return None
+    if not hasattr(driver, "cuGraphInstantiateWithFlags"):  # which came last, with CUDA 11.4
+        return None
     if driver.cuInit(0) or driver.cuDeviceGetCount(byref(count := c_int())):
         return None
     for number in range(count.value):

@@ -66,7 +66,7 @@ def topopt(
         raise InputError("--resume continues a run and --overwrite discards it; give only one")
     counts = None if shape is None else _shape(shape)
     out = Path(os.path.expanduser(out or "."))
-    checkpoint = None
+    checkpoint = outcome = None
     try:
         with (ranks := launched_ranks()).together():
             try:
@@ -98,12 +98,9 @@ def topopt(
             with claimed(out, resume=resume, overwrite=overwrite, ranks=ranks) as checkpoint:
                 outcome = run.execute(problem, job, chosen, checkpoint)
     except KeyboardInterrupt:
-        advice = "Nothing was changed."
-        if checkpoint is not None and checkpoint.exists():
-            instead = " in place of --overwrite" if overwrite else ""
-            advice = f"To continue, run the same command with --resume{instead}."
-        print(f"Interrupted. {advice}", file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED) from None
+        if outcome is None:  # or else it came too late to stop anything
+            print(f"Interrupted. {_advice(checkpoint, overwrite)}", file=sys.stderr)
+            raise typer.Exit(_INTERRUPTED) from None
     for warning in outcome.part.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:
@@ -111,6 +108,13 @@ def topopt(
     else:
         outcome.show()
     outcome.raise_if_failed()
+
+
+def _advice(checkpoint: Path | None, overwrite: bool) -> str:
+    if checkpoint is None or not checkpoint.exists():
+        return "Nothing was changed."
+    instead = " in place of --overwrite" if overwrite else ""
+    return f"To continue, run the same command with --resume{instead}."
 
 
 def _shape(text: str) -> list[int]:

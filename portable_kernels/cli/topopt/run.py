@@ -94,10 +94,10 @@ def execute(source: str, job: Job, seat: Seat, checkpoint: Path) -> Outcome:
             raise
         result, failure = best.pop(), error.with_traceback(None)  # which frees the device
     seconds, folder = time.perf_counter() - start, checkpoint.parent
+    figures = resumed, seconds, slab.sum(result.density) / job.problem._domain_volume
     part = write_results(job.problem, result, folder, Path(source).stem, device)
     if checkpoint.name != CHECKPOINT and ranks.rank == 0:
         adopt(checkpoint)
-    figures = resumed, seconds, slab.sum(result.density) / job.problem._domain_volume
     return Outcome(source, job.problem, device, folder, *figures, result, part, failure)
 
 

@@ -36,7 +36,7 @@ def check_shapes(points: Shape, cells: Shape) -> None:
 def checked(points: Any, cells: Any) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
     """Both as arrays, if the cells name finite points."""
     places = host_array("points", points, "fiu", "real numbers")
-    numbers = host_array("cells", cells, "iu", "whole numbers")
+    numbers = host_array("cells", cells, "iu", 'whole numbers, such as cells_dict["tetra"]')
     check_shapes(places.shape, numbers.shape)
     if not np.isfinite(places).all():
         node = np.isfinite(places).all(axis=1).argmin()
@@ -73,6 +73,7 @@ def survey(
     if (faulty := np.flatnonzero(heights <= least)).size:
         cell = faulty[0]
         fault = "inverted; number its nodes in VTK's order, or mesh that place again"
+        fault += ". gmsh's own order swaps the last two" * (cells.shape[1] == 10)
         if heights[cell] >= -least[cell]:
             fault = f"flat, within the rounding of {dtype}; mesh that place again"
         others = f". In all, {len(faulty)} cells are inverted or flat" * (len(faulty) > 1)

@@ -11,7 +11,7 @@ from portable_kernels.topopt.io.folder import RESULTS, make
 from portable_kernels.topopt.optimizer.optimize import Result
 from portable_kernels.topopt.part.analyse import Part, part_of
 from portable_kernels.topopt.solver.problem import Problem
-from portable_kernels.topopt.solver.solve import check_density, ranks_for
+from portable_kernels.topopt.solver.solve import check_density, ranks_for, share_of
 
 
 def export(
@@ -34,7 +34,7 @@ def export(
         if not isinstance(folder, str | os.PathLike) or "\0" in os.fsdecode(folder):
             raise InputError(f"folder={folder!r} must be the path of a folder")
         path = Path(os.fsdecode(folder))
-        part = write_results(problem._among(ranks), result, path, path.resolve().name, device)
+        part = write_results(share_of(problem, ranks), result, path, path.resolve().name, device)
     if part._failure is not None:
         raise part._failure
     return part

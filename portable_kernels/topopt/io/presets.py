@@ -66,6 +66,7 @@ class Preset(NamedTuple):
         """On this shape, or else on its own."""
         shape, solid = shape or self.shape, None
         memory.check_limit(shape, ranks.size)
+        ranks.check_alike("problem", (shape, self.set_conditions.__name__))
         slab = Slab(shape, ranks)
         if seat is not None:
             memory.require(slab, memory.Needs(), seat)

@@ -32,6 +32,7 @@ def read(
         domain = read_domain(file, shape, mesh, ranks.size)
         options, notes = _options(file, domain.element_size)
     memory.check_limit(domain.shape, ranks.size)
+    ranks.check_alike("problem", (domain, file.cases))
     slab = Slab(domain.shape, ranks)
     if seat is not None:
         memory.require(slab, memory.Needs(len(file.cases)), seat)

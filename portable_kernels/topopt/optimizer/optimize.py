@@ -29,10 +29,9 @@ from portable_kernels.topopt.optimizer.start import earlier_design
 from portable_kernels.topopt.optimizer.stiffest import Stiffest
 from portable_kernels.topopt.part.analyse import Case, carries_loads, cases_of
 from portable_kernels.topopt.part.load_paths import Pieces, check_loads
-from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.analysis import resident_of
 from portable_kernels.topopt.solver.problem import LARGEST_TOL, Problem, check_number
-from portable_kernels.topopt.solver.solve import ranks_for
+from portable_kernels.topopt.solver.solve import ranks_for, share_of
 
 _TOP3D = Rules()
 _MARGIN = 1.05  # by which a part may pass a limit
@@ -63,8 +62,6 @@ class Result:
     _rollbacks: Sequence[Stage] = field(default=(), repr=False)
     """The stages that the run went back to."""
     _limits: Mapping[str, float] = field(default_factory=dict, repr=False)
-    _slab: Slab | None = field(default=None, repr=False)
-    """Where the density lies, if it is one rank's part."""
 
 
 class _Control(NamedTuple):
@@ -120,6 +117,7 @@ def optimize(
         volume, limits = _check_targets(volume_fraction, max_stress, max_displacement)
         tol = check_number("tol", tol, 0, LARGEST_TOL)
         stop_change = 0.0 if stop_change == 0 else check_number("stop_change", stop_change, 0)
+        own = share_of(problem, ranks)
         defaults = defaults_for(bool(limits), problem._manufacturing.print_axis is not None)
         if schedule is not None:
             defaults = defaults._replace(filter_radius=Stage(1).filter_radius, projection=False)
@@ -134,9 +132,9 @@ def optimize(
         settings = Settings(volume, stages, stop_change, tol, rules, limits)
         ranks.check_alike("settings", (settings, max_iterations, checkpoint is None, refines))
         control = _Control(max_iterations, callback, checkpoint, start, _keep_best)
-        result = _optimize(own := problem._among(ranks), settings, control, device)
+        result = _optimize(own, settings, control, device)
         if own is not problem:
-            return replace(result, density=own._slab.joined(result.density), _slab=None)
+            return replace(result, density=own._slab.joined(result.density))
         return result
 
 
@@ -150,7 +148,7 @@ def _optimize(padded: Problem, settings: Settings, control: _Control, device: De
         if converged and limits:
             cases = cases_of(padded, Pieces(padded, density > 0), device)[0]
             converged = not missed_limits(cases, limits)
-        more = settled, run.rollbacks, limits, slab if slab.ranks.size > 1 else None
+        more = settled, run.rollbacks, limits
         return Result(density, compliance, run.history, converged, *more)
 
     def report_best() -> None:
@@ -216,8 +214,9 @@ def _iterate(
             step = run.iterate()
         if ranks.first(time.monotonic() >= due):
             save()
+        block = ranks.together()  # whose errors all ranks share, but only from here on
         try:
-            with ranks.together():
+            with block:
                 if control.callback is not None:
                     control.callback(step)
         except BaseException:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError
 from portable_kernels.ops.fem.arguments import host_array
+from portable_kernels.ranks import Ranks
 from portable_kernels.topopt.geometry.rays import Floats
 from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.problem import Problem
@@ -59,7 +61,7 @@ def earlier_design(problem: Problem, start: object) -> Earlier:
         density = host_array("start", given, "fiub", "densities, unless it is a folder or a result")
         if density.ndim != 3 or not density.size:
             raise InputError(f"start has shape {density.shape}; it must have three axes")
-        slab = getattr(start, "_slab", None) or Slab(density.shape)
+        slab = _slab_of(density, problem._slab.ranks)
         planes = partial(slab.planes, check_density(density, slab))
         return _covering(
             problem, planes, slab.shape[0], np.array(problem.origin), size / slab.shape
@@ -79,6 +81,17 @@ def earlier_design(problem: Problem, start: object) -> Earlier:
             "same part, in the same coordinates"
         )
     return earlier
+
+
+def _slab_of(density: NDArray[Any], ranks: Ranks) -> Slab:
+    """Where the ranks' arrays differ, each is its slab of one design."""
+    checksum = ranks.size > 1 and zlib.crc32(np.ascontiguousarray(density).data)
+    found = ranks.gather((len(density), checksum))
+    if len(set(found)) == 1:
+        return Slab(density.shape)
+    ranks.check_alike("start, or a slab each of one", density.shape[1:])
+    cuts = [0, *itertools.accumulate(count for count, _ in found)]
+    return Slab((cuts[-1], *density.shape[1:]), ranks, cuts)
 
 
 def _covering(

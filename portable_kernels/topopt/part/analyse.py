@@ -22,7 +22,7 @@ from portable_kernels.topopt.part.thin import thin_members
 from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver.analysis import Analysis, resident_of
 from portable_kernels.topopt.solver.problem import Problem
-from portable_kernels.topopt.solver.solve import check_density, ranks_for
+from portable_kernels.topopt.solver.solve import density_of, ranks_for, share_of
 
 ENOUGH = 1e-3
 """The residual that will do for a long beam, or a part with thin pillars."""
@@ -81,17 +81,18 @@ class Part:
 def analyse(problem: Problem, density: Any, *, device: DeviceLike = None, comm: Any = None) -> Part:
     """The solid part that is exported for a density, and its figures for each load case."""
     with (ranks := ranks_for(problem, comm)).together():
-        part = part_of(problem._among(ranks), density, device)
+        own = share_of(problem, ranks)
+        part = part_of(own, density_of(density, problem, own), device)
     if part._failure is not None:
         raise part._failure
     return part
 
 
 @reporting_memory
-def part_of(problem: Problem, density: Any, device: DeviceLike) -> Part:
+def part_of(problem: Problem, density: NDArray[Any], device: DeviceLike) -> Part:
     """As `analyse`, but a failed solve leaves a part that can still be exported."""
     slab = problem._slab
-    solid = solid_of(problem, density := check_density(density, slab))
+    solid = solid_of(problem, density)
     pieces = Pieces(problem, solid.cubes)
     cases, failure = cases_of(problem, pieces, device)
     surface = surface_for(problem, solid.cubes)

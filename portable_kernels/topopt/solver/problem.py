@@ -2,6 +2,7 @@
 
 import copy
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem import arguments, cube
-from portable_kernels.ranks import Ranks
 from portable_kernels.topopt.geometry.kept_faces import NO_FACES
 from portable_kernels.topopt.geometry.manufacturing import Mask, manufacturing_of
 from portable_kernels.topopt.slabs.slab import Slab
@@ -198,13 +198,14 @@ class Problem:
             part._unpadded = self._unpadded._split(slab.within(block)[0])
         return part
 
-    def _among(self, ranks: Ranks) -> "Problem":
-        """Itself, unless it has yet to be split."""
-        if ranks is self._slab.ranks:
-            return self
-        loads = [(len(case.unknowns), case.forces.sum(), case.unit) for case in self._cases]
-        ranks.check_alike("problem", (self.shape, self._fixed_count, self._void_count, loads))
-        return self._split(Slab(self.shape, ranks))
+    def _fingerprint(self) -> object:
+        """What tells whether two ranks have the same whole problem."""
+        arrays: list[Any] = [self._fixed_bits, self.solid, self.void]
+        arrays += [array for case in self._cases for array in (case.unknowns, case.forces)]
+        sums = [array is not None and zlib.crc32(array.data) for array in arrays]
+        loads = [(case.unit, *case.cube_weight) for case in self._cases], self.weights
+        material = self.young, self.poisson, self.element_size
+        return self.shape, sums, loads, material, self._manufacturing, self._has_design_space
 
     def _compliance(self, compliances: Mapping[int, float]) -> float:
         """The weighted sum of those of some load cases, which are in the solver's units."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from portable_kernels.device.discovery import DeviceLike
 from portable_kernels.errors import InputError, reporting_memory
 from portable_kernels.ops.fem.arguments import host_array
-from portable_kernels.ranks import Ranks, ranks_of
+from portable_kernels.ranks import ALONE, Ranks, ranks_of
 from portable_kernels.topopt.slabs.slab import Slab
 from portable_kernels.topopt.solver import beam
 from portable_kernels.topopt.solver.analysis import analysis_of
@@ -32,13 +32,27 @@ class Solution:
 
 
 def ranks_for(problem: object, comm: object) -> Ranks:
-    """Those that a problem is split among, or else those of `comm`. It checks both."""
-    if not isinstance(problem, Problem):
-        raise InputError(f"problem is a {type(problem).__name__}; pass a topopt.Problem")
-    own, given = problem._slab.ranks, ranks_of(comm)
+    """Those that a problem is split among, or else those of `comm`."""
+    own, given = problem._slab.ranks if isinstance(problem, Problem) else ALONE, ranks_of(comm)
     if own.size > 1 and comm is not None and given is not own:
         raise InputError("the problem was loaded with another comm; pass that one, or none")
     return own if own.size > 1 else given
+
+
+def share_of(problem: object, ranks: Ranks) -> Problem:
+    """This rank's part of a problem: itself, unless it has yet to be split."""
+    if not isinstance(problem, Problem):
+        raise InputError(f"problem is a {type(problem).__name__}; pass a topopt.Problem")
+    if ranks is problem._slab.ranks:
+        return problem
+    ranks.check_alike("problem", problem._fingerprint())
+    return problem._split(Slab(problem.shape, ranks))
+
+
+def density_of(density: Any, problem: Problem, own: Problem) -> NDArray[Any]:
+    """A density that was given for the problem, in this rank's share of it."""
+    checked = check_density(density, problem._slab)
+    return checked if own is problem else own._slab.cut(checked)
 
 
 @reporting_memory
@@ -62,11 +76,11 @@ def solve(
     """
     with (ranks := ranks_for(problem, comm)).together():
         penalty = check_number("penalty", penalty, 0, 100)
+        own = share_of(problem, ranks)
         enough = 1e-3 if tol is None and beam.is_slender(problem.shape) else 0.0
         tol = check_number("tol", 1e-6 if tol is None else tol, 0, LARGEST_TOL)
         ranks.check_alike("penalty, tol and start", (penalty, tol, enough, start is None))
-        own = problem._among(ranks)
-        densities, slab = check_density(density, own._slab), own._slab
+        densities, slab = density_of(density, problem, own), own._slab
         starts = [None] * len(own._cases) if start is None else _check_start(start, problem, slab)
         with analysis_of(own, device) as analysis:
             analysis.set_design(densities, penalty)
