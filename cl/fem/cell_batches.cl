@@ -129,7 +129,8 @@ KERNEL mesh_cells(DY_INPUT U_INPUT SCALE_INPUT FIXED_INPUT UNALIASED_INPUT(cells
     }
 #endif
     UP_TO(k, VECTOR) {
-      if (HAS_DY && (int)cells[k] >= 0) START(result, real)[cells[k] * cell_step] = work.part[k];
+      const index cell = (int)cells[k];
+      if (HAS_DY && cell >= 0) START(result, real)[cell * cell_step] = work.part[k];
     }
   }
   if (HAS_DY) return;

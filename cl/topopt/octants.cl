@@ -26,20 +26,32 @@ INLINE void shrink(pack modes[3][8], const pack* is_split) {
   }
 }
 
+#if IS_INTEL_GPU  // which would spill registers
+#define EACH_OCTANT(k) \
+  NO_UNROLL            \
+  for (int k = 0; k < 8; k++)
+#else
+#define EACH_OCTANT(k) UP_TO(k, 8)
+#endif
+
 // The octants are visited in Gray's order, so that each is one shift from the last.
 INLINE void octant_forces(Material material, const pack* moduli, pack u[3][8], pack f[3][8]) {
   pack is_split[3];
   EACH_AXIS(axis) is_split[axis] = moduli[MODE(axis)] != 0 ? (pack)1 : 0;
   shrink(u, is_split);
   EACH_AXIS(axis) shift_modes(u, axis, -is_split[axis]);
-  modal_forces(material, moduli[0], u, f);
-  UP_TO(k, 7) {
-    const int octant = (k + 1) ^ (k + 1) / 2, axis = k % 2 == 0 ? 2 : k == 3 ? 0 : 1;
-    const pack distance = (octant & MODE(axis) ? 2 : -2) * is_split[axis];
-    pack own[3][8];
-    shift_modes(u, axis, distance);
-    shift_forces(f, axis, distance);
-    modal_forces(material, moduli[octant], u, own);
+  EACH_AXIS(c) UP_TO(m, 8) f[c][m] = -0.0f;  // to which a compiler knows that it need not add
+  EACH_OCTANT(k) {
+    const int octant = k ^ k / 2, moved = k & -k;
+    EACH_AXIS(axis) {
+      if (moved != MODE(axis)) continue;
+      const pack distance = (octant & moved ? 2 : -2) * is_split[axis];
+      shift_modes(u, axis, distance);
+      shift_forces(f, axis, distance);
+    }
+    pack modulus = moduli[0], own[3][8];
+    UP_TO(m, 8) modulus = m == octant ? moduli[m] : modulus;
+    modal_forces(material, modulus, u, own);
     EACH_AXIS(c) UP_TO(m, 7) f[c][m + 1] += own[c][m + 1];
   }
   EACH_AXIS(axis) shift_forces(f, axis, axis ? is_split[axis] : -is_split[axis]);

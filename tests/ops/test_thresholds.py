@@ -53,7 +53,9 @@ def plan_many_calls():
     pk.plan("roi_align_backward", x, dy, boxes, 7, device="h100", config={"splits": 4})
     pyramid = {"output_size": 7, "scales": (1 / 4, 1 / 8), "sampling_ratio": 0}
     pk.plan("multi_scale_roi_align", x, x, boxes, **pyramid, device="h100")
-    for case in registry.cases_of(["grid_elasticity", "element_operator"], typical=True):
+    for case in registry.cases_of(
+        ["grid_elasticity", "mesh_elasticity", "element_operator"], typical=True
+    ):
         for device in ("h100", "cpu"):
             pk.plan(case.op, *case.specs("float32", 2**20), **case.keywords, device=device)
 

@@ -137,7 +137,7 @@ def test_a_full_disk_leaves_the_old_results(cli, tmp_path, monkeypatch, where):
 
     assert cli(SMALL, tmp_path)[0] == 0
     before = contents(tmp_path)
-    monkeypatch.setattr(*((np, "savez") if where == "checkpoint" else (formats, "write_stl")), full)
+    monkeypatch.setattr(*((np, "save") if where == "checkpoint" else (formats, "write_stl")), full)
     status, _, errors = cli(SMALL, tmp_path, "--overwrite", "--penalty", 2)
     assert (status, "cannot be written: No space" in errors) == (1, True)
     assert contents(tmp_path).items() >= before.items()

@@ -61,7 +61,7 @@ def with_atomics():
 
 @pytest.mark.parametrize("calls", [gathered, with_atomics, in_batches])
 def test_the_log_is_empty(calls):
-    assert_clean(calls)
+    assert_clean(calls, uninitialised=calls is not in_batches)  # whose vectors would crash it
 
 
 @pytest.mark.parametrize(

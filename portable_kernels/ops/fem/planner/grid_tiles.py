@@ -168,11 +168,8 @@ def product(
     team = team_of(config.group_size, builder.profile)
     _check(config, shape[2] + 1)
     kernel, is_double = f"grid_{config.kernel}", builder.real == "double"
-    spills = (
-        (is_double or arguments.moduli > 1)
-        and team.subgroup == 16
-        and team.lanes <= _LARGE_GRF_GROUP
-    )
+    is_cramped = (is_double and team.subgroup == 16) or (arguments.moduli > 1 and team.subgroup > 0)
+    spills = is_cramped and team.lanes <= _LARGE_GRF_GROUP
     constants = {"CAPACITY": _CAPACITY, "LEAD": config.lead, "MORE_REGISTERS": spills}
     constants["MODULI"] = arguments.moduli
     program = builder.program(
