@@ -86,7 +86,7 @@ def _reused(problem: Problem, device: Device) -> Analysis | None:
 
 @contextmanager
 def analysis_of(problem: Problem, device: DeviceLike) -> Iterator[Analysis]:
-    """The last call's, if that had the same problem. Making one takes as long as 20 CG steps."""
+    """The last call's, if that had the same problem. Making one can take as long as a solve."""
     analysis = _reused(problem, select(device))
     resident = analysis.resident if analysis else resident_of(problem, problem._needs(), device)
     with ExitStack() as stack:

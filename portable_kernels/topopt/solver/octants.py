@@ -1,4 +1,4 @@
-"""The first coarse level without its stencil, which would be a third of all memory and time."""
+"""The first coarse level without its stencil, which would be the largest array of all."""
 
 import math
 
