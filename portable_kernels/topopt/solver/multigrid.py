@@ -17,15 +17,19 @@ from portable_kernels.topopt.solver.levels import Coarse, Coarsest, Finest, Leve
 from portable_kernels.topopt.solver.octants import Octants
 from portable_kernels.topopt.solver.workspace import Workspace
 
-_SMOOTHERS = ((5, 0.025), (3, 0.07), (2, 0.1))
+_SMOOTHERS = ((7, 0.014), (3, 0.07), (2, 0.1))
 """The degree and the least eigenvalue aimed at, from the finest level on. The finest needs most:
 no coarse grid can open a gap of one cube between two members, so that is left to the smoother."""
+_LARGE, _LARGE_SMOOTHER = 2**23, (5, 0.025)
+"""From so many nodes the coarse levels cost little beside the finest, so more steps pay."""
 
 
-def _omegas(depth: int) -> list[float]:
+def _omegas(level: Level) -> list[float]:
     """The Jacobi steps that make up a Chebyshev polynomial. Short and long ones take turns, or
     rounding errors would grow."""
-    degree, low = _SMOOTHERS[min(depth, len(_SMOOTHERS) - 1)]
+    degree, low = _SMOOTHERS[min(level.depth, len(_SMOOTHERS) - 1)]
+    if level.depth == 0 and math.prod(level.grid.whole) >= _LARGE:
+        degree, low = _LARGE_SMOOTHER
     roots = (degree - 1 - k // 2 if k % 2 else k // 2 for k in range(degree))
     return [2 / (1 + low + (1 - low) * math.cos(math.pi * (k + 0.5) / degree)) for k in roots]
 
@@ -45,7 +49,7 @@ class Multigrid:
         coarsest = Coarsest(middle[-1] if middle else finest)
         self.setup = [step for level in (finest, *middle, coarsest) for step in level.setup]
         """What brings all levels up to date with the finest one's `scale`."""
-        self.first_omega = _omegas(0)[0]
+        self.first_omega = _omegas(finest)[0]
         """`guess` is this times `weights` times `b`."""
         below: Coarse = coarsest
         correction: list[Command] = [coarsest.solve]
@@ -67,7 +71,7 @@ def _solve(level: Coarse, below: Coarse, correction: list[Command]) -> list[Comm
         *_cycle(level, p, below, correction),
         *level.product(p, q),
         *level.dot_products(along, p, q, b),
-        level.cg_step(z, level.next, _omegas(level.depth)[0]),
+        level.cg_step(z, level.next, _omegas(level)[0]),
         *_cycle(level, z, below, correction),
         *level.product(z, level.guess),
         *level.dot_products(level.next, z, q, b, level.guess),
@@ -77,7 +81,7 @@ def _solve(level: Coarse, below: Coarse, correction: list[Command]) -> list[Comm
 
 def _cycle(level: Level, result: Region, below: Coarse, correction: list[Command]) -> list[Command]:
     """Smooths, has the next level correct, and smooths again."""
-    omegas, commands = _omegas(level.depth), list[Command]()
+    omegas, commands = _omegas(level), list[Command]()
     # Jacobi steps go back and forth, an odd number of times; those on patches stay in place.
     x, spare = level.guess, result
     if level.inverses is not None:
@@ -95,7 +99,7 @@ def _cycle(level: Level, result: Region, below: Coarse, correction: list[Command
 
     for omega in omegas[1:]:
         smooth(omega)
-    restrict = below.restrict(spare, _omegas(below.depth)[0])
+    restrict = below.restrict(spare, _omegas(below)[0])
     commands += [
         *level.product(x, spare, levels.RESIDUAL),
         *restrict,
