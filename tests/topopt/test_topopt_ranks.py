@@ -27,8 +27,8 @@ slow = pytest.mark.slow
     ("count", "checks"),
     [
         pytest.param(2, "problems solves designs more_designs interrupts", marks=slow),
-        pytest.param(3, "fields parts solves designs checkpoints failures", marks=slow),
-        pytest.param(4, "fields solves designs files host_memory", marks=slow),
+        pytest.param(3, "fields parts solves files checkpoints failures", marks=slow),
+        pytest.param(4, "fields solves designs host_memory", marks=slow),
     ],
 )
 def test_ranks_match_one(count, checks, tmp_path):
