@@ -144,5 +144,6 @@ def test_local_rank_picks_among_the_best_gpus(cpu, monkeypatch):
     monkeypatch.setattr(discovery, "_found", discovery.Discovery(listed, {}))
     for rank, number in {"0": 0, "1": 1, "2": 0, "3": 1, "-1": 0, "": 0, "one": 0}.items():
         monkeypatch.setenv("LOCAL_RANK", rank)
+        assert discovery.select(None, local_rank=3) is listed[1]  # as among MPI's ranks
         assert discovery.select(None) is discovery.select("gpu") is listed[number]
         assert [discovery.select(wanted) for wanted in (0, "cpu")] == [listed[0], listed[3]]

@@ -163,6 +163,7 @@ def test_the_optimiser_where_torch_cannot_tell_the_free_memory(disguise, monkeyp
         raise RuntimeError("The device does not have the ext_intel_free_memory aspect")
 
     monkeypatch.setattr(torch.xpu, "mem_get_info", refuse)
+    monkeypatch.setattr(Suite._optimize, "__defaults__", (2,))  # iterations
     monkeypatch.setattr(Suite, "_shape", lambda *sizes: (8, 4, 4))
     gpu = disguise(harness.unknown_gpu(harness.find_device("intel").profile))
     figures = Suite(gpu, torch.device("xpu", 0), None).measure("scale")

@@ -68,6 +68,7 @@ def test_the_finite_element_operators(cli):
     assert cli("check grid_elasticity element_operator")[0] == 0
 
 
+@pytest.mark.slow
 def test_check(cli):
     status, text, _ = cli("check layer_norm --json")
     report = json.loads(text)

@@ -182,7 +182,8 @@ def solves():
     ]:
         fixed = np.zeros((*np.add(shape, 1), 3), bool)
         fixed[(slice(None), 0) if shape[1] > 99 else 0], fixed[shape[0] // 2, 1, 1, 2] = True, True
-        loads = rng.normal(size=(2, *fixed.shape))
+        # Rounding alone moves a beam's ten steps by one, so it gets more load cases.
+        loads = rng.normal(size=(6 if max(shape) > 99 else 2, *fixed.shape))
         problem, density = topopt.Problem(shape, fixed, loads), 0.3 + 0.7 * smooth(shape, 1)
         with deep(gathered):
             ours = topopt.solve(problem, density, tol=1e-5, comm=COMM)

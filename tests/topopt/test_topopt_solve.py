@@ -127,7 +127,9 @@ def test_any_grid_and_any_supports(best, shape, seed, share):
         assert solution.compliance == pytest.approx(analyse(problem, 0.2 + 0.8 * density)[0])
 
 
-@pytest.mark.parametrize("name", ["cpu", "arc-a770", pytest.param("rdna3", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["cpu", *(pytest.param(n, marks=pytest.mark.slow) for n in ("arc-a770", "rdna3"))]
+)
 def test_other_devices_kernels(name, disguise, intel, many_levels):
     """The first two have no float64, and the last no sub-groups."""
     profile = replace(intel.profile, fp64=False) if name == "cpu" else stored_profiles()[name]

@@ -3,7 +3,6 @@
 import copy
 import io
 import re
-import subprocess
 import sys
 
 import harness
@@ -180,7 +179,9 @@ def test_the_example_undoes_undersampling():
     """It exits with 1 unless the converted network improves on its input, as the stock one does."""
     script = harness.ROOT / "examples" / "train_unet.py"
     command = [sys.executable, script, "--size", "32", "--width", "8", "--steps", "150"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = harness.run(
+        command, env={"OMP_NUM_THREADS": 1}
+    )  # idle ones would spin beside other tests
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("ms a step") == 2
 

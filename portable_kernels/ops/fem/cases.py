@@ -87,7 +87,7 @@ class FemCase(Case):
 
     def shape(self, dtype: str, size: int) -> Shape:
         if size < _SMALL_SIZE:
-            return max(size // 2**16, 2), 20, 11
+            return max(size // 2**16, 2), *((11, 7) if self.has_cells else (20, 11))
         return 200 * size // FULL_SIZE, 100, 50
 
     def specs(self, dtype: str, size: int) -> list[Spec]:

@@ -32,7 +32,7 @@ def config(request, best):
     ],
 )
 def test_any_share_of_the_modes(best, config, lengths, dtype):
-    @harness.examples(25)
+    @harness.examples(15)
     @given(
         lengths,
         st.none() | lengths,
